@@ -1,0 +1,51 @@
+"""What both ends of the socket agree on: framing, limits, errors and where to meet.
+
+Hooks import this on every tool call, so it imports next to nothing.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    Json = dict[str, Any]
+else:
+    Json = dict
+
+VERSION = 1
+MAX_REQUEST_BYTES = 1024 * 1024
+STATE_FOLDER = "coordinatord"
+SOCKET_NAME = "daemon.sock"
+
+REFUSED, USAGE, NO_DAEMON, UNDECIDED = 1, 2, 3, 4
+
+
+class Error(Exception):
+    """An expected failure: a stable code, one sentence, the next step and an exit status."""
+
+    def __init__(self, code: str, message: str, next: str, status: int = REFUSED) -> None:
+        super().__init__(message)
+        self.code, self.message, self.next, self.status = code, message, next, status
+
+    def as_json(self) -> Json:
+        return {"code": self.code, "message": self.message, "next": self.next}
+
+
+def encode(message: Json) -> bytes:
+    return json.dumps(message, separators=(",", ":")).encode() + b"\n"
+
+
+def attach(bind_or_connect: Callable[[str], None], path: str) -> None:
+    """Bind or connect to a socket at any depth; addresses hold only about 100 bytes."""
+    if len(os.fsencode(path)) < 100:
+        return bind_or_connect(path)
+    import tempfile
+
+    with tempfile.TemporaryDirectory(dir="/tmp") as short:
+        os.symlink(os.path.dirname(path), f"{short}/to")
+        return bind_or_connect(f"{short}/to/{os.path.basename(path)}")

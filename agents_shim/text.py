@@ -1,0 +1,58 @@
+"""Making other people's text safe to keep and to show."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable
+from functools import cache
+
+TAIL_CHARACTERS = 4000
+TAIL_LINES = 40
+
+
+@cache
+def _secrets() -> re.Pattern[str]:
+    secret_name = re.compile(r"(?i)(^|_)((API)?KEY|TOKEN|SECRET|PASSWORD|PASSWD|PAT)(_|$)")
+    values = {
+        value
+        for name, value in os.environ.items()
+        if secret_name.search(name)
+        and not name.startswith("GIT_CONFIG_")
+        and len(value) >= 8
+        and not os.path.exists(value)
+    }
+    longest_first = sorted(values, key=len, reverse=True)
+    return re.compile("|".join([*map(re.escape, longest_first), r"(?<=://)[^/\s]+(?=@)"]))
+
+
+def redact(text: str) -> str:
+    """Hide credentials in URLs, and the values of this process's secret variables."""
+    return _secrets().sub("***", text)
+
+
+def printable(text: str) -> str:
+    """Spell out whatever could move a terminal's cursor, reorder a line or start a new one."""
+    return re.sub(
+        r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]",
+        lambda found: ascii(found[0])[1:-1],
+        text,
+    )
+
+
+def quoted(text: str, margin: str = "  | ") -> str:
+    """Set every line behind a margin, so that none can pass for one of ours."""
+    return "\n".join(margin + printable(line) for line in text.rstrip("\n").split("\n"))
+
+
+def tail(output: str) -> str:
+    """Return the end of a command's output, without colours or secrets."""
+    plain = re.sub(r"\x1b\[[0-9;]*m", "", redact(output)).replace("\r\n", "\n")
+    return "\n".join(plain.rstrip().split("\n")[-TAIL_LINES:])[-TAIL_CHARACTERS:]
+
+
+def some(names: Iterable[str], most: int = 5) -> str:
+    """List the first few names and count the rest."""
+    listed = list(names)
+    rest = f" and {len(listed) - most} more" if len(listed) > most else ""
+    return ", ".join(listed[:most]) + rest

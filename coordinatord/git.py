@@ -1,0 +1,207 @@
+"""Every git call: unable to prompt, bounded in time, and with paths as data."""
+
+from __future__ import annotations
+
+import os
+import signal
+import subprocess
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import anyio
+import anyio.to_thread
+
+from agents_shim.protocol import USAGE, Error
+from agents_shim.text import tail
+from coordinatord.process import GRACE_SECONDS, signal_group
+
+try:
+    import git as gitpython
+except ImportError:
+    raise Error("no_git", "git is not on PATH.", "Install git 2.38 or later.", USAGE) from None
+
+OLDEST_VERSION = (2, 38)
+TIMEOUT_SECONDS = 600.0
+ABSENT, SYMLINK, GITLINK = "000000", "120000", "160000"
+NO_HOOKS = ("-c", "core.hooksPath=/dev/null")
+# For commits that only steer a merge or hold a snapshot, and need no one's identity.
+NOBODY = {
+    f"GIT_{role}_{field}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for field, value in (("NAME", "coordinatord"), ("EMAIL", "coordinatord@localhost"))
+}
+_NO_PROMPTS = {"GIT_TERMINAL_PROMPT": "0", "GCM_INTERACTIVE": "never", "GIT_EDITOR": ":"}
+_INHERITED = (
+    "GIT_ALLOW_PROTOCOL",
+    "GIT_ASKPASS",
+    "GIT_COMMITTER_EMAIL",
+    "GIT_COMMITTER_NAME",
+    "GIT_CONFIG_",
+    "GIT_EXEC_PATH",
+    "GIT_HTTP_",
+    "GIT_PROXY_",
+    "GIT_SSH",
+    "GIT_SSL_",
+)
+
+
+def forget_callers_repository() -> None:
+    """Drop variables such as GIT_DIR, which would aim every call and gate somewhere else."""
+    for name in list(os.environ):
+        if name.startswith("GIT_") and not name.startswith(_INHERITED):
+            del os.environ[name]
+
+
+class GitError(Error):
+    def __init__(self, command: str, output: str) -> None:
+        self.output = output
+        cause = " ".join(output.split())
+        super().__init__("git_failed", f"git {command} failed: {cause}", "coordinatord doctor")
+
+
+@dataclass(frozen=True)
+class Result:
+    status: int
+    stdout: bytes
+    stderr: str
+
+    @property
+    def ok(self) -> bool:
+        return self.status == 0
+
+    @property
+    def text(self) -> str:
+        return os.fsdecode(self.stdout).removesuffix("\n")
+
+    @property
+    def fields(self) -> list[str]:
+        """The output of a command run with -z."""
+        return os.fsdecode(self.stdout).split("\0")[:-1]
+
+
+class Entry(NamedTuple):
+    mode: str
+    blob: str
+
+    @property
+    def is_file(self) -> bool:
+        return self.mode.startswith("100")
+
+
+class Change(NamedTuple):
+    old: Entry | None
+    new: Entry | None
+
+
+class Git:
+    """Runs git in one folder."""
+
+    def __init__(self, folder: Path, env: Mapping[str, str] | None = None) -> None:
+        self.folder = folder
+        # With a ceiling, a worktree that lost its .git file cannot fall through to an outer one.
+        self._env = {"GIT_CEILING_DIRECTORIES": str(folder.parent), **_NO_PROMPTS, **(env or {})}
+
+    async def run(
+        self,
+        *args: str | Path,
+        stdin: bytes | None = None,
+        env: Mapping[str, str] | None = None,
+        timeout: float = TIMEOUT_SECONDS,
+        check: bool = True,
+    ) -> Result:
+        # -C, since GitPython runs in the current directory when its own has vanished.
+        argv = ["git", "-C", str(self.folder), "--no-optional-locks", *map(str, args)]
+        handle = gitpython.Git().execute(  # type: ignore[call-overload]
+            argv,
+            as_process=True,
+            istream=None if stdin is None else subprocess.PIPE,
+            env={**self._env, **(env or {})},
+            start_new_session=True,
+        )
+        child: subprocess.Popen[bytes] = handle.proc
+        try:
+            out, err = await anyio.to_thread.run_sync(
+                child.communicate, stdin, timeout, abandon_on_cancel=True
+            )
+        except subprocess.TimeoutExpired:
+            out, err = b"", f"no answer after {timeout:.0f} s".encode()
+        finally:
+            if child.returncode is None:
+                with anyio.CancelScope(shield=True):
+                    await anyio.to_thread.run_sync(_end, child)
+        result = Result(child.returncode, out, tail(err.decode(errors="replace")) if err else "")
+        if check and not result.ok:
+            command = next(a for a in argv[4:] if not a.startswith("-") and "=" not in a)
+            raise GitError(command, result.stderr or tail(result.text))
+        return result
+
+    async def text(self, *args: str | Path) -> str:
+        return (await self.run(*args)).text
+
+    async def resolve(self, revision: str) -> str | None:
+        found = await self.run(
+            "rev-parse", "--quiet", "--verify", "--end-of-options", revision, check=False
+        )
+        return found.text if found.ok else None
+
+    async def config(self, *query: str) -> str:
+        return (await self.run("config", *query, check=False)).text
+
+    async def contains(self, commit: str, ancestor: str) -> bool:
+        answer = await self.run("merge-base", "--is-ancestor", ancestor, commit, check=False)
+        if answer.status not in (0, 1):
+            raise GitError("merge-base", answer.stderr)
+        return answer.ok
+
+    async def files(self, tree: str) -> dict[str, Entry]:
+        listing = await self.run("ls-tree", "-rz", "--full-tree", tree)
+        rows = (row.split("\t", 1) for row in listing.fields)
+        return {path: Entry(about[:6], about.rpartition(" ")[2]) for about, path in rows}
+
+    async def diff(self, old: str, new: str) -> dict[str, Change]:
+        raw = await self.run("diff-tree", "-rz", "--ignore-submodules=none", old, new)
+        return dict(raw_changes(raw.fields))
+
+    async def read(self, names: Iterable[str]) -> list[bytes | None]:
+        """Return each blob, named by id or as TREE:PATH; None where there is none."""
+        wanted = list(names)
+        if not wanted:
+            return []
+        request = os.fsencode("".join(f"{name}\0" for name in wanted))
+        stream = (await self.run("cat-file", "--batch", "-z", stdin=request)).stdout
+        blobs: list[bytes | None] = []
+        at = 0
+        for name in wanted:
+            if stream.startswith(missing := os.fsencode(f"{name} missing\n"), at):
+                blobs.append(None)
+                at += len(missing)
+                continue
+            start = stream.index(b"\n", at) + 1
+            _, kind, size = stream[at:start].split()
+            at = start + int(size) + 1
+            blobs.append(stream[start : at - 1] if kind == b"blob" else None)
+        return blobs
+
+
+def raw_changes(fields: list[str]) -> Iterable[tuple[str, Change]]:
+    """Read git's raw diff format, without renames."""
+    for about, path in zip(fields[::2], fields[1::2], strict=True):
+        old_mode, new_mode, old, new, _ = about.lstrip("\n:").split()
+        yield (
+            path,
+            Change(
+                None if old_mode == ABSENT else Entry(old_mode, old),
+                None if new_mode == ABSENT else Entry(new_mode, new),
+            ),
+        )
+
+
+def _end(child: subprocess.Popen[bytes]) -> None:
+    # SIGTERM first: git then removes its lock files.
+    for number in (signal.SIGTERM, signal.SIGKILL):
+        signal_group(child.pid, number)
+        with suppress(subprocess.TimeoutExpired):
+            child.wait(GRACE_SECONDS)
