@@ -21,6 +21,7 @@ VERSION = 1
 MAX_REQUEST_BYTES = 1024 * 1024
 STATE_FOLDER = "coordinatord"
 SOCKET_NAME = "daemon.sock"
+WAIT_SECONDS = 3600.0
 
 REFUSED, USAGE, NO_DAEMON, UNDECIDED = 1, 2, 3, 4
 
@@ -34,6 +35,15 @@ class Error(Exception):
 
     def as_json(self) -> Json:
         return {"code": self.code, "message": self.message, "next": self.next}
+
+
+def oversized() -> Error:
+    return Error(
+        "too_large",
+        f"The request is over the limit of {MAX_REQUEST_BYTES >> 20} MiB.",
+        "Put the text in a file and cite the file.",
+        USAGE,
+    )
 
 
 def encode(message: Json) -> bytes:

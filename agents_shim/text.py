@@ -45,9 +45,13 @@ def quoted(text: str, margin: str = "  | ") -> str:
     return "\n".join(margin + printable(line) for line in text.rstrip("\n").split("\n"))
 
 
+def uncoloured(output: str) -> str:
+    return re.sub(r"\x1b\[[0-9;]*m", "", output).replace("\r\n", "\n")
+
+
 def tail(output: str) -> str:
     """Return the end of a command's output, without colours or secrets."""
-    plain = re.sub(r"\x1b\[[0-9;]*m", "", redact(output)).replace("\r\n", "\n")
+    plain = redact(uncoloured(output))
     return "\n".join(plain.rstrip().split("\n")[-TAIL_LINES:])[-TAIL_CHARACTERS:]
 
 

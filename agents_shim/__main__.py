@@ -1,0 +1,3 @@
+from agents_shim.cli import main
+
+main()

@@ -1,0 +1,73 @@
+"""The few operations that take more than one request, shared by the command line and MCP."""
+
+from __future__ import annotations
+
+import os
+
+from agents_shim.client import Client
+from agents_shim.protocol import USAGE, Error, Json
+from agents_shim.text import TAIL_CHARACTERS, redact, tail
+
+RUN_SECONDS = 600.0
+
+
+def submit(client: Client, wait: bool, timeout: float) -> Json:
+    answer = client.call("submit")
+    if wait:
+        return client.call("wait", submission=answer["id"], timeout=timeout)
+    return answer
+
+
+def evidence(
+    client: Client,
+    text: str | None,
+    source: str | None,
+    run: str | None,
+    timeout: float = RUN_SECONDS,
+    folder: str | None = None,
+) -> Json:
+    if run and not source:
+        client.call("task")  # Learn of a missing task or daemon before the command runs.
+        outcome = _run(run, timeout, folder)
+        return client.call("evidence", text=redact(text or run), source=redact(run), run=outcome)
+    if text and source and not run:
+        return client.call("evidence", text=redact(text), source=redact(source))
+    raise Error(
+        "usage",
+        "Evidence needs one source: a file and line, a commit, a URL, or a command to run.",
+        'agents-shim evidence "TEXT" --source FILE:LINE, or agents-shim evidence --run "COMMAND"',
+        USAGE,
+    )
+
+
+def _run(command: str, timeout: float, folder: str | None) -> Json:
+    """Run it here, in the agent's own environment, where a daemon restart cannot reach it."""
+    import signal
+    import subprocess
+    import tempfile
+    from contextlib import suppress
+
+    with tempfile.TemporaryFile() as output:
+        child = subprocess.Popen(
+            command,
+            shell=True,
+            cwd=folder,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+        try:
+            status = child.wait(timeout)
+        except subprocess.TimeoutExpired:
+            status = None
+        finally:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(child.pid, signal.SIGKILL)
+            child.wait()
+        output.seek(max(0, output.seek(0, os.SEEK_END) - 16 * TAIL_CHARACTERS))
+        return {"status": status, "output": tail(output.read().decode(errors="replace"))}
+
+
+def finish(client: Client, name: str | None, force: bool) -> Json:
+    return client.call("finish", name=name, force=force, pid=os.getpid())

@@ -1,0 +1,110 @@
+"""The agents' command line."""
+
+from __future__ import annotations
+
+import click
+
+from agents_shim import actions
+from agents_shim.client import Client
+from agents_shim.console import SECONDS, Program, command
+from agents_shim.place import locate
+from agents_shim.protocol import WAIT_SECONDS, Json
+
+timeout_option = click.option(
+    "--timeout",
+    type=SECONDS,
+    default=WAIT_SECONDS,
+    metavar="SECONDS",
+    help="Stop waiting after this long, with exit status 4.  [default: one hour]",
+)
+
+
+def client() -> Client:
+    return Client(locate())
+
+
+@command('agents-shim start intro --ticket SP --spec "Write the introduction"')
+@click.argument("name")
+@click.option("--ticket", "series", metavar="SERIES", help="Reserve a number for the task.")
+@click.option("--spec", help="What the task is to do; reviewers read it.")
+@click.option("--read-only", is_flag=True, help="The task can give evidence but not submit.")
+def start(name: str, series: str | None, spec: str | None, read_only: bool) -> Json:
+    """Start a task in a worktree of its own, or resume it."""
+    return client().call("start", name=name, series=series, spec=spec, read_only=read_only)
+
+
+@command("agents-shim ticket SP")
+@click.argument("series")
+def ticket(series: str) -> Json:
+    """Reserve the next number of a series."""
+    return client().call("ticket", series=series)
+
+
+@command(
+    'agents-shim evidence "The parser drops BOMs" --source src/read.py:40\n'
+    'agents-shim evidence --run "pytest -q"'
+)
+@click.argument("text", required=False)
+@click.option("--source", metavar="REF", help="A file and line, a commit, a URL or a command.")
+@click.option("--run", metavar="COMMAND", help="Run this, and record how it ended.")
+@click.option(
+    "--timeout",
+    type=SECONDS,
+    default=actions.RUN_SECONDS,
+    metavar="SECONDS",
+    show_default=True,
+    help="End the command after this long.",
+)
+def evidence(text: str | None, source: str | None, run: str | None, timeout: float) -> Json:
+    """Add a statement and its source to the work log."""
+    return actions.evidence(client(), text, source, run, timeout)
+
+
+@command("agents-shim submit --wait")
+@click.option("--wait", is_flag=True, help="Wait for the outcome.")
+@timeout_option
+def submit(wait: bool, timeout: float) -> Json:
+    """Hand this task's commits to the queue."""
+    return actions.submit(client(), wait, timeout)
+
+
+@command("agents-shim wait --timeout 300")
+@timeout_option
+def wait(timeout: float) -> Json:
+    """Wait for the outcome of this task's last submission."""
+    return client().call("wait", timeout=timeout)
+
+
+@command("agents-shim check")
+@timeout_option
+def check(timeout: float) -> Json:
+    """Gate what this task would land, without landing it."""
+    return client().call("check", timeout=timeout)
+
+
+@command("agents-shim sync")
+def sync() -> Json:
+    """Merge the target into this task's branch."""
+    return client().call("sync")
+
+
+@command("agents-shim status")
+def status() -> Json:
+    """Show this task, or list the tasks when outside one."""
+    return client().call("task_status")
+
+
+@command("agents-shim finish\nagents-shim finish intro --force")
+@click.argument("name", required=False)
+@click.option("--force", is_flag=True, help="Save unlanded work under a ref, then finish.")
+def finish(name: str | None, force: bool) -> Json:
+    """End a task and remove its worktree."""
+    return actions.finish(client(), name, force)
+
+
+def main() -> None:
+    Program(
+        "agents-shim",
+        "Work on a task, and hand evidence and finished branches to the coordinator.",
+        {__name__: "start status ticket evidence sync check submit wait finish"},
+    ).run()

@@ -1,0 +1,101 @@
+"""What both command lines share: --json, one exit point, and commands that load on demand."""
+
+from __future__ import annotations
+
+import gc
+import json
+import sys
+from collections.abc import Callable, Mapping
+from importlib import import_module
+from typing import Any, NoReturn
+
+import click
+
+from agents_shim import __version__
+from agents_shim.protocol import REFUSED, USAGE, Error, Json
+from agents_shim.words import explain, say
+
+INTERRUPTED = 130
+SECONDS = click.FloatRange(0, 7 * 24 * 3600)
+
+
+def wants_json() -> bool:
+    return bool(click.get_current_context().meta.get("json"))
+
+
+class Command(click.Command):
+    """A command whose function returns its answer; the answer's `exit` is the exit status."""
+
+    def __init__(self, *args: Any, render: Callable[[Json], str] = say, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._render = render
+        self.params.append(
+            click.Option(
+                ["--json"],
+                is_flag=True,
+                expose_value=False,
+                callback=lambda context, _, value: context.meta.update(json=value),
+                help="Print one JSON object.",
+            )
+        )
+
+    def invoke(self, context: click.Context) -> int:
+        answer: Json = super().invoke(context)
+        status: int = answer.pop("exit", 0)
+        if text := json.dumps(answer) if wants_json() else self._render(answer):
+            click.echo(text)
+        return status
+
+
+def command(
+    example: str, name: str | None = None, **settings: Any
+) -> Callable[[Callable[..., Json]], Command]:
+    epilog = "\b\nExample:\n" + "\n".join(f"  {line}" for line in example.split("\n"))
+    return click.command(name, cls=Command, epilog=epilog, **settings)
+
+
+class Program(click.Group):
+    """Imports only the command that was asked for, since agents pay for start-up on every call."""
+
+    def __init__(self, name: str, help: str, modules: Mapping[str, str]) -> None:
+        """`modules` maps each module to the names of its commands, separated by spaces."""
+        super().__init__(name, help=help, context_settings={"help_option_names": ["-h", "--help"]})
+        self._homes = {name: home for home, names in modules.items() for name in names.split()}
+        click.version_option(__version__, prog_name=name)(self)
+
+    def list_commands(self, context: click.Context) -> list[str]:
+        return list(self._homes)
+
+    def get_command(self, context: click.Context, name: str) -> click.Command | None:
+        if name not in self._homes:
+            return None
+        members = vars(import_module(self._homes[name])).values()
+        return next(m for m in members if isinstance(m, click.Command) and m.name == name)
+
+    def run(self) -> NoReturn:
+        try:
+            status = self.main(prog_name=self.name, standalone_mode=False)
+        except click.exceptions.NoArgsIsHelpError as error:
+            error.show()
+            status = USAGE
+        except click.UsageError as error:
+            path = error.ctx.command_path if error.ctx else self.name
+            status = _fail(Error("usage", error.format_message(), f"{path} --help", USAGE))
+        except Error as error:
+            status = _fail(error)
+        except OSError as error:
+            status = _fail(Error("os_error", f"{error}.", "Fix that, then try again.", REFUSED))
+        except click.Abort:
+            status = INTERRUPTED
+        # Spares the interpreter a last walk over every object: some milliseconds of each call.
+        gc.freeze()
+        sys.exit(status)
+
+
+def _fail(error: Error) -> int:
+    words = sys.argv[1:]
+    if "--json" in (words[: words.index("--")] if "--" in words else words):
+        click.echo(json.dumps({"error": error.as_json()}))
+    else:
+        click.echo(explain(error), err=True)
+    return error.status
