@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import signal
 import subprocess
 from collections.abc import Iterable, Mapping
@@ -26,7 +27,6 @@ except ImportError:
 OLDEST_VERSION = (2, 38)
 TIMEOUT_SECONDS = 600.0
 ABSENT, SYMLINK, GITLINK = "000000", "120000", "160000"
-NO_HOOKS = ("-c", "core.hooksPath=/dev/null")
 # For commits that only steer a merge or hold a snapshot, and need no one's identity.
 NOBODY = {
     f"GIT_{role}_{field}": value
@@ -114,14 +114,15 @@ class Git:
     ) -> Result:
         # -C, since GitPython runs in the current directory when its own has vanished.
         argv = ["git", "-C", str(self.folder), "--no-optional-locks", *map(str, args)]
-        handle = gitpython.Git().execute(  # type: ignore[call-overload]
+        handle = gitpython.Git().execute(
             argv,
             as_process=True,
             istream=None if stdin is None else subprocess.PIPE,
             env={**self._env, **(env or {})},
             start_new_session=True,
         )
-        child: subprocess.Popen[bytes] = handle.proc
+        child = handle.proc
+        assert child
         try:
             out, err = await anyio.to_thread.run_sync(
                 child.communicate, stdin, timeout, abandon_on_cancel=True
@@ -141,6 +142,9 @@ class Git:
     async def text(self, *args: str | Path) -> str:
         return (await self.run(*args)).text
 
+    async def version(self) -> tuple[int, ...]:
+        return tuple(map(int, re.findall(r"\d+", await self.text("version"))[:2]))
+
     async def resolve(self, revision: str) -> str | None:
         found = await self.run(
             "rev-parse", "--quiet", "--verify", "--end-of-options", revision, check=False
@@ -156,13 +160,13 @@ class Git:
             raise GitError("merge-base", answer.stderr)
         return answer.ok
 
-    async def files(self, tree: str) -> dict[str, Entry]:
-        listing = await self.run("ls-tree", "-rz", "--full-tree", tree)
+    async def files(self, tree: str, *paths: str) -> dict[str, Entry]:
+        listing = await self.run("--literal-pathspecs", "ls-tree", "-r", "-z", tree, "--", *paths)
         rows = (row.split("\t", 1) for row in listing.fields)
         return {path: Entry(about[:6], about.rpartition(" ")[2]) for about, path in rows}
 
     async def diff(self, old: str, new: str) -> dict[str, Change]:
-        raw = await self.run("diff-tree", "-rz", "--ignore-submodules=none", old, new)
+        raw = await self.run("diff-tree", "-r", "-z", "--ignore-submodules=none", old, new)
         return dict(raw_changes(raw.fields))
 
     async def read(self, names: Iterable[str]) -> list[bytes | None]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import select
 import signal
 import subprocess
 import tempfile
@@ -175,17 +176,50 @@ def end_orphans(owner: str) -> int:
     return len(groups)
 
 
-def detach(
-    argv: Sequence[str], cwd: Path, stderr: Path, env: Mapping[str, str]
-) -> subprocess.Popen[bytes]:
-    """Start a program that outlives this one."""
+def detach(argv: Sequence[str], cwd: Path, stderr: Path, timeout: float) -> bytes:
+    """Start a program that outlives this one; return its stdout once it has closed that."""
     with stderr.open("ab") as errors:
-        return subprocess.Popen(
+        child = subprocess.Popen(
             argv,
             cwd=cwd,
-            env={**os.environ, **env},
             stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
             stderr=errors,
             start_new_session=True,
         )
+    assert child.stdout
+    with child.stdout:
+        return child.stdout.read() if select.select([child.stdout], [], [], timeout)[0] else b""
+
+
+def birth(pid: int) -> float | None:
+    """Return when a live process started, which tells it from a later one with the same id."""
+    import psutil
+
+    with suppress(psutil.Error):
+        process = psutil.Process(pid)
+        if process.status() != psutil.STATUS_ZOMBIE:
+            # Counted from boot, so that setting the clock does not change it.
+            return round(process.create_time() - psutil.boot_time(), 2)
+    return None
+
+
+def working_in(folder: Path, caller: int | None) -> list[str]:
+    """Name the processes in a folder, besides the caller's own shell, pipeline and shims."""
+    import psutil
+
+    own, group, since = {os.getpid()}, None, 0.0
+    with suppress(psutil.Error, OSError):
+        if caller:
+            asking = psutil.Process(caller)
+            own |= {caller, *(parent.pid for parent in asking.parents())}
+            group, since = os.getpgid(caller), asking.create_time() - 0.02
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            if process.pid in own or not Path(process.cwd()).is_relative_to(folder):
+                continue
+            piped = os.getpgid(process.pid) == group and process.create_time() >= since
+            if not (piped or process.name() == "agents-shim" or process.ppid() == os.getpid()):
+                found.append(f"{process.name()} (pid {process.pid})")
+    return found

@@ -1,0 +1,178 @@
+"""A worktree that the daemon made: for a task, a gate slot or the building of candidates."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import shutil
+from pathlib import Path
+
+import anyio
+import anyio.to_thread
+
+from agents_shim.protocol import Error
+from coordinatord import process
+from coordinatord.config import Worktree
+from coordinatord.config.base import relative
+from coordinatord.core import Core
+from coordinatord.git import Git, GitError
+
+CHECKOUT, SETUP = "checkout", "worktree.setup"
+
+
+class Unprepared(Error):
+    def __init__(self, stage: str, ending: str, output: str) -> None:
+        self.stage, self.ending, self.output = stage, ending, output
+        super().__init__(
+            "setup_failed",
+            f"The {stage} {ending}, so no worktree was made.\n{output}",
+            "Have the operator run `coordinatord doctor`, then try again.",
+        )
+
+
+def ports(settings: Worktree, block: int) -> dict[str, str]:
+    first = settings.first_port + block * settings.ports
+    return {
+        "COORDINATORD_PORT": str(first),
+        "COORDINATORD_PORT_LAST": str(first + settings.ports - 1),
+    }
+
+
+class Checkout:
+    def __init__(self, core: Core, name: str, block: int) -> None:
+        self._core, self.block = core, block
+        self.path = core.worktrees / name
+        self.private = core.layout.common / "worktrees" / name
+        self.git = Git(self.path, core.owned)
+        self._stamp = self.private / "coordinatord-setup"
+
+    @property
+    def env(self) -> dict[str, str]:
+        return self._core.owned | ports(self._core.config.worktree, self.block)
+
+    @property
+    def exists(self) -> bool:
+        return (self.path / ".git").is_file() and (self.private / "index").exists()
+
+    async def create(self, commit: str) -> None:
+        await self.discard()
+        self._core.worktrees.mkdir(mode=0o700, parents=True, exist_ok=True)
+        try:
+            # Git's bookkeeping is not safe in parallel; writing the files, the slow part, is.
+            async with self._core.worktree_lock:
+                await self._core.git.run(
+                    *("worktree", "add", "--quiet", "--no-checkout", "--detach", self.path, commit),
+                    env=self._core.owned,
+                )
+            await self.git.run(
+                "-c", "checkout.workers=0", "reset", "--quiet", "--hard", "--no-recurse-submodules"
+            )
+            await self.git.run(
+                *("hook", "run", "--ignore-missing", "post-checkout"),
+                *("--", "0" * len(commit), commit, "1"),
+            )
+            await self.complete()
+        except GitError as error:
+            raise Unprepared(CHECKOUT, "failed", error.output) from None
+
+    async def move_to(self, commit: str) -> None:
+        """Hold exactly this commit and the ignored files. Never for a task's worktree."""
+        if self.exists:
+            try:
+                await self.git.run(
+                    "checkout", "--quiet", "--force", "--detach", "--no-recurse-submodules", commit
+                )
+                await self.git.run("clean", "-ffdq")
+            except GitError:
+                pass  # Such as a lock that a killed gate left: start afresh.
+            else:
+                return await self.complete()
+        return await self.create(commit)
+
+    async def complete(self) -> None:
+        """Fetch what a checkout only points to, or fail: pointers must never pass for content."""
+        attributes = self.path / ".gitattributes"
+        uses_lfs = attributes.is_file() and b"filter=lfs" in attributes.read_bytes()
+        if uses_lfs and not await self.git.config("--get-regexp", r"^filter\.lfs\."):
+            raise Unprepared(CHECKOUT, "failed", "Git LFS is not set up: run `git lfs install`.")
+        if (self.path / ".gitmodules").exists():
+            for command in (
+                ("update", "--init", "--recursive", "--force", "--checkout"),
+                ("foreach", "--recursive", "git clean -ffdq"),
+            ):
+                done = await self.git.run("submodule", "--quiet", *command, check=False)
+                if not done.ok:
+                    raise Unprepared(CHECKOUT, "could not fetch a submodule", done.stderr)
+
+    async def set_up(self) -> bool:
+        """Copy files in and run the set-up command, unless their inputs are as last time."""
+        settings, source = self._core.config.worktree, self._core.layout.checkout
+        if not (settings.setup or settings.copy):
+            return False
+        copies = await anyio.to_thread.run_sync(_matching, source, settings.copy)
+        locks = b""
+        if settings.setup and settings.lockfiles:
+            patterns = map(relative, settings.lockfiles)
+            locks = (await self.git.run("ls-files", "--stage", "--", *patterns)).stdout
+        inputs = repr((settings.setup, copies, locks, self.env))
+        stamp = hashlib.sha256(inputs.encode()).hexdigest()
+        if self._stamp.exists() and self._stamp.read_text() == stamp:
+            return False
+        self.forget_set_up()
+        await self._copy(source, [name for name, *_ in copies])
+        if settings.setup:
+            done = await process.run(
+                settings.setup, self.path, timeout=settings.timeout, env=self.env
+            )
+            if not done.ok:
+                raise Unprepared(SETUP, done.ending, done.tail)
+            await self.git.run("checkout-index", "--all", "--force", "--index")
+        # What it made but git does not ignore will be cleaned away, and must be made again.
+        if not await self.git.text("ls-files", "--others", "--exclude-standard", "--directory"):
+            self._stamp.write_text(stamp)
+        return True
+
+    async def ignored(self) -> list[str]:
+        """List the ignored files and folders, without looking inside those folders."""
+        listing = await self.git.run(
+            "status", "--porcelain", "-z", "--no-renames", "--ignored=matching", "-uall"
+        )
+        return [row[3:].rstrip("/") for row in listing.fields if row.startswith("!! ")]
+
+    def forget_set_up(self) -> None:
+        self._stamp.unlink(missing_ok=True)
+
+    async def _copy(self, source: Path, names: list[str]) -> None:
+        # Only ignored files: anything else would be committed, and a secret with it.
+        asked = os.fsencode("".join(f"{name}\0" for name in names))
+        ignored = await self.git.run("check-ignore", "--stdin", "-z", stdin=asked, check=False)
+        try:
+            for name in ignored.fields:
+                await anyio.to_thread.run_sync(_copy, source / name, self.path / name)
+        except OSError as error:
+            raise Unprepared(SETUP, "could not copy a file", str(error)) from None
+
+    async def discard(self) -> None:
+        """Delete it outright. Only for a worktree that no agent has ever had."""
+        for folder in (self.private, self.path):
+            if folder.exists():
+                await anyio.to_thread.run_sync(shutil.rmtree, folder, True)
+
+
+def _matching(folder: Path, patterns: tuple[str, ...]) -> list[tuple[str, int, int]]:
+    found = {path for pattern in patterns for path in folder.glob(relative(pattern))}
+    return [
+        (f"{path.relative_to(folder)}{'/' * path.is_dir()}", stat.st_size, stat.st_mtime_ns)
+        for path in sorted(found)
+        if path.exists() and (stat := path.stat())
+    ]
+
+
+def _copy(source: Path, destination: Path) -> None:
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    if source.is_dir():
+        shutil.rmtree(destination, ignore_errors=True)
+        shutil.copytree(source, destination, symlinks=True)
+    else:
+        destination.unlink(missing_ok=True)
+        shutil.copy2(source, destination)

@@ -1,0 +1,136 @@
+"""coordinator.toml: its shape, and how it is read and reloaded."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from msgspec import Meta, field
+
+from agents_shim.protocol import USAGE, Error
+from coordinatord.config.base import Paths, Seconds, Section, Text, parse, relative
+from coordinatord.config.target import Target as Target
+
+MAX_SLOTS = 16
+_LOCKFILES = (
+    "*.lock",
+    "*.lockb",
+    "*-lock.json",
+    "*-lock.yaml",
+    "go.sum",
+    "package.json",
+    "pyproject.toml",
+    "requirements*.txt",
+)
+_SeriesName = Annotated[str, Meta(pattern=r"^[A-Za-z][A-Za-z0-9]*\Z")]
+
+
+class Gate(Section, frozen=True):
+    name: Text
+    run: Text
+    timeout: Seconds = 1800
+    paths: Paths = ()
+
+
+class Queue(Section, frozen=True):
+    slots: Annotated[int, Meta(ge=1, le=MAX_SLOTS)] = 1
+    strategy: Literal["squash", "merge"] = "squash"
+    protected: Paths = ()
+
+
+class Counter(Section, frozen=True):
+    file: Text
+
+
+class Series(Section, frozen=True):
+    paths: Annotated[Paths, Meta(min_length=1)]
+    format: Annotated[str, Meta(pattern=r"^([A-Za-z][\w-]*)?\{n(:0\d)?\}[_-]*\Z")] | None = None
+    field: Text | None = None
+
+
+class Generated(Section, frozen=True):
+    paths: Annotated[Paths, Meta(min_length=1)]
+    run: Text
+    timeout: Seconds = 600
+
+
+class Worktree(Section, frozen=True):
+    setup: Text | None = None
+    timeout: Annotated[float, Meta(gt=0, le=1500)] = 900
+    lockfiles: Paths = _LOCKFILES
+    copy: Paths = ()
+    pool: Annotated[int, Meta(ge=0, le=32)] = 2
+    first_port: Annotated[int, Meta(ge=1024, le=60000)] = 20000
+    ports: Annotated[int, Meta(ge=1, le=100)] = 10
+
+    def __post_init__(self) -> None:
+        for pattern in (*self.copy, *self.lockfiles):
+            if ".." in Path(pattern).parts or not relative(pattern):
+                raise ValueError(f"{pattern!r} is not a path inside the repository")
+
+
+class Notify(Section, frozen=True):
+    run: Text
+
+
+class Config(Section, frozen=True):
+    gate: tuple[Gate, ...] | None = None
+    target: Target = Target()
+    queue: Queue = Queue()
+    counter: Counter | None = None
+    series: dict[_SeriesName, Series] = field(default_factory=dict)
+    generated: tuple[Generated, ...] = ()
+    worktree: Worktree = Worktree()
+    notify: Notify | None = None
+
+    def __post_init__(self) -> None:
+        if self.gate is None:
+            raise ValueError(
+                "there is no [[gate]]; to land untested work, put `gate = []` on the first line"
+            )
+        if len({gate.name for gate in self.gate}) < len(self.gate):
+            raise ValueError("two gates have the same name")
+
+    @property
+    def gates(self) -> tuple[Gate, ...]:
+        return self.gate or ()
+
+    @property
+    def counter_file(self) -> str | None:
+        return relative(self.counter.file) if self.counter else None
+
+
+def load(path: Path) -> Config:
+    if not path.exists():
+        raise Error("no_config", f"{path} does not exist.", "coordinatord init", USAGE)
+    return parse(path, Config)
+
+
+class Settings:
+    """The last good config, and what is wrong with the file if it has gone bad since."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._seen = self._fingerprint()
+        self.config = load(path)
+        self.problem: Error | None = None
+
+    def _fingerprint(self) -> object:
+        try:
+            stat = self._path.stat()
+        except OSError:
+            return None
+        return stat.st_ino, stat.st_size, stat.st_ctime_ns
+
+    def reload(self, surely: bool = False) -> bool:
+        """Read the file if it looks different, and return whether the config changed."""
+        seen, self._seen = self._seen, self._fingerprint()
+        if seen == self._seen and not surely:
+            return False
+        try:
+            config, self.problem = load(self._path), None
+        except Error as error:
+            config, self.problem = self.config, error
+        if changed := config != self.config:
+            self.config = config
+        return changed

@@ -1,0 +1,58 @@
+"""What every TOML file of ours shares: value types, path patterns and error messages."""
+
+from __future__ import annotations
+
+import re
+import tomllib
+from collections.abc import Callable
+from functools import lru_cache
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+import msgspec
+from msgspec import Meta
+
+from agents_shim.protocol import USAGE, Error
+
+Text = Annotated[str, Meta(pattern=r"^[^\x00]*[^\s\x00][^\x00]*\Z")]
+Seconds = Annotated[float, Meta(gt=0, le=7 * 24 * 3600)]
+Paths = tuple[Text, ...]
+T = TypeVar("T")
+
+
+class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    def __post_init__(self) -> None:
+        for name in ("paths", "protected"):
+            matcher(getattr(self, name, ()))
+
+
+def relative(path: str) -> str:
+    return re.sub(r"^(\.?/)+", "", path)
+
+
+@lru_cache(maxsize=256)
+def matcher(patterns: tuple[str, ...]) -> Callable[[str], bool]:
+    """Match as .gitignore does, except that a plain name means that file at the top only."""
+    from pathspec import PathSpec
+
+    def anchored(pattern: str) -> str:
+        sign, rest = ("!", pattern[1:]) if pattern.startswith("!") else ("", pattern)
+        floats = re.fullmatch(r"[^/]*[*?][^/]*", rest)
+        return sign + (rest if floats else f"/{relative(rest) or '**'}")
+
+    return PathSpec.from_lines("gitignore", map(anchored, patterns)).match_file
+
+
+def parse(path: Path, shape: type[T]) -> T:
+    try:
+        return msgspec.convert(tomllib.loads(path.read_text(encoding="utf-8-sig")), shape)
+    except UnicodeDecodeError:
+        cause = "it is not saved as UTF-8"
+    except (OSError, tomllib.TOMLDecodeError) as error:
+        cause = str(error)
+    except msgspec.ValidationError as error:
+        cause = str(error).replace("Object contains unknown field", "unknown key")
+        cause = cause.replace("Object missing required field", "missing key")
+        cause = cause.replace(" - at `$.", " at `").replace("`object`", "a table")
+        cause = re.sub(r"Expected `str` matching regex '.*'", "blank or malformed value", cause)
+    raise Error("bad_config", f"{path.name}: {cause}.", f"Correct {path}.", USAGE)

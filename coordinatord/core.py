@@ -1,0 +1,73 @@
+"""What every part of a running daemon shares."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any
+
+import anyio
+from anyio.abc import TaskGroup
+
+from agents_shim.protocol import Json, encode
+from coordinatord import process
+from coordinatord.config import Config, Settings
+from coordinatord.git import Git
+from coordinatord.layout import Layout
+from coordinatord.store.database import Store
+from coordinatord.store.records import Author, Entry
+from coordinatord.waiting import Signal
+from coordinatord.worklog import chain
+
+NOTIFY_SECONDS = 60.0
+log = logging.getLogger("coordinatord")
+
+
+class Core:
+    def __init__(self, layout: Layout, settings: Settings, store: Store, group: TaskGroup) -> None:
+        self.layout, self.settings, self.store, self._group = layout, settings, store, group
+        self.git = Git(layout.checkout)
+        self.logged = Signal()
+        self.worktree_lock = anyio.Lock()
+        # The environment of children that must not outlive a crash.
+        self.owned = {process.OWNER_VARIABLE: str(layout.state)}
+        if not store.fact("worktrees"):
+            store.set_fact("worktrees", str(layout.default_worktrees()))
+        self.worktrees = Path(store.fact("worktrees"))
+
+    @property
+    def config(self) -> Config:
+        return self.settings.config
+
+    def record(
+        self, kind: str, text: str, task: str | None = None, author: Author = "daemon", **data: Any
+    ) -> Entry:
+        """Append to the work log, as part of the transaction that is open, if any."""
+        self.logged.notify()
+        return chain.append(self.store, author, task, kind, text, data)
+
+    def spawn(self, work: Callable[..., Awaitable[object]], *args: object) -> None:
+        """Run something beside the caller; its failure is logged and ends nothing else."""
+
+        async def guarded() -> None:
+            try:
+                await work(*args)
+            except Exception:
+                log.exception("%s failed", work.__qualname__)
+
+        self._group.start_soon(guarded)
+
+    def notify(self, event: str, message: str, **facts: Any) -> None:
+        """Tell the operator through their notify command, without waiting for it."""
+        if self.config.notify:
+            where = str(self.layout.checkout)
+            news = {"event": event, "message": message, "repository": where, **facts}
+            self.spawn(self._send, self.config.notify.run, news)
+
+    async def _send(self, command: str, news: Json) -> None:
+        done = await process.run(
+            command, self.layout.checkout, timeout=NOTIFY_SECONDS, stdin=encode(news).decode()
+        )
+        if not done.ok:
+            self.record("warning", f"The notify command {done.ending}.", output=done.tail)

@@ -1,0 +1,63 @@
+"""Where everything of one repository is kept."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from agents_shim.place import OWN_PREFIX, Place
+
+CONFIG_NAME = "coordinator.toml"
+REFS = "refs/coordinatord"
+
+
+def submission_ref(commit: str) -> str:
+    return f"{REFS}/submitted/{commit}"
+
+
+class Layout:
+    def __init__(self, place: Place) -> None:
+        self.state = Path(place.state)
+        self.common = self.state.parent
+        self.socket = Path(place.socket)
+        self.database = self.state / "state.db"
+        self.lock = self.state / "daemon.lock"
+        self.log = self.state / "daemon.log"
+        self.crash_log = self.state / "stderr.log"
+        self.run_logs = self.state / "runs"
+        # Names the operator's checkout; written once the database exists.
+        self.home_note = self.state / "checkout"
+        self.checkout = self._find_checkout(place)
+        self.config = self.checkout / CONFIG_NAME
+
+    def _find_checkout(self, place: Place) -> Path:
+        """Never a task's worktree: the rules must not be read from a submission."""
+        here = [] if Path(place.private).name.startswith(OWN_PREFIX) else [Path(place.worktree)]
+        noted = [Path(os.fsdecode(self.home_note.read_bytes()))] if self.home_note.exists() else []
+        main = [self.common.parent] if self.common.name == ".git" else []
+        # A copied repository carries a note that names the original.
+        noted = [p for p in noted if (p / ".git").exists() and Place(str(p)).state == place.state]
+        configured = [path for path in noted + main + here if (path / CONFIG_NAME).exists()]
+        return (configured + here + noted + main + [self.common])[0]
+
+    def prepare(self) -> None:
+        # Without parents: a repository that has moved away must not reappear as an empty folder.
+        self.state.mkdir(mode=0o700, exist_ok=True)
+        self.state.chmod(0o700)
+        self.run_logs.mkdir(exist_ok=True)
+
+    def run_log(self, run: int) -> Path:
+        return self.run_logs / f"{run}.log"
+
+    @property
+    def name(self) -> str:
+        """A short name that differs between clones, for folders and services."""
+        import hashlib
+        import re
+
+        label = re.sub(r"[^\w.-]+", "-", self.checkout.name, flags=re.ASCII).strip("-.")[:40]
+        return f"{label or 'repo'}-{hashlib.sha256(bytes(self.common)).hexdigest()[:8]}"
+
+    def default_worktrees(self) -> Path:
+        data = os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share"
+        return Path(data).resolve() / "coordinatord" / self.name

@@ -1,0 +1,65 @@
+"""Group commit: requests that arrive together share one write to disk."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import anyio
+import anyio.lowlevel
+
+from agents_shim.protocol import Json
+from coordinatord.store.database import Store
+
+KEPT_REPLIES = 100_000
+
+
+@dataclass
+class _Write:
+    request: str
+    effect: Callable[[], Json]
+    outcome: Json | Exception | None = None
+
+
+class Batcher:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._waiting: list[_Write] = []
+
+    async def once(self, request: str, effect: Callable[[], Json]) -> Json:
+        """Apply an effect and store its answer in one transaction, or repeat the stored answer."""
+        write = _Write(request, effect)
+        self._waiting.append(write)
+        # Let the other ready requests join; whoever comes back first writes for all.
+        await anyio.lowlevel.cancel_shielded_checkpoint()
+        if write.outcome is None:
+            self._flush()
+        if isinstance(write.outcome, Exception):
+            raise write.outcome
+        assert write.outcome is not None
+        return write.outcome
+
+    def _flush(self) -> None:
+        batch, self._waiting = self._waiting, []
+        try:
+            with self._store.transaction():
+                for write in batch:
+                    try:
+                        write.outcome = self._apply(write)
+                    except Exception as error:
+                        if not self._store.in_transaction:
+                            raise
+                        write.outcome = error
+        except Exception as error:
+            for write in batch:
+                write.outcome = error
+
+    def _apply(self, write: _Write) -> Json:
+        replies = self._store.replies
+        if earlier := replies.last(request=write.request):
+            return earlier.answer
+        with self._store.transaction():
+            reply = replies.add(request=write.request, answer=write.effect())
+            if reply.id % 100 == 0:
+                replies.delete(id__below=reply.id - KEPT_REPLIES)
+            return reply.answer

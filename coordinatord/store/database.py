@@ -1,0 +1,135 @@
+"""The state file: opening it, and transactions that are on disk before anyone hears of them."""
+
+from __future__ import annotations
+
+import sqlite3
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from agents_shim.protocol import USAGE, Error
+from coordinatord.store import records
+from coordinatord.store.table import Table, to_json
+
+SCHEMA_VERSION = 1
+
+
+class Store:
+    def __init__(self, path: Path, fence: Callable[[], None] | None = None) -> None:
+        """Open for reading or, given a `fence` that raises once the lock is lost, for writing."""
+        self.path, self._fence = path, fence
+        if not fence and not path.exists():
+            raise Error("no_state", "The daemon has never run here.", "coordinatord start", USAGE)
+        with self._errors():
+            self._db = sqlite3.connect(
+                f"{path.as_uri()}?mode={'rwc' if fence else 'ro'}",
+                uri=True,
+                isolation_level=None,
+                detect_types=sqlite3.PARSE_DECLTYPES,
+            )
+        [(self.version,)] = self._execute("PRAGMA user_version")
+        if self.version > SCHEMA_VERSION:
+            raise Error(
+                "newer_state",
+                f"{path} has format {self.version}; this coordinatord knows {SCHEMA_VERSION}.",
+                "Upgrade coordinatord.",
+                USAGE,
+            )
+        self.worktrees = Table(self._execute, "worktrees", records.Worktree)
+        self.tasks = Table(self._execute, "tasks", records.Task)
+        self.submissions = Table(self._execute, "submissions", records.Submission)
+        self.pushes = Table(self._execute, "pushes", records.Push)
+        self.tickets = Table(self._execute, "tickets", records.Ticket)
+        self.runs = Table(self._execute, "runs", records.Run)
+        self.entries = Table(self._execute, "entries", records.Entry)
+        self.replies = Table(self._execute, "replies", records.Reply)
+
+    def prepare(self, expect_data: bool) -> None:
+        if expect_data and not self.version:
+            raise self._damaged("it is missing or empty")
+        [(health,)] = self._execute("PRAGMA quick_check(1)")
+        if health != "ok":
+            raise self._damaged(" ".join(health.split()))
+        # fullfsync is for macOS, whose fsync stops at the drive's cache.
+        for pragma in ("journal_mode = WAL", "synchronous = FULL", "fullfsync = ON"):
+            self._execute(f"PRAGMA {pragma}")
+        if not self.version:
+            schema = Path(__file__).with_name("schema.sql").read_text()
+            with self._errors():
+                self._db.executescript(
+                    f"BEGIN; {schema} PRAGMA user_version = {SCHEMA_VERSION}; COMMIT;"
+                )
+
+    def close(self) -> None:
+        """If the file was deleted while open, this connection is its last copy: write it back."""
+        rescue = self.path.with_suffix(".rescued")
+        if lost := self._fence and self.path.parent.exists() and not self.path.exists():
+            with self._errors(), closing(sqlite3.connect(rescue)) as copy:
+                self._db.backup(copy)
+        self._db.close()
+        if lost:
+            for suffix in ("-wal", "-shm"):
+                Path(f"{self.path}{suffix}").unlink(missing_ok=True)
+            rescue.replace(self.path)
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """All or nothing; may nest. Never await inside one."""
+        nested = self._db.in_transaction
+        self._execute("SAVEPOINT part" if nested else "BEGIN IMMEDIATE")
+        try:
+            yield
+            if not nested and self._fence:
+                self._fence()
+            self._execute("RELEASE part" if nested else "COMMIT")
+        except BaseException:
+            # After some errors, such as a full disk, SQLite has already rolled everything back.
+            if self._db.in_transaction:
+                for statement in ("ROLLBACK TO part", "RELEASE part") if nested else ("ROLLBACK",):
+                    self._execute(statement)
+            raise
+
+    @property
+    def in_transaction(self) -> bool:
+        return self._db.in_transaction
+
+    def fact(self, key: str, default: Any = None) -> Any:
+        rows = self._execute("SELECT value FROM facts WHERE key = ?", [key])
+        return rows[0][0] if rows else default
+
+    def set_fact(self, key: str, value: object) -> None:
+        with self.transaction():
+            self._execute("INSERT OR REPLACE INTO facts VALUES (?, ?)", [key, to_json(value)])
+
+    def _execute(self, statement: str, values: Sequence[Any] = ()) -> list[Any]:
+        try:
+            return self._db.execute(statement, values).fetchall()
+        except sqlite3.DatabaseError:
+            with self._errors():
+                raise
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.DatabaseError as error:
+            code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+            if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+                raise self._damaged(str(error)) from error
+            if isinstance(error, sqlite3.OperationalError):
+                raise Error(
+                    "storage_failed",
+                    f"{self.path} cannot be used ({error}), so nothing was changed.",
+                    "Free some disk space or restore access to it, then try again.",
+                ) from error
+            raise
+
+    def _damaged(self, cause: str) -> Error:
+        return Error(
+            "damaged_state",
+            f"{self.path} is damaged ({cause}); worktrees, branches and refs are untouched.",
+            f"Restore it from a backup or with `sqlite3 .recover`; or move {self.path.parent} "
+            "aside to start afresh, which forgets the work log and unlanded reservations.",
+            USAGE,
+        )

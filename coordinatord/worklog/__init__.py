@@ -1,0 +1,1 @@
+"""The work log: append-only, hash-chained, and written by the daemon alone."""
