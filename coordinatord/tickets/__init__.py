@@ -1,0 +1,1 @@
+"""Numbers: reserved up front or given at landing, and never given twice."""

@@ -1,0 +1,132 @@
+"""Hands out numbers, and keeps the ledger of the target."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Mapping
+
+from agents_shim.protocol import USAGE, Error
+from agents_shim.text import some
+from coordinatord.config import Config
+from coordinatord.core import Core
+from coordinatord.git import Entry
+from coordinatord.store.records import Landing, Number, Ticket
+from coordinatord.tickets.ledger import Ledger, scan
+from coordinatord.tickets.series import Catalogue, Series
+
+_FLOORS = "floors"
+
+
+class Desk:
+    def __init__(self, core: Core) -> None:
+        self._core, self._store = core, core.store
+        self.catalogue = Catalogue({})
+        self.counter_file: str | None = None
+        self.ledger = Ledger()
+        self._commit: str | None = None
+        self._rules: object = None
+        # The highest number of each series in a candidate that may yet land.
+        self._offered: dict[str, int] = {}
+
+    async def follow(self, tip: str, config: Config) -> None:
+        """Bring the ledger to this commit, reading only what changed."""
+        git, rules = self._core.git, (config.series, config.counter_file)
+        files: Mapping[str, Entry | None] = {}
+        if rules == self._rules and self._commit:
+            catalogue, ledger = self.catalogue, self.ledger
+            if catalogue and tip != self._commit:
+                files = {p: c.new for p, c in (await git.diff(self._commit, tip)).items()}
+        else:
+            catalogue, ledger = Catalogue(config.series), Ledger(next=self._store.fact(_FLOORS, {}))
+            if catalogue:
+                files = await git.files(tip)
+        ledger = ledger.with_claims(await scan(git, catalogue, files)).flattened()
+        if config.counter_file and config.counter_file in files:
+            [content] = await git.read([f"{tip}:{config.counter_file}"])
+            ledger = ledger.with_counter(files[config.counter_file], content)
+        if ledger.next != self.ledger.next:
+            self._store.set_fact(_FLOORS, ledger.next)
+        self.catalogue, self.counter_file, self.ledger = catalogue, config.counter_file, ledger
+        self._commit, self._rules = tip, rules
+
+    def ready(self, name: str) -> Series:
+        """Return a series, or raise if its numbers cannot be given now."""
+        if name in self.catalogue:
+            if error := self.counter_error(self.ledger):
+                raise error
+            return self.catalogue[name]
+        known = f"the series are {some(self.catalogue)}" if self.catalogue else "there is none"
+        raise Error(
+            "unknown_series",
+            f"coordinator.toml has no series {name}; {known}.",
+            f"Use a known series, or have the operator add [series.{name}] with its paths.",
+            USAGE,
+        )
+
+    def counter_error(self, ledger: Ledger) -> Error | None:
+        if not (self.counter_file and ledger.counter_problem):
+            return None
+        return Error(
+            "bad_counter",
+            f"The counter file {self.counter_file} {ledger.counter_problem}.",
+            "Land or push a corrected file, or correct [counter] in coordinator.toml.",
+            USAGE,
+        )
+
+    def upcoming(self, name: str) -> int:
+        """Return the number that a reservation would get now."""
+        taken = max(self._store.tickets.highest("number", series=name), self._offered.get(name, 0))
+        return max(self.ledger.next.get(name, 1), taken + 1)
+
+    def reserve(self, name: str, task: str | None) -> Ticket:
+        series = self.ready(name)
+        with self._store.transaction():
+            number = self.upcoming(name)
+            ticket = self._add(Number(name, number), series.ticket(number), task, "reserved")
+            self._core.record("ticket", f"Reserved {ticket.ticket}.", task, ticket=ticket.ticket)
+        return ticket
+
+    def release(self, name: str) -> Ticket:
+        """End a reservation. The daemon never hands the number out again, but anyone may use it."""
+        ticket = self._store.tickets.last(ticket=name, state="reserved")
+        if not ticket or self.ledger.files(Number(ticket.series, ticket.number)):
+            raise Error(
+                "not_reserved", f"{name} is not an unused reservation.", "coordinatord tickets"
+            )
+        with self._store.transaction():
+            self._core.record("released", f"Released {name}.", ticket.task, "operator", ticket=name)
+            return self._store.tickets.update(ticket.id, state="released")
+
+    def holder(self, number: Number) -> Ticket | None:
+        return self._store.tickets.last(series=number.series, number=number.number)
+
+    def offer(self, name: str, lowest: int) -> int:
+        """Pick a number for a placeholder. It is spent only if its candidate lands."""
+        while self.holder(Number(name, lowest)):
+            lowest += 1
+        self._offered[name] = max(lowest, self._offered.get(name, 0))
+        return lowest
+
+    def keep_offers(self, landings: Iterable[Landing]) -> None:
+        """Withdraw every offer but those of these landings and of pushes that may yet arrive."""
+        pushed = [landing for push in self._store.pushes.find() for landing in push.landings]
+        numbers = sorted(n for landing in (*landings, *pushed) for n in landing.numbers)
+        self._offered = {number.series: number.number for number in numbers}
+
+    def mark_landed(self, landing: Landing, task: str) -> None:
+        for number, name in zip(landing.numbers, landing.tickets, strict=True):
+            ticket = self.holder(number) or self._add(number, name, task, "landed")
+            if not ticket.commit:
+                self._store.tickets.update(
+                    ticket.id, state="landed", task=task, commit=landing.commit
+                )
+
+    def _add(self, number: Number, name: str, task: str | None, state: str) -> Ticket:
+        return self._store.tickets.add(
+            series=number.series,
+            number=number.number,
+            ticket=name,
+            task=task,
+            state=state,
+            at=time.time(),
+        )

@@ -1,0 +1,90 @@
+"""Which files hold which ids at one commit."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import anyio.to_thread
+
+from coordinatord.git import Entry, Git
+from coordinatord.store.records import Number
+from coordinatord.tickets import counter
+from coordinatord.tickets.series import Catalogue, is_attachment
+
+_FILES_PER_READ = 500
+Claims = Mapping[str, frozenset[Number]]
+
+
+@dataclass(frozen=True)
+class Ledger:
+    """Immutable. A candidate's ledger shares the target's maps and adds only its differences."""
+
+    claims: ChainMap[str, frozenset[Number]] = field(default_factory=lambda: ChainMap({}, {}))
+    holders: ChainMap[Number, frozenset[str]] = field(default_factory=lambda: ChainMap({}, {}))
+    next: Mapping[str, int] = field(default_factory=dict)
+    """For each series, the number above all that were ever seen; it never goes down."""
+    counter: bytes | None = None
+    counter_mode: str = "100644"
+    counter_problem: str | None = "is not on the target"
+
+    def files(self, number: Number) -> frozenset[str]:
+        return self.holders.get(number, frozenset())
+
+    def with_claims(self, changed: Claims) -> Ledger:
+        claims, holders, upcoming = self.claims.copy(), self.holders.copy(), dict(self.next)
+        for path, numbers in changed.items():
+            for number in claims.get(path, frozenset()) - numbers:
+                holders[number] -= {path}
+            for number in numbers:
+                holders[number] = holders.get(number, frozenset()) | {path}
+                upcoming[number.series] = max(upcoming.get(number.series, 1), number.number + 1)
+            claims[path] = numbers
+        return replace(self, claims=claims, holders=holders, next=upcoming)
+
+    def with_counter(self, entry: Entry | None, content: bytes | None) -> Ledger:
+        if entry is None or content is None:
+            return replace(self, counter=None, counter_problem=Ledger.counter_problem)
+        try:
+            numbers = counter.read(content)
+        except counter.Unreadable as problem:
+            return replace(self, counter=None, counter_problem=str(problem))
+        upcoming = {**self.next, **{s: max(n, self.next.get(s, 1)) for s, n in numbers.items()}}
+        return replace(
+            self, next=upcoming, counter=content, counter_mode=entry.mode, counter_problem=None
+        )
+
+    def flattened(self) -> Ledger:
+        claims, holders = self.claims.maps, self.holders.maps
+        return replace(
+            self,
+            claims=ChainMap({}, {**claims[1], **claims[0]}),
+            holders=ChainMap({}, {**holders[1], **holders[0]}),
+        )
+
+
+async def read_documents(git: Git, files: Mapping[str, Entry | None]) -> dict[str, bytes]:
+    wanted = {p: e.blob for p, e in files.items() if e and e.is_file and not is_attachment(p)}
+    contents = await git.read(wanted.values())
+    return {path: content or b"" for path, content in zip(wanted, contents, strict=True)}
+
+
+def claims_of(
+    catalogue: Catalogue, files: Mapping[str, object | None], contents: Mapping[str, bytes]
+) -> Claims:
+    return {
+        path: catalogue.claims(path, contents.get(path, b"")) if present else frozenset()
+        for path, present in files.items()
+    }
+
+
+async def scan(git: Git, catalogue: Catalogue, files: Mapping[str, Entry | None]) -> Claims:
+    """Find the claims of any number of files, in bounded memory and off the event loop."""
+    covered = await anyio.to_thread.run_sync(list, filter(catalogue.covering, files))
+    claims: dict[str, frozenset[Number]] = {}
+    for start in range(0, len(covered), _FILES_PER_READ):
+        part = {path: files[path] for path in covered[start : start + _FILES_PER_READ]}
+        contents = await read_documents(git, part)
+        claims |= await anyio.to_thread.run_sync(claims_of, catalogue, part, contents)
+    return claims

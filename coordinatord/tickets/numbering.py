@@ -1,0 +1,205 @@
+"""Numbers one submission on top of a ledger: placeholders, duplicates and the counter."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from agents_shim.text import some
+from coordinatord.git import Change, Entry, Git
+from coordinatord.refusal import RESUBMIT, Refusal, Stalled
+from coordinatord.store.records import Number, Rename
+from coordinatord.tickets import counter, placeholders
+from coordinatord.tickets.desk import Desk
+from coordinatord.tickets.ledger import Ledger, claims_of, read_documents
+from coordinatord.tickets.series import Series
+from coordinatord.trees import Edits, File
+
+
+@dataclass
+class Numbered:
+    ledger: Ledger
+    edits: Edits = field(default_factory=dict)
+    numbers: list[Number] = field(default_factory=list)
+    """Every id that a file gained, whether given now, reserved or picked by hand."""
+    renames: dict[str, Rename] = field(default_factory=dict)
+
+
+async def number(
+    git: Git,
+    desk: Desk,
+    ledger: Ledger,
+    changes: Mapping[str, Change],
+    task: str,
+    earlier: Mapping[str, Rename],
+) -> Numbered:
+    """`earlier` is what became of this task's placeholders in its previous landings."""
+    covered = {path: change for path, change in changes.items() if desk.catalogue.covering(path)}
+    if desk.counter_file and (edit := changes.get(desk.counter_file)):
+        [content] = await git.read([edit.new.blob]) if edit.new else [None]
+        ledger = ledger.with_counter(edit.new, content)
+    if not covered:
+        return Numbered(ledger)
+    files = {path: change.new for path, change in covered.items()}
+    contents = await read_documents(git, files)
+    mentioning = {
+        path: covered[path].old
+        for path, content in contents.items()
+        if any(placeholders.mentions(series, content) for series in desk.catalogue.values())
+    }
+    draft = _Draft(desk, ledger, task, files, contents)
+    before = await read_documents(git, mentioning)
+    try:
+        for series in desk.catalogue.values():
+            draft.fill_in(series, covered, before, earlier)
+    except placeholders.Ambiguous as why:
+        raise Refusal("ambiguous_placeholder", f"{why}.", f"Do so, {RESUBMIT}.") from None
+    return draft.finish()
+
+
+class _Draft:
+    """The submission's files under the series' paths, as numbering changes them."""
+
+    def __init__(
+        self,
+        desk: Desk,
+        ledger: Ledger,
+        task: str,
+        files: dict[str, Entry | None],
+        contents: dict[str, bytes],
+    ) -> None:
+        self._desk, self._before, self._task = desk, ledger, task
+        self._files, self._contents = files, contents
+        self._rewritten: set[str] = set()
+        self._result = Numbered(ledger)
+
+    def fill_in(
+        self,
+        series: Series,
+        changes: Mapping[str, Change],
+        before: Mapping[str, bytes],
+        earlier: Mapping[str, Rename],
+    ) -> None:
+        # A file that had the placeholder on the target, such as a template, keeps it.
+        fresh = [
+            path
+            for path, change in changes.items()
+            if change.new
+            and series.covers(path)
+            and not (change.old and series.pending.search(path))
+            and not placeholders.mentions(series, before.get(path, b""))
+        ]
+        articles = placeholders.group(series, [p for p in fresh if self._is_pending(series, p)])
+        numbers = self._pick(series, articles, earlier)
+        own = {path: numbers[slug] for slug, paths in articles.items() for path in paths}
+        only = numbers[next(iter(articles))] if len(articles) == 1 else None
+        for path in fresh:
+            content = self._contents.get(path, b"")
+            if placeholders.mentions(series, content):
+                mine = own.get(path, only or self._held_by(series, path))
+                self._contents[path] = placeholders.rewrite(series, path, content, mine, numbers)
+                self._rewritten.add(path)
+        for path, value in own.items():
+            new_path = placeholders.rename(series, path, value)
+            self._result.renames[path] = Rename(new_path, Number(series.name, value))
+
+    def _is_pending(self, series: Series, path: str) -> bool:
+        if named := self._desk.catalogue.named_in(path):
+            return named[0] is series and not named[1].lastindex
+        stated = series.in_front_matter(self._contents.get(path, b""))
+        return bool(stated and not stated.lastindex)
+
+    def _held_by(self, series: Series, path: str) -> int | None:
+        claims = self._desk.catalogue.claims(path, self._contents[path])
+        return next((claim.number for claim in claims if claim.series == series.name), None)
+
+    def _pick(
+        self, series: Series, articles: Mapping[str, list[str]], earlier: Mapping[str, Rename]
+    ) -> dict[str, int]:
+        """Give each article the next free number; a late twin gets its article's."""
+        standing = {path: each for path, each in earlier.items() if self._before.files(each.number)}
+        numbers = placeholders.numbers_by_slug(series, standing)
+        for path, original in series.slugs([*standing, *(f[0] for f in articles.values())]).items():
+            if original in numbers and path not in standing:
+                numbers[series.slug(path)] = numbers[original]
+        claims = claims_of(self._desk.catalogue, self._files, self._contents)
+        picked = {n.number for held in claims.values() for n in held if n.series == series.name}
+        lowest = self._before.next.get(series.name, 1)
+        for slug in articles:
+            while slug not in numbers:
+                offer = self._desk.offer(series.name, lowest)
+                lowest = offer + 1
+                if offer not in picked:
+                    numbers[slug] = offer
+        return numbers
+
+    def finish(self) -> Numbered:
+        result = self._result
+        self._move_files()
+        claims = claims_of(self._desk.catalogue, self._files, self._contents)
+        result.ledger = self._before.with_claims(claims)
+        gained = (held - self._before.claims.get(path, set()) for path, held in claims.items())
+        result.numbers = sorted(frozenset().union(*gained))
+        for each in result.numbers:
+            self._refuse_duplicate(each)
+        if result.numbers:
+            self._bump_counter()
+        return result
+
+    def _move_files(self) -> None:
+        edits, renames = self._result.edits, self._result.renames
+        for path in self._rewritten | renames.keys():
+            entry = self._files[path]
+            assert entry
+            new_path = renames[path].path if path in renames else path
+            content = self._contents.get(path, b"")
+            if new_path != path:
+                if self._files.get(new_path, self._before.claims.get(new_path)):
+                    raise Refusal(
+                        "duplicate_ticket",
+                        f"{path} has already landed as {new_path}.",
+                        f"Run `agents-shim sync` and edit {new_path} instead, or give a new "
+                        f"article a name of its own; {RESUBMIT}.",
+                        files=[path],
+                    )
+                edits[path] = self._files[path] = None
+                self._files[new_path], self._contents[new_path] = entry, content
+            edits[new_path] = File(entry.mode, content) if path in self._rewritten else entry
+
+    def _refuse_duplicate(self, number: Number) -> None:
+        series = self._desk.catalogue[number.series]
+        old, new = self._before.files(number), self._result.ledger.files(number)
+        holder = self._desk.holder(number)
+        owner = holder.task if holder else None
+        if series.count_articles(new) > max(1, series.count_articles(old)):
+            cause = (
+                f"already belongs to {some(sorted(old & new))}"
+                + (f", from task {owner}" if owner and holder and holder.commit else "")
+                if old & new
+                else "is used by more than one article of this submission"
+            )
+        elif not old and holder and holder.state == "reserved" and owner not in (None, self._task):
+            cause = f"is reserved by task {owner}"
+        else:
+            return
+        ticket = series.ticket(number.number)
+        raise Refusal(
+            "duplicate_ticket",
+            f"{ticket} {cause}.",
+            f"Replace it with {series.placeholder} in the text and {series.placeholder.lower()} "
+            f"in the file name, or with a number from `agents-shim ticket {series.name}`; "
+            f"{RESUBMIT}.",
+            files=sorted(new - old),
+            ticket=ticket,
+            owner=owner,
+        )
+
+    def _bump_counter(self) -> None:
+        ledger, path = self._result.ledger, self._desk.counter_file
+        if error := self._desk.counter_error(ledger):
+            raise Stalled(error.code, error.message, error.next)
+        if path and ledger.counter:
+            used = {number.series: ledger.next[number.series] for number in self._result.numbers}
+            if (content := counter.write(ledger.counter, used)) != ledger.counter:
+                self._result.edits[path] = File(ledger.counter_mode, content)
+                self._result.ledger = ledger.with_counter(Entry(ledger.counter_mode, ""), content)
