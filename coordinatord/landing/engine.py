@@ -1,0 +1,375 @@
+"""Carries out the planner's decisions, under one config.
+
+All that it holds in memory can be rebuilt from the store, so a new config, an unexpected error
+and a crash are all handled by starting a new engine.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+
+import anyio
+
+from agents_shim.protocol import Error
+from agents_shim.text import some
+from coordinatord.config import Config
+from coordinatord.core import Core
+from coordinatord.landing import wording
+from coordinatord.landing.blocks import Blocks
+from coordinatord.landing.candidate import Base, Builder, Candidate
+from coordinatord.landing.chain import Built, Chain, Walk
+from coordinatord.landing.gates import Gates
+from coordinatord.landing.intake import Intake
+from coordinatord.landing.planner import Job, Link, Planner, Purpose, Ruling, Verdict
+from coordinatord.landing.publish import TARGET, Publisher
+from coordinatord.landing.submissions import Submissions
+from coordinatord.landing.target import Declined
+from coordinatord.landing.work import Work
+from coordinatord.refusal import Refusal, Stalled
+from coordinatord.store.records import State
+from coordinatord.tickets.desk import Desk
+from coordinatord.waiting import MAX_BACKOFF_SECONDS, Backoff, Bell
+
+PAUSED = "paused"
+BUILD, STALL, RED, PUSH, JOB = "build", "stall", "red", "push", "job"
+MAX_LOST_RACES = 5
+# A run waits this long at least for its prefix to be built, and at most as long as a run takes.
+MIN_BUILD_WAIT = 0.5
+
+
+class Engine:
+    def __init__(
+        self,
+        core: Core,
+        config: Config,
+        desk: Desk,
+        publisher: Publisher,
+        submissions: Submissions,
+        blocks: Blocks,
+    ) -> None:
+        self._core, self._config, self._desk = core, config, desk
+        self._publisher, self._submissions, self._blocks = publisher, submissions, blocks
+        self._builder, self._gates = Builder(core, config, desk), Gates(core, config)
+        self._chain = Chain(self._builder)
+        self.intake = Intake(
+            core, self._builder, publisher, submissions, blocks, self._admit, self.wake
+        )
+        last = core.store.runs.last(result="passed")
+        self.planner = Planner(config.queue.slots, *([last.seconds] if last else []))
+        self.walk = Walk()
+        self.pushing = False
+        self._tip, self._moves = Base(publisher.tip, desk.ledger), publisher.outside_moves
+        self._works: dict[int, Work] = {}
+        self._changed = [each.id for each in core.store.submissions.find(state=State.QUEUED)]
+        self._jobs: dict[Job, anyio.CancelScope] = {}
+        self._failures: dict[int, Verdict] = {}
+        self._answers: dict[int, Bell] = {}
+        self._checked: dict[int, Built] = {}
+        self._steering, self._building, self._red = Bell(), Bell(), Bell()
+        self._push_backoff, self._lost_races = Backoff(), 0
+        self._idle_since = time.monotonic()
+
+    async def run(self) -> None:
+        async with anyio.create_task_group() as self._group:
+            for worker in (self.intake.run, self._build, self._follow, self._watch_red_target):
+                self._group.start_soon(worker)
+            if self._config.gates:
+                self._group.start_soon(self._gates.warm_up, self._tip.commit)
+            while True:
+                self._steer()
+                await self._steering.wait()
+
+    def wake(self, changed: int | None = None) -> None:
+        self._changed += [changed] if changed else []
+        self._steering.ring()
+
+    async def _follow(self) -> None:
+        while True:
+            self.wake()
+            await self._publisher.moved.wait()
+
+    def _admit(self, work: Work) -> None:
+        queued = self._core.store.submissions[work.id].state is State.QUEUED
+        if queued and work.id not in self._works:
+            self._works[work.id] = work
+            self.planner.add(work.id)
+            self.wake()
+
+    def _drop(self, id: int) -> None:
+        self._works.pop(id, None)
+        self._failures.pop(id, None)
+        self.planner.remove(id)
+
+    def _reject(self, id: int, refusal: Refusal) -> None:
+        self._drop(id)
+        self.intake.refuse(id, refusal, self._moves)
+
+    async def check(self, work: Work) -> Built:
+        """Gate some work alone on the target, when the queue can spare a slot."""
+        self._works[work.id], self._answers[work.id] = work, Bell()
+        self.planner.add_check(work.id)
+        self.wake()
+        try:
+            await self._answers[work.id].wait()
+            return self._checked.pop(work.id)
+        finally:
+            del self._answers[work.id]
+            self._drop(work.id)
+            self.wake()
+
+    def _sync(self) -> None:
+        """Take in what has happened to the target and to the submissions."""
+        if self._publisher.tip != self._tip.commit:
+            if self.planner.red_gate:
+                self._forget_failures()
+            if landed := self._chain.path_to(self._publisher.tip, self._tip.commit):
+                self.planner.landed([_link(candidate) for candidate in landed])
+                self._lost_races = 0
+            else:
+                self.planner.moved()
+            self._tip = Base(self._publisher.tip, self._desk.ledger)
+            self._moves = self._publisher.outside_moves
+            for candidate in self.walk.candidates:
+                candidate.refusal = None  # It may have been for what it was pushed with.
+        changed, self._changed = tuple(self._changed), []
+        for submission in self._core.store.submissions.find(id=changed) if changed else ():
+            self._drop(submission.id)
+            if submission.state is State.QUEUED:
+                self.intake.add(submission.id)
+        self._cancel_unwanted()
+
+    def _steer(self) -> None:
+        self._sync()
+        paused = self._core.store.fact(PAUSED, False)
+        while True:
+            self.walk = walk = self._chain.walk(self._tip, self.planner.lineup, self._works)
+            for id, refusal in walk.refused.items():
+                self._reject(id, refusal)
+            if walk.refused:
+                continue
+            chain = self._with_verdicts(walk.candidates)
+            plan = self.planner.plan([_link(each) for each in chain], self._coming(), paused)
+            if not plan.culprit:
+                break
+            self._single_out(next(c for c in chain if c.commit == plan.culprit.candidate))
+        self._cancel_unwanted()
+        for job in plan.jobs:
+            if job not in self._jobs:
+                self._jobs[job] = anyio.CancelScope()
+                self._group.start_soon(self._run_job, job, self._jobs[job], self._tip, chain)
+        if plan.land and not self.pushing:
+            self.pushing = True
+            self._group.start_soon(self._land, chain[: plan.land])
+        self._tidy(walk, plan.land)
+
+    def _with_verdicts(self, candidates: list[Candidate]) -> list[Candidate]:
+        due: set[str] = set()
+        for at, candidate in enumerate(candidates):
+            due |= candidate.gates
+            # A check may have passed the front candidate's tree since it was first seen.
+            if not candidate.verdict and (at == 0 or not candidate.looked_up):
+                candidate.looked_up = True
+                if self._gates.already_green(candidate.tree, due):
+                    candidate.verdict = Verdict()
+        # Where a generator failed the culprit is known, so gate all that is ahead of it.
+        if len(candidates) > 1 and candidates[-1].broken and not candidates[-2].verdict:
+            return candidates[:-1]
+        return candidates
+
+    def _coming(self) -> int:
+        """Count the candidates that are worth waiting for, because they are quickly built."""
+        coming = self.walk.unbuilt + len(self.intake.inbox)
+        now = time.monotonic()
+        if not coming or self._jobs or not self.walk.candidates:
+            self._idle_since = now
+        in_time = now - self._idle_since < max(MIN_BUILD_WAIT, self.planner.gate_seconds)
+        return coming if in_time and not self._blocks.first else 0
+
+    def _single_out(self, candidate: Candidate) -> None:
+        work, verdict = candidate.work, candidate.verdict
+        if candidate.refusal is not None:
+            self._reject(work.id, wording.push_refused(self._config.target, candidate.refusal))
+        elif verdict:
+            self._failures[work.id] = verdict
+            text = f"Set aside until a rerun, since {verdict.failed} {verdict.ending}."
+            self._core.record("suspected", text, work.task.name, submission=work.id)
+
+    def _tidy(self, walk: Walk, landing: int) -> None:
+        if walk.missing or walk.stalled or BUILD in self._blocks:
+            self._building.ring()
+        self._blocks.set(STALL, walk.stalled)
+        if not (self.planner.red_gate and self.planner.lineup):
+            self._blocks.set(RED, None)
+        if not (landing or self.pushing):
+            self._blocks.set(PUSH, None)
+        if not self._jobs:
+            self._blocks.set(JOB, None)
+        if not (self._chain.building or self.pushing):
+            parents = {self._tip.commit, *(candidate.commit for candidate in walk.candidates)}
+            self._chain.keep_only(parents, self._works)
+            self._desk.keep_offers(candidate.landing for candidate in walk.candidates)
+
+    def _cancel_unwanted(self) -> None:
+        for job in self._jobs.keys() - self.planner.running.keys():
+            self._jobs.pop(job).cancel()
+
+    def _forget_failures(self) -> None:
+        """Red verdicts from a time when the target was red say nothing about the submissions."""
+        self._chain.forget(
+            lambda b: isinstance(b, Candidate) and bool(b.verdict and b.verdict.failed)
+        )
+
+    async def _build(self) -> None:
+        backoff = Backoff()
+        while True:
+            if not await self._building.wait(backoff.next() if self.walk.stalled else None):
+                self._chain.forget(lambda built: isinstance(built, Stalled))
+            try:
+                self._sync()
+                while wanted := self._chain.walk(
+                    self._tip, self.planner.lineup, self._works
+                ).missing:
+                    await self._chain.build(self._tip, *wanted)
+                    self._blocks.set(BUILD, None)
+                    self.wake()
+                    self._sync()
+                self._blocks.set(BUILD, None)
+            except Error as error:
+                self._blocks.set(BUILD, error)
+                self.wake()
+                await anyio.sleep(backoff.next())
+                self._building.ring()
+
+    async def _run_job(
+        self, job: Job, scope: anyio.CancelScope, tip: Base, chain: Sequence[Candidate]
+    ) -> None:
+        backoff = Backoff()
+        with scope:
+            while True:
+                try:
+                    subject, verdict = await self._gate(job, tip, chain)
+                    break
+                except Error as error:
+                    self._blocks.set(JOB, error)
+                    self.planner.postpone(job)
+                    self.wake()
+                    await anyio.sleep(backoff.next())
+            self._blocks.set(JOB, None)
+            self._sync()
+            if not scope.cancel_called:
+                del self._jobs[job]
+                self._conclude(job, subject, verdict)
+                self._cancel_unwanted()
+        self.wake()
+
+    async def _gate(
+        self, job: Job, tip: Base, chain: Sequence[Candidate]
+    ) -> tuple[Candidate | Refusal | None, Verdict]:
+        if job.purpose is Purpose.CONTROL:
+            tree = await self._core.git.text("rev-parse", f"{tip.commit}^{{tree}}")
+            verdict = await self._builder.control(tip.commit, job.name)
+            return None, verdict or await self._gates.run(
+                tip.commit, tree, {job.name}, job.purpose, []
+            )
+        if job.purpose is Purpose.PREFIX:
+            chain = chain[: [candidate.commit for candidate in chain].index(job.name) + 1]
+        else:
+            if job.purpose is Purpose.RERUN:
+                self._chain.forget(lambda b: isinstance(b, Candidate) and b.broken)
+            built = await self._chain.build(tip, tip, self._works[job.submission])
+            if isinstance(built, Stalled):
+                self._chain.forget(lambda each: each is built)
+                raise built
+            if isinstance(built, Refusal):
+                return built, Verdict(built.reason)
+            if built.verdict and (built.broken or job.purpose is Purpose.TRIAL):
+                return built, built.verdict
+            chain = [built]
+        last, tasks = chain[-1], [candidate.work.task.name for candidate in chain]
+        due = frozenset().union(*(candidate.gates for candidate in chain))
+        return last, await self._gates.run(last.commit, last.tree, due, job.purpose, tasks)
+
+    def _conclude(self, job: Job, subject: Candidate | Refusal | None, verdict: Verdict) -> None:
+        id = job.submission
+        if isinstance(subject, Candidate):
+            subject.verdict = verdict
+        if subject and job.purpose is Purpose.CHECK:
+            self._checked[id] = subject
+            self._answers[id].ring()
+        elif isinstance(subject, Refusal):
+            self._reject(id, subject)
+            return
+        match self.planner.finished(job, verdict):
+            case Ruling.GUILTY:
+                task = self._works[id].task
+                ahead = self._submissions.landed_since(task.started, besides=task)
+                failure = verdict if verdict.failed else self._failures[id]
+                self._reject(id, wording.gate_failed(failure, list(ahead)))
+            case Ruling.FLAKE:
+                self._submissions.note_flake(id, self._failures[id].failed or "")
+            case Ruling.TARGET_RED:
+                self._blocks.set(RED, wording.target_red(self._config.target, verdict))
+                self._red.ring()
+            case Ruling.TARGET_GREEN:
+                self._forget_failures()
+
+    async def _watch_red_target(self) -> None:
+        """Look for a fix from outside, and gate the target again in case the machine has healed."""
+        while True:
+            await self._red.wait()
+            backoff, due = Backoff(first=1), 0.0
+            while self.planner.red_gate:
+                if time.monotonic() >= due:
+                    if due:
+                        self.planner.recheck_target()
+                    # However slow the gate, spend little of the night on a target known to be red.
+                    longest = max(MAX_BACKOFF_SECONDS, 5 * self.planner.gate_seconds)
+                    due = time.monotonic() + backoff.next(longest)
+                    self.wake()
+                await anyio.sleep(min(MAX_BACKOFF_SECONDS, max(0, due - time.monotonic())))
+                if self.planner.lineup:
+                    self._publisher.ask()
+
+    async def _land(self, candidates: Sequence[Candidate]) -> None:
+        began, moves = time.monotonic(), self._publisher.outside_moves
+        try:
+            if TARGET in self._blocks:
+                await self._publisher.recovered()
+            else:
+                landings = [candidate.landing for candidate in candidates]
+                await self._publisher.publish(
+                    candidates[0].parent, landings, lambda: self._still_valid(candidates)
+                )
+                self.planner.push_seconds = time.monotonic() - began
+                self._lost_races += self._publisher.outside_moves != moves
+                if self._lost_races >= MAX_LOST_RACES:
+                    raise wording.target_busy(self._config.target, self._lost_races)
+                self._push_backoff.reset()
+                self._blocks.set(PUSH, None)
+        except Declined as declined:
+            candidates[-1].refusal = str(declined)
+            tasks = some(candidate.work.task.name for candidate in candidates)
+            self._core.record("declined", f"The push of {tasks} was refused.", output=str(declined))
+        except Error as error:
+            self._blocks.set(PUSH, error)
+            await anyio.sleep(self._push_backoff.next())
+        finally:
+            self.pushing = False
+            self.wake()
+
+    def _still_valid(self, candidates: Sequence[Candidate]) -> bool:
+        """Asked at the last moment: nothing was cancelled, and no number reserved meanwhile."""
+        self._sync()
+        holders = (self._desk.holder(n) for each in candidates for n in each.unreserved)
+        if any(holder and holder.state == "reserved" for holder in holders):
+            self._chain.forget(lambda _: True)
+            return False
+        queued = all(candidate.work.id in self._works for candidate in candidates)
+        return queued and not self._core.store.fact(PAUSED, False)
+
+
+def _link(candidate: Candidate) -> Link:
+    return Link(
+        candidate.work.id, candidate.commit, candidate.verdict, candidate.refusal is not None
+    )

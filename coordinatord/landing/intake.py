@@ -1,0 +1,118 @@
+"""Takes submissions in, in order, and passes on those that may be gated."""
+
+from __future__ import annotations
+
+import shlex
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+
+import anyio
+
+from agents_shim.protocol import Error
+from coordinatord.core import Core
+from coordinatord.landing import holds
+from coordinatord.landing.blocks import Blocks
+from coordinatord.landing.candidate import Builder
+from coordinatord.landing.merging import Merged
+from coordinatord.landing.publish import Publisher
+from coordinatord.landing.submissions import Submissions
+from coordinatord.landing.work import Work, read_work
+from coordinatord.refusal import Refusal, Stalled
+from coordinatord.store.records import State, Submission
+from coordinatord.waiting import Backoff, Bell
+
+_SOURCE = "intake"
+
+
+class Intake:
+    def __init__(
+        self,
+        core: Core,
+        builder: Builder,
+        publisher: Publisher,
+        submissions: Submissions,
+        blocks: Blocks,
+        admit: Callable[[Work], None],
+        wake: Callable[[], None],
+    ) -> None:
+        self._core, self._builder, self._publisher = core, builder, publisher
+        self._submissions, self._blocks, self._admit = submissions, blocks, admit
+        self._wake = wake
+        self.inbox: deque[int] = deque()
+        # The merges that `submit` made to see that there was something to land.
+        self.previews: dict[int, tuple[Work, Merged]] = {}
+        self.reviewing: set[int] = set()
+        self._bell = Bell()
+        self._second_chances: set[int] = set()
+
+    def add(self, id: int) -> None:
+        self.inbox.append(id)
+        self._bell.ring()
+
+    async def run(self) -> None:
+        backoff = Backoff()
+        async with anyio.create_task_group() as self._group:
+            while True:
+                while self.inbox:
+                    try:
+                        await self._take(self._core.store.submissions[self.inbox[0]])
+                    except Error as error:
+                        # To the back, in case it is only this one that git cannot read.
+                        self.inbox.rotate(-1)
+                        self._blocks.set(_SOURCE, error)
+                        self._wake()
+                        await self._bell.wait(backoff.next())
+                    else:
+                        self.inbox.popleft()
+                        self._wake()
+                        backoff.reset()
+                self._blocks.set(_SOURCE, None)
+                await self._bell.wait()
+
+    async def _take(self, submission: Submission) -> None:
+        preview = self.previews.pop(submission.id, None)
+        if submission.state is not State.QUEUED:
+            return
+        tip, moves = self._publisher.tip, self._publisher.outside_moves
+        try:
+            if preview and preview[1].onto == tip and preview[1].clean:
+                work, merged = preview
+            else:
+                task = self._core.store.tasks[submission.task_id]
+                work = await read_work(self._core.git, task, tip, submission.commit, submission.id)
+                merged = await self._builder.merge(tip, work)
+            with suppress(Stalled):  # The chain meets it again, and lets the others pass.
+                merged.insist(self._core.config.target)
+            await self._hold(submission, work, merged)
+        except Refusal as refusal:
+            self.refuse(submission.id, refusal, moves)
+        else:
+            self._admit(work)
+
+    async def _hold(self, submission: Submission, work: Work, merged: Merged) -> None:
+        found = await holds.concerns(self._core, merged, work)
+        if reasons := [reason for reason in found if reason not in submission.approved]:
+            raise Refusal(
+                reasons[0],
+                " ".join(found[reason][0] for reason in reasons),
+                f"If that is a mistake, correct it and submit again. If not, ask the operator to "
+                f"run: coordinatord approve {shlex.quote(submission.task)}",
+                State.HELD,
+                files=sorted({file for reason in reasons for file in found[reason][1]}),
+                reasons=reasons,
+            )
+
+    def refuse(self, id: int, refusal: Refusal, moves: int) -> None:
+        """Reject or hold a submission that was judged after so many outside moves of the target."""
+        self._group.start_soon(self._refuse, id, refusal, moves)
+
+    async def _refuse(self, id: int, refusal: Refusal, moves: int) -> None:
+        # The judgement may rest on a stale tip, or on one that holds this very submission.
+        await self._publisher.catch_up()
+        if self._publisher.outside_moves != moves and id not in self._second_chances:
+            self._second_chances.add(id)
+            self.add(id)
+        else:
+            self._second_chances.discard(id)
+            self._submissions.refuse(id, refusal)

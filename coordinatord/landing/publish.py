@@ -1,0 +1,197 @@
+"""Knows the target's tip, and moves it so that each submission lands exactly once.
+
+The intent is stored before every push. Whatever then happens to the push or to the daemon, the
+next look at the target settles it: a submission has landed if the target holds its commit.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import anyio
+
+from agents_shim.protocol import USAGE, Error
+from coordinatord.config import Config
+from coordinatord.core import Core
+from coordinatord.landing.blocks import Blocks
+from coordinatord.landing.merging import REMOVED
+from coordinatord.landing.submissions import Submissions
+from coordinatord.landing.target import (
+    Declined,
+    LocalTarget,
+    RemoteTarget,
+    fast_forward,
+    one_line,
+)
+from coordinatord.refusal import as_error
+from coordinatord.store.records import Landing
+from coordinatord.tickets.desk import Desk
+from coordinatord.waiting import Backoff, Bell, Signal
+
+TARGET = "target"
+CATCH_UP_SECONDS = 2.0
+CHECKOUT_SECONDS = 1.0
+
+
+class Publisher:
+    def __init__(self, core: Core, desk: Desk, submissions: Submissions, blocks: Blocks) -> None:
+        self._core, self._store, self._git = core, core.store, core.git
+        self._desk, self._submissions, self._blocks = desk, submissions, blocks
+        self.tip = ""
+        self.moved = Signal()
+        self.outside_moves = 0
+        self.rewound_to: str | None = None
+        self.checkout_behind: str | None = None
+        self._lock, self._checkout_lock = anyio.Lock(), anyio.Lock()
+        self._stale, self._looked = Bell(), Signal()
+        self._asked = self._answered = 0
+
+    async def open(self, config: Config) -> None:
+        """Take up the configured target, from the last tip that is known of it."""
+        async with self._lock:
+            settings = config.target
+            kind = RemoteTarget if settings.remote else LocalTarget
+            target, key = kind(self._git, settings), f"tip of {settings}"
+            tip = self._store.fact(key) or await self._git.resolve(f"refs/remotes/{settings}")
+            try:
+                tip = tip or await target.look("")
+            except Error as error:
+                raise Error(error.code, error.message, error.next, USAGE) from None
+            await self._desk.follow(tip, config)
+            self._config, self._target, self._key, self.tip = config, target, key, tip
+            pushes = self._store.pushes.find()
+            self._submissions.in_flight = {e.submission for p in pushes for e in p.landings}
+            self.moved.notify()
+            self.ask()
+
+    @property
+    def expected(self) -> set[str]:
+        """The commits at which the target would be no news."""
+        return {self.tip, *(push.commit for push in self._store.pushes.find())}
+
+    def ask(self) -> None:
+        """Have the target looked at soon."""
+        self._asked += 1
+        self._stale.ring()
+
+    async def catch_up(self, seconds: float = CATCH_UP_SECONDS) -> None:
+        """Look at the target, but go on with the last known tip if that is slow or fails."""
+        self.ask()
+        wanted = self._asked
+        with anyio.move_on_after(seconds):
+            while self._answered < wanted:
+                await self._looked.wait()
+
+    async def recovered(self) -> None:
+        while TARGET in self._blocks:
+            await self._looked.wait()
+
+    async def keep_watch(self) -> None:
+        backoff = Backoff()
+        while True:
+            await self._stale.wait(backoff.next() if TARGET in self._blocks else None)
+            async with self._lock:
+                asked = self._asked
+                if await self._refresh():
+                    backoff.reset()
+            self._answered = asked
+            self._looked.notify()
+
+    async def _refresh(self) -> bool:
+        try:
+            await self._advance(await self._target.look(self.tip))
+        except Exception as failure:
+            self._blocks.set(TARGET, as_error(failure))
+            return False
+        self._submissions.in_flight.clear()
+        self._blocks.set(TARGET, None)
+        return True
+
+    async def publish(
+        self, old: str, landings: Sequence[Landing], valid: Callable[[], bool]
+    ) -> None:
+        """Move the target from `old` to the last landing, if that is still `valid` by then."""
+        async with self._lock:
+            if old != self.tip or not valid():
+                return
+            commit = landings[-1].commit
+            with self._store.transaction():
+                if not self._store.pushes.count(commit=commit):
+                    self._store.pushes.add(commit=commit, base=old, landings=list(landings))
+            self._submissions.in_flight |= {landing.submission for landing in landings}
+            try:
+                await self._target.move(old, commit)
+            except (Error, Declined):
+                if not await self._refresh():
+                    self.ask()
+                if self.tip == old:
+                    raise
+            else:
+                await self._advance(commit, ours=True)
+                self._submissions.in_flight.clear()
+
+    async def _advance(self, tip: str, ours: bool = False) -> None:
+        known = self._store.fact(self._key)
+        if tip == known:
+            self.rewound_to = None
+            return
+        if known and not ours and not await self._git.contains(tip, known):
+            self.rewound_to = tip
+            raise Error(
+                "target_rewound",
+                f"{self._config.target} was rewound or rewritten, from {known[:10]} to {tip[:10]}.",
+                "Restore it, or run `coordinatord resume` to go on from where it is now.",
+            )
+        await self._adopt(tip)
+
+    async def accept_rewind(self) -> None:
+        async with self._lock:
+            await self._refresh()
+            if not (tip := self.rewound_to):
+                return
+            removed = (await self._git.text("rev-list", f"{tip}..{self.tip}")).split()
+            with self._store.transaction():
+                self._store.set_fact(REMOVED, [*self._store.fact(REMOVED, ()), *removed])
+                text = f"Accepted the rewind to {tip[:10]}; {len(removed)} commits stay removed."
+                self._core.record("rewind", text, None, "operator", removed=removed)
+            await self._adopt(tip)
+            self._blocks.set(TARGET, None)
+
+    async def _adopt(self, tip: str) -> None:
+        pushes = self._store.pushes.find()
+        arrived = [push for push in pushes if push.commit == tip] or [
+            push for push in pushes if await self._git.contains(tip, push.commit)
+        ]
+        if self._config.target.remote and tip != self.tip:
+            # Most often done before anyone is told, but a slow hook there must not hold us up.
+            updated = anyio.Event()
+            self._core.spawn(self._update_checkout, tip, updated)
+            with anyio.move_on_after(CHECKOUT_SECONDS):
+                await updated.wait()
+        await self._desk.follow(tip, self._config)
+        with self._store.transaction():
+            for push in arrived:
+                for landing in push.landings:
+                    self._submissions.land(landing)
+            if tip != self.tip and all(push.commit != tip for push in arrived):
+                self.outside_moves += 1
+                self._core.record(
+                    "moved", f"{self._config.target} moved to {tip[:10]}.", commit=tip
+                )
+            # The lease of any other push has now run out.
+            self._store.pushes.delete(id=tuple(push.id for push in pushes if push.base != tip))
+            self._store.set_fact(self._key, tip)
+        self.tip, self.rewound_to = tip, None
+        self.moved.notify()
+
+    async def _update_checkout(self, tip: str, done: anyio.Event) -> None:
+        """Bring the operator's branch along, where that can lose nothing."""
+        try:
+            async with self._checkout_lock:
+                moved = await fast_forward(self._git, self._config.target.ref, tip)
+            cause = None if moved.ok else one_line(moved.stderr)
+            if cause and not self.checkout_behind:
+                self._core.record("warning", f"Your checkout was left as it is: {cause}")
+            self.checkout_behind = cause
+        finally:
+            done.set()

@@ -1,0 +1,155 @@
+"""The queue as the rest of the daemon sees it. It keeps an engine running."""
+
+from __future__ import annotations
+
+import itertools
+import logging
+import math
+from dataclasses import replace
+
+import anyio
+
+from agents_shim.protocol import Json
+from coordinatord.core import Core
+from coordinatord.landing.blocks import Blocks
+from coordinatord.landing.chain import Built
+from coordinatord.landing.engine import PAUSED, Engine
+from coordinatord.landing.merging import Merged
+from coordinatord.landing.publish import TARGET, Publisher
+from coordinatord.landing.submissions import Submissions
+from coordinatord.landing.work import Work
+from coordinatord.refusal import as_error
+from coordinatord.store.records import Submission
+from coordinatord.tickets.desk import Desk
+from coordinatord.waiting import Backoff, Bell, Signal, first_of
+
+_SOURCE = "engine"
+STEADY_SECONDS = 1.0
+RESTART_SECONDS = 10.0
+log = logging.getLogger("coordinatord")
+
+
+class Queue:
+    def __init__(self, core: Core, desk: Desk) -> None:
+        self._core, self._desk = core, desk
+        self.blocks = Blocks(core)
+        self.submissions = Submissions(core, desk)
+        self.publisher = Publisher(core, desk, self.submissions, self.blocks)
+        self._engine: Engine | None = None
+        self._restart, self._replaced = Bell(), Signal()
+        self._restarting = False
+        self._check_ids = itertools.count(-1, -1)
+
+    async def run(self) -> None:
+        backoff = Backoff()
+        while True:
+            try:
+                await first_of(self._run_engine, self._restart.wait)
+                backoff.reset()
+            except Exception as failure:
+                log.exception("The queue stopped")
+                self.blocks.set(_SOURCE, as_error(failure))
+                await self._restart.wait(backoff.next())
+
+    async def _run_engine(self) -> None:
+        config = self._core.config
+        try:
+            await self.publisher.open(config)
+        finally:
+            self._restarting = config is not self._core.config
+            self._replaced.notify()
+        self.blocks.clear(besides=(TARGET, _SOURCE))
+        engine = Engine(
+            self._core, config, self._desk, self.publisher, self.submissions, self.blocks
+        )
+        self._engine, self.submissions.on_change = engine, engine.wake
+        self._replaced.notify()
+        try:
+            async with anyio.create_task_group() as group:
+                group.start_soon(engine.run)
+                await anyio.sleep(STEADY_SECONDS)
+                self.blocks.set(_SOURCE, None)
+        finally:
+            self._engine = None
+            self._replaced.notify()
+
+    def restart(self) -> None:
+        """Start over from the store, under the current config."""
+        self._restart.ring()
+        self._restarting = True
+
+    async def restarted(self) -> None:
+        if self._restarting:
+            with anyio.move_on_after(RESTART_SECONDS):
+                while self._restarting:
+                    await self._replaced.wait()
+
+    @property
+    def paused(self) -> bool:
+        return bool(self._core.store.fact(PAUSED))
+
+    def set_paused(self, paused: bool) -> None:
+        if paused != self.paused:
+            with self._core.store.transaction():
+                self._core.store.set_fact(PAUSED, paused)
+                word = "paused" if paused else "resumed"
+                self._core.record(word, f"The queue was {word}.", None, "operator")
+        if self._engine:
+            self._engine.wake()
+
+    async def resume(self) -> None:
+        """Unpause, accept a rewound target, and try again at once whatever was blocked."""
+        blocked = self.blocks.first
+        if self.publisher.rewound_to:
+            await self.publisher.accept_rewind()
+        if blocked:
+            self.restart()
+        self.set_paused(False)
+        self.publisher.ask()
+
+    def note_submitted(self, submission: Submission, work: Work, merged: Merged | None) -> None:
+        """Spare the intake a merge, and make sure of the target before gates are spent on it."""
+        if self._engine and merged:
+            self._engine.intake.previews[submission.id] = (replace(work, id=submission.id), merged)
+        if not self.paused:
+            self.publisher.ask()
+
+    async def check(self, work: Work) -> Built:
+        answers: list[Built] = []
+
+        async def ask() -> None:
+            if not self._engine:
+                await anyio.sleep_forever()
+            assert self._engine
+            answers.append(await self._engine.check(replace(work, id=next(self._check_ids))))
+
+        while not answers:
+            await first_of(ask, self._replaced.wait)
+        return answers[0]
+
+    def describe(self) -> Json:
+        cause = self.blocks.first
+        state = "paused" if self.paused else "blocked" if cause else "running"
+        return {
+            "state": state,
+            "reason": cause.message if cause else None,
+            "code": cause.code if cause else None,
+            "next": cause.next if cause else None,
+        }
+
+    def progress(self) -> dict[int, Json]:
+        """Say where each queued submission stands, and about how long it has to wait."""
+        if not (engine := self._engine):
+            return {}
+        planner = engine.planner
+        per_round = planner.stride * planner.slots
+        timed = self._core.store.runs.last(result="passed")
+        stands: dict[int, Json] = {id: {"stage": "set aside"} for id in planner.suspects}
+        stands |= {id: {"stage": "reviewing"} for id in engine.intake.reviewing}
+        for at, id in enumerate(planner.lineup, 1):
+            stands[id] = {
+                "stage": "pushing" if id in self.submissions.in_flight else "waiting",
+                "position": at,
+                "wait": math.ceil(at / per_round) * planner.gate_seconds if timed else None,
+            }
+        return stands

@@ -1,0 +1,152 @@
+"""Reads and moves the target branch, on a remote or in this repository."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from agents_shim.protocol import Error
+from coordinatord import config, trees
+from coordinatord.git import Git, Result
+from coordinatord.layout import REFS
+from coordinatord.waiting import unstoppable
+
+LOOK_SECONDS = 60.0
+_PROTECTED = re.compile(r"(?i)protected|GH006|GH013|pull request|merge request|\b403\b")
+# Servers refuse a name with one level, so an atomic push that includes it changes nothing.
+_IMPOSSIBLE_REF = "refs/coordinatord-probe"
+
+
+class Declined(Exception):
+    """A hook or the server said no to this commit, and would take others."""
+
+
+def one_line(output: str) -> str:
+    lines = (line.strip() for line in output.split("\n") if not line.startswith("hint:"))
+    return " ".join(filter(None, lines))[-400:]
+
+
+async def fast_forward(git: Git, ref: str, commit: str) -> Result:
+    """Move a local branch forward, with its files if it is checked out, losing nothing."""
+    if folder := await git.text("for-each-ref", "--format=%(worktreepath)", ref):
+        merge = Git(Path(folder)).run(
+            *("merge", "--quiet", "--ff-only", "--no-autostash", "--no-overwrite-ignore"),
+            *("--no-squash", "--commit", "--no-verify-signatures", commit),
+            check=False,
+        )
+        return await unstoppable(merge)
+    # Unlike update-ref, this also leaves alone a branch that is being rebased or bisected.
+    return await git.run("fetch", "--no-write-fetch-head", ".", f"{commit}:{ref}", check=False)
+
+
+class LocalTarget:
+    def __init__(self, git: Git, settings: config.Target) -> None:
+        self._git, self.settings = git, settings
+
+    async def look(self, known: str) -> str:
+        if tip := await self._git.resolve(self.settings.ref):
+            return tip
+        raise Error(
+            "no_target",
+            f"The branch {self.settings} does not exist or has no commits.",
+            "Commit to it, or correct [target] in coordinator.toml.",
+        )
+
+    async def move(self, old: str, new: str) -> None:
+        if await self.look(old) != old:
+            raise Error("target_moved", f"{self.settings} moved.", "coordinatord status")
+        moved = await fast_forward(self._git, self.settings.ref, new)
+        if not moved.ok:
+            raise Error(
+                "checkout_in_the_way",
+                f"{self.settings} cannot move without harm to its checkout: "
+                + one_line(moved.stderr),
+                "Commit or move those files, or check out another branch.",
+            )
+
+
+class RemoteTarget:
+    def __init__(self, git: Git, settings: config.Target) -> None:
+        self._git, self.settings = git, settings
+
+    async def look(self, known: str) -> str:
+        """Return the remote's tip, with its objects fetched."""
+        remote, ref = self.settings.remote, self.settings.ref
+        seen = await self._git.run("ls-remote", remote, ref, timeout=LOOK_SECONDS, check=False)
+        if seen.ok and f"{known}\t{ref}" in seen.text.split("\n"):
+            return known
+        if seen.ok and not seen.text:
+            raise Error(
+                "no_target",
+                f"{remote} has no branch {self.settings.branch}.",
+                f"Run `git push {remote} {self.settings.branch}`, or correct [target].",
+            )
+        # A fetch can trip over another fetch, or over a worktree that is being added.
+        for _ in range(3 if seen.ok else 0):
+            seen = await self._git.run(
+                *("fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--no-auto-gc"),
+                *("--no-recurse-submodules", remote, f"+{ref}:{REFS}/target"),
+                check=False,
+            )
+            if seen.ok:
+                return await self._git.text("rev-parse", f"{REFS}/target")
+        raise Error(
+            "remote_unreachable",
+            f"{remote} cannot be reached: {one_line(seen.stderr)}",
+            "Check the network and the credentials; the queue resumes by itself.",
+        )
+
+    async def move(self, old: str, new: str) -> None:
+        pushed = await self._push(old, new)
+        if pushed.ok:
+            return
+        # Status 1 is an answer. Anything else leaves open whether the push arrived.
+        if pushed.status != 1 or "[remote failure]" in pushed.text:
+            raise self._blocked("push_failed", "failed", pushed)
+        if await self.look(old) != old:
+            raise Error("target_moved", f"{self.settings} moved.", "coordinatord status")
+        if await self._refuses_everything(old, pushed):
+            raise self._blocked("push_forbidden", "is refused, whatever it holds", pushed)
+        # As with a gate: refused, seen to work without the submission, and refused again.
+        pushed = await self._push(old, new)
+        if pushed.status == 1 and "stale info" not in pushed.text:
+            raise Declined(f"{pushed.stderr}\n{_status(pushed, self.settings.ref)}".strip())
+        if not pushed.ok:
+            raise self._blocked("push_failed", "failed", pushed)
+
+    async def _push(self, old: str, new: str, *more: str) -> Result:
+        # Hooks stay on: without its pre-push hook, Git LFS uploads nothing.
+        return await self._git.run(
+            *("push", "--porcelain", "--no-follow-tags", "--no-recurse-submodules"),
+            *(f"--force-with-lease={self.settings.ref}:{old}", *(["--atomic"] if more else [])),
+            *(self.settings.remote, f"{new}:{self.settings.ref}", *more),
+            check=False,
+        )
+
+    async def _refuses_everything(self, tip: str, refusal: Result) -> bool:
+        """Offer a commit that changes nothing, in a push that cannot succeed, and compare."""
+        message = await self._git.text("rev-list", "-1", "--no-commit-header", "--format=%B", tip)
+        blank = await trees.scaffold(self._git, f"{tip}^{{tree}}", [tip], message)
+        probe = await self._push(tip, blank, f"{blank}:{_IMPOSSIBLE_REF}")
+        if probe.status != 1:
+            return "--atomic" not in probe.stderr or bool(_PROTECTED.search(refusal.stderr))
+        status = _status(probe, self.settings.ref)
+        return "atomic" not in status and _remarks(refusal) <= _remarks(probe)
+
+    def _blocked(self, code: str, how: str, pushed: Result) -> Error:
+        said = one_line(f"{pushed.stderr}\n{_status(pushed, self.settings.ref)}")
+        advice = "Check the remote, its hooks and the credentials; the queue resumes by itself."
+        if _PROTECTED.search(said):
+            advice = 'If the branch is protected, set route = "pull-request" under [target].'
+        return Error(code, f"Pushing to {self.settings} {how}: {said}", advice)
+
+
+def _status(pushed: Result, ref: str) -> str:
+    rows = (line.split("\t") for line in pushed.text.split("\n"))
+    return next((row[2] for row in rows if len(row) == 3 and row[1].endswith(f":{ref}")), "")
+
+
+def _remarks(pushed: Result) -> set[str]:
+    """What hooks and the server said, without the ids and times that differ on every push."""
+    lines = pushed.stderr.split("\n")
+    return {re.sub(r"[0-9a-f]*\d[0-9a-f]*", "#", line).strip() for line in lines}
