@@ -1,0 +1,1 @@
+"""Tasks: their worktrees and branches, from start to finish."""

@@ -1,0 +1,135 @@
+"""What passes between a task's worktree and the target: work out, and the target in."""
+
+from __future__ import annotations
+
+import os
+
+import anyio
+
+from agents_shim.protocol import REFUSED, Error, Json
+from agents_shim.text import some
+from coordinatord.core import Core
+from coordinatord.git import Git, GitError
+from coordinatord.landing.merging import Merged, Merger
+from coordinatord.landing.publish import Publisher
+from coordinatord.landing.work import Work, read_work
+from coordinatord.refusal import RESUBMIT, Refusal, as_error
+from coordinatord.store.records import State, Task
+from coordinatord.tasks.registry import Tasks
+from coordinatord.tasks.state import Snapshot, agents_git, snapshot
+from coordinatord.tickets.desk import Desk
+from coordinatord.waiting import unstoppable
+
+
+class Handover:
+    def __init__(self, core: Core, desk: Desk, publisher: Publisher, tasks: Tasks) -> None:
+        self._core, self._publisher, self._tasks = core, publisher, tasks
+        self._merger = Merger(core, desk)
+
+    async def preview(self, task: Task, revision: str = "HEAD") -> tuple[Work, Merged | None]:
+        """Return what a revision would add to the target; None if the queue would refuse it."""
+        git, tip = agents_git(self._tasks.intact(task)), self._publisher.tip
+        work = await read_work(git, task, tip, revision)
+        try:
+            return work, await self._merger.merge(git, tip, work)
+        except Refusal:
+            return work, None
+
+    async def collect(self, task: Task, command: str) -> tuple[Work, Merged | None]:
+        """Return a task's work, provided that it is all committed and has something to land."""
+        checkout, seen = self._tasks.intact(task), list[Snapshot]()
+
+        async def look() -> None:
+            seen.append(await snapshot(checkout))
+
+        try:
+            async with anyio.create_task_group() as group:
+                group.start_soon(look)
+                work, merged = await self.preview(task)
+        except ExceptionGroup as failure:
+            raise as_error(failure) from failure
+        seen[0].insist_on_committed(seen[0].dirty, command)
+        if seen[0].head != work.commit:
+            raise Error("dirty", "A commit was made at that very moment.", command)
+        if merged and merged.empty:
+            last = self._core.store.submissions.last(task_id=task.id, state=State.LANDED)
+            cause = f"{self._core.config.target} already has all that this branch holds"
+            if last and last.landing and last.commit == work.commit:
+                cause = f"this commit has landed, as {last.landing.commit[:10]}"
+            elif merged.settled:
+                cause = f"only the queue changes {some(merged.settled)}"
+            raise Error(
+                "nothing_to_land",
+                f"There is nothing to land: {cause}.",
+                "Commit a change first, or run `agents-shim finish`.",
+            )
+        return work, merged
+
+    async def sync(self, task: Task) -> Json:
+        checkout, target = self._tasks.intact(task), self._core.config.target
+        git, state = agents_git(checkout), await snapshot(checkout)
+        state.insist_on_committed(state.modified, "agents-shim sync")
+        await self._publisher.catch_up()
+        tip = self._publisher.tip
+        try:
+            merged = await self._merger.merge(git, tip, await read_work(git, task, tip, state.head))
+        except Refusal as refusal:
+            raise Error(refusal.reason, refusal.message, refusal.detail["next"]) from None
+        answer = {"task": task.name, "target": tip, "files": []}
+        if merged.base == tip and await git.contains(state.head, tip):
+            return answer | {"message": f"Already up to date with {target}."}
+        files = await unstoppable(_merge_in(git, merged, f"Merge {target}"))
+        text = f"Merged {target} at {tip[:10]}" + (f"; {some(files)} conflict." if files else ".")
+        self._core.record("synced", text, task.name, commit=tip, files=files)
+        if not files:
+            return answer | {"message": text}
+        return answer | {
+            "reason": "conflict",
+            "files": files,
+            "message": f"Merging {target} left conflicts in:",
+            "lines": files,
+            "next": f"Edit those files, `git add` them, {RESUBMIT}.",
+            "exit": REFUSED,
+        }
+
+
+async def _merge_in(git: Git, merged: Merged, message: str) -> list[str]:
+    """Merge in the worktree, settle the queue's files as it would, and return what conflicts."""
+    # Git overwrites ignored files in a true merge, whatever it is told.
+    added = await git.run(
+        "diff-tree", "-r", "-z", "--name-only", "--diff-filter=A", "HEAD", merged.base
+    )
+    if in_the_way := [path for path in added.fields if _is_file(git, path)]:
+        raise Error(
+            "dirty",
+            f"The merge would overwrite {some(in_the_way)}, which git does not track here.",
+            "Move that away, then run `agents-shim sync`.",
+        )
+    done = await git.run(
+        *merged.options,
+        *("merge", "--quiet", "--ff", "--no-commit", "--no-squash", "--no-autostash"),
+        *("--no-verify-signatures", "--no-rerere-autoupdate", "-m", message, merged.base),
+        check=False,
+    )
+    if not await git.resolve("MERGE_HEAD"):
+        if not done.ok:
+            raise GitError("merge", done.stderr)
+        return []
+    rows = (
+        f"{entry.mode} {entry.blob}\t{path}\0" if entry else f"0 {'0' * len(merged.onto)}\t{path}\0"
+        for path, entry in merged.settled.items()
+    )
+    await git.run("update-index", "-z", "--index-info", stdin=os.fsencode("".join(rows)))
+    for path, entry in merged.settled.items():
+        if not entry:
+            (git.folder / path).unlink(missing_ok=True)
+    kept = os.fsencode("".join(f"{path}\0" for path, entry in merged.settled.items() if entry))
+    await git.run("checkout-index", "--force", "--index", "-z", "--stdin", stdin=kept)
+    files = (await git.run("diff", "--name-only", "-z", "--diff-filter=U")).fields
+    if not files:
+        await git.run("commit", "--quiet", "--no-verify", "-m", message)
+    return files
+
+
+def _is_file(git: Git, path: str) -> bool:
+    return (git.folder / path).is_file() or (git.folder / path).is_symlink()

@@ -1,0 +1,132 @@
+"""Notices agents that have ended, and removes only what is safe to remove."""
+
+from __future__ import annotations
+
+import logging
+import shutil
+import time
+from pathlib import Path
+
+import anyio.to_thread
+import msgspec
+
+from agents_shim.protocol import Error, Json
+from coordinatord import process
+from coordinatord.core import Core
+from coordinatord.landing.submissions import Submissions
+from coordinatord.layout import submission_ref
+from coordinatord.store.records import State, Task
+from coordinatord.tasks.finish import LEFTOVERS, Finisher
+from coordinatord.tasks.registry import Tasks
+
+SWEEP_SECONDS = 30.0
+# An agent's user may well come straight back to the same worktree.
+GRACE_SECONDS = 600.0
+RETENTION_DAYS = 30
+log = logging.getLogger("coordinatord")
+
+
+class Janitor:
+    def __init__(
+        self, core: Core, tasks: Tasks, finisher: Finisher, submissions: Submissions
+    ) -> None:
+        self._core, self._store, self._tasks = core, core.store, tasks
+        self._finisher, self._submissions = finisher, submissions
+
+    def notice_endings(self) -> None:
+        for task in self._tasks.live():
+            agent = task.agent
+            if agent and agent.pid and not agent.ended and not _is_alive(agent.pid, agent.born):
+                with self._store.transaction():
+                    ended = msgspec.structs.replace(agent, ended=time.time())
+                    self._store.tasks.update(task.id, agent=ended)
+                    self._core.record("agent_ended", "Its agent has ended.", task.name)
+
+    async def keep_watch(self) -> None:
+        """No portable event tells of a stranger's exit, so look while there are agents."""
+        left_alone: set[tuple[int, float | None]] = set()
+        while True:
+            watched = [
+                task
+                for task in self._tasks.live()
+                if task.agent and task.agent.pid and (task.id, task.agent.ended) not in left_alone
+            ]
+            for task in watched:
+                assert task.agent
+                rested = task.agent.ended and time.time() - task.agent.ended > GRACE_SECONDS
+                if rested and not self._submissions.open_for(task):
+                    left_alone.add((task.id, task.agent.ended))
+                    await self._tidy(task, dry_run=False)
+            if not await self._tasks.attached.wait(SWEEP_SECONDS if watched else None):
+                try:
+                    self.notice_endings()
+                except Error:
+                    log.exception("Could not note an agent's end")
+
+    async def _tidy(self, task: Task, dry_run: bool) -> bool:
+        if dry_run and not self._tasks.checkout(task).exists:
+            return False  # Looking at it would mean restoring it.
+        try:
+            await self._finisher.finish(task, dry_run=dry_run)
+        except (Error, OSError) as reason:
+            log.info("Left %s alone: %s", task.name, reason)
+            return False
+        return True
+
+    async def collect(self, dry_run: bool) -> Json:
+        self.notice_endings()
+        done = [
+            task.name
+            for task in self._tasks.live()
+            if self._is_over(task) and await self._tidy(task, dry_run)
+        ]
+        cutoff = time.time() - RETENTION_DAYS * 24 * 3600
+        logs = _older(self._core.layout.run_logs, cutoff)
+        leftovers = _older(self._core.worktrees / LEFTOVERS, cutoff)
+        refs = await self._spent_refs(cutoff)
+        if not dry_run:
+            for file in logs:
+                file.unlink()
+            for folder in leftovers:
+                await anyio.to_thread.run_sync(shutil.rmtree, folder)
+            deletions = "".join(f"delete {ref}\n" for ref in refs)
+            await self._core.git.run("update-ref", "--stdin", stdin=deletions.encode())
+        older = f"older than {RETENTION_DAYS} days"
+        lines = [f"the worktree of {name}: landed, clean and idle" for name in done]
+        lines += [f"{folder}: ignored files {older}" for folder in leftovers]
+        lines += [f"{len(logs)} gate logs {older}"] if logs else []
+        lines += [f"{len(refs)} refs of landed submissions {older}"] if refs else []
+        return {
+            "dry_run": dry_run,
+            "tasks": done,
+            "logs": len(logs),
+            "refs": refs,
+            "leftovers": [str(folder) for folder in leftovers],
+            "message": ("Would remove:" if dry_run else "Removed:")
+            if lines
+            else "Nothing to remove.",
+            "lines": lines,
+        }
+
+    def _is_over(self, task: Task) -> bool:
+        if task.agent and task.agent.pid:
+            return bool(task.agent.ended)
+        return bool(self._store.submissions.count(task_id=task.id, state=State.LANDED))
+
+    async def _spent_refs(self, cutoff: float) -> list[str]:
+        live = {task.id for task in self._tasks.live()}
+        old = self._store.submissions.scan(state=State.LANDED, decided__below=cutoff)
+        refs = {submission_ref(each.commit) for each in old if each.task_id not in live}
+        present = await self._core.git.text(
+            "for-each-ref", "--format=%(refname)", submission_ref("")
+        )
+        return sorted(refs.intersection(present.split()))
+
+
+def _is_alive(pid: int, born: float | None) -> bool:
+    now = process.birth(pid)
+    return now is not None and born is not None and abs(now - born) < 2
+
+
+def _older(folder: Path, cutoff: float) -> list[Path]:
+    return sorted(path for path in folder.glob("*") if path.stat().st_mtime < cutoff)

@@ -1,0 +1,31 @@
+"""A task's name is whatever a person would type, on one line."""
+
+from __future__ import annotations
+
+import unicodedata
+
+from agents_shim.protocol import USAGE, Error
+from agents_shim.text import printable
+from coordinatord.store.database import Store
+from coordinatord.store.records import Task
+
+MAX_NAME_CHARACTERS = 200
+
+
+def tidy_name(name: str) -> str:
+    name = unicodedata.normalize("NFC", name.strip())
+    if not name or len(name) > MAX_NAME_CHARACTERS or printable(name) != name or "\t" in name:
+        raise Error(
+            "bad_name",
+            f"A task's name is one line of 1 to {MAX_NAME_CHARACTERS} characters.",
+            "Choose another name; longer text belongs in --spec.",
+            USAGE,
+        )
+    return name
+
+
+def find_task(store: Store, name: str) -> Task:
+    """Return the newest task of this name, finished or not."""
+    if task := store.tasks.last(name=tidy_name(name)):
+        return task
+    raise Error("unknown_task", f"There is no task named {name}.", "coordinatord status", USAGE)

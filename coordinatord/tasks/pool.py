@@ -1,0 +1,153 @@
+"""Makes worktrees for tasks, and keeps a few ready.
+
+A worktree is never moved, since set-up output holds absolute paths, and never used twice.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+
+import anyio
+import anyio.to_thread
+
+from agents_shim.place import TASK_PREFIX
+from agents_shim.protocol import Error
+from coordinatord.checkout import Checkout
+from coordinatord.config import MAX_SLOTS
+from coordinatord.config.base import matcher
+from coordinatord.core import Core
+from coordinatord.landing.publish import Publisher
+from coordinatord.refusal import as_error
+from coordinatord.store.records import Worktree
+from coordinatord.waiting import Bell, first_of
+
+FIRST_BLOCK = MAX_SLOTS + 4
+QUIET_SECONDS = 1.0
+MIN_FREE_BYTES = 1 << 30
+
+
+def checkout_of(core: Core, worktree: Worktree) -> Checkout:
+    return Checkout(core, f"{TASK_PREFIX}{worktree.id}", worktree.block)
+
+
+class Pool:
+    def __init__(self, core: Core, publisher: Publisher) -> None:
+        self._core, self._store, self._publisher = core, core.store, publisher
+        self._table = core.store.worktrees
+        self._bell = Bell()
+        self._taking = 0
+        self.problem: Error | None = None
+
+    async def recover(self) -> None:
+        for worktree in self._table.find(state="making"):
+            await self.discard(worktree)
+
+    async def take(self, label: str) -> Worktree:
+        """Return a worktree on a new branch at the tip. Mark it taken, or discard it."""
+        tip = self._publisher.tip
+        with self._store.transaction():
+            spare = self._table.last(state="spare", commit=tip) or self._table.last(state="spare")
+            worktree = spare or self._add()
+            branch = f"task/{worktree.id}-{label}"
+            self._table.update(worktree.id, state="making", branch=branch, commit=tip)
+        self._taking += 1
+        try:
+            await self._bring_to(worktree, tip)
+            git = checkout_of(self._core, worktree).git
+            # Plumbing, because checkout would look at every file.
+            await git.run("update-ref", f"refs/heads/{branch}", tip, "")
+            await git.run("symbolic-ref", "HEAD", f"refs/heads/{branch}")
+        except Exception:
+            await self.discard(self._table[worktree.id])
+            raise
+        finally:
+            self._taking -= 1
+            self.refill()
+        return self._table[worktree.id]
+
+    def _add(self) -> Worktree:
+        used = {worktree.block for worktree in self._table.find()}
+        block = next(block for block in count(FIRST_BLOCK) if block not in used)
+        while True:
+            worktree = self._table.add(block=block)
+            checkout = checkout_of(self._core, worktree)
+            if not (checkout.path.exists() or checkout.private.exists()):
+                return worktree
+            self._table.delete(id=worktree.id)  # Left from earlier state, and may hold work.
+
+    async def _bring_to(self, worktree: Worktree, tip: str) -> None:
+        checkout = checkout_of(self._core, worktree)
+        if worktree.commit != tip or not checkout.exists:
+            await checkout.move_to(tip)
+        if await checkout.set_up() and self._core.config.worktree.setup:
+            copied = matcher(self._core.config.worktree.copy)
+            provided = [path for path in await checkout.ignored() if not copied(path)]
+            with self._store.transaction():
+                self._table.update(worktree.id, provided=provided)
+
+    async def discard(self, worktree: Worktree) -> None:
+        """Undo the making of a worktree that no task has had."""
+        await checkout_of(self._core, worktree).discard()
+        if worktree.branch:
+            ref = f"refs/heads/{worktree.branch}"
+            await self._core.git.run("update-ref", "-d", ref, worktree.commit, check=False)
+        with self._store.transaction():
+            self._table.delete(id=worktree.id)
+
+    def refill(self) -> None:
+        self._bell.ring()
+
+    async def keep_full(self) -> None:
+        while True:
+            # Agents and gates come first: wait for a quiet moment.
+            while await self._bell.wait(QUIET_SECONDS) or self._taking:
+                pass
+            seen = self._publisher.tip
+            try:
+                await self._fill(seen)
+                self.problem = None
+            except Exception as failure:
+                self.problem = as_error(failure)
+            if seen == self._publisher.tip:
+                await first_of(self._bell.wait, self._publisher.moved.wait)
+
+    async def _fill(self, tip: str) -> None:
+        size = self._core.config.worktree.pool
+        for id in [spare.id for spare in self._table.find(state="spare")]:
+            for spare in self._table.find(id=id, state="spare"):
+                surplus = self._table.count(state="spare") > size
+                if surplus or spare.commit != tip:
+                    with self._store.transaction():
+                        self._table.update(id, state="making")
+                    await (self.discard(spare) if surplus else self._make_spare(spare, tip))
+        while self._table.count(state="spare") < size and not self._taking:
+            self._core.worktrees.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if shutil.disk_usage(self._core.worktrees).free < MIN_FREE_BYTES:
+                raise Error("disk_low", "Under 1 GiB of disk is free.", "coordinatord gc")
+            with self._store.transaction():
+                worktree = self._add()
+            await self._make_spare(worktree, tip)
+
+    async def _make_spare(self, worktree: Worktree, tip: str) -> None:
+        try:
+            await self._bring_to(worktree, tip)
+        except Exception:
+            await self.discard(worktree)
+            raise
+        folder = checkout_of(self._core, worktree).path
+        size = worktree.size or await anyio.to_thread.run_sync(disk_use, folder)
+        with self._store.transaction():
+            self._table.update(worktree.id, state="spare", commit=tip, size=size)
+
+
+def disk_use(folder: Path) -> int:
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(OSError):
+                total += os.lstat(os.path.join(parent, name)).st_blocks * 512
+    return total

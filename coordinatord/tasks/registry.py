@@ -1,0 +1,151 @@
+"""Starts and finds tasks, and knows who is working on them."""
+
+from __future__ import annotations
+
+import re
+import shlex
+import time
+from collections import defaultdict
+from pathlib import Path
+
+import anyio
+import msgspec
+
+from agents_shim.place import OWN_PREFIX
+from agents_shim.protocol import USAGE, Error
+from agents_shim.text import redact
+from coordinatord import process
+from coordinatord.checkout import Checkout
+from coordinatord.core import Core
+from coordinatord.landing.publish import Publisher
+from coordinatord.store.records import Agent, Task
+from coordinatord.tasks.names import tidy_name
+from coordinatord.tasks.pool import Pool, checkout_of
+from coordinatord.tasks.repair import repair
+from coordinatord.tickets.desk import Desk
+from coordinatord.waiting import Bell
+
+MAX_TASKS = 1000
+
+
+class Tasks:
+    def __init__(self, core: Core, desk: Desk, publisher: Publisher) -> None:
+        self._core, self._store, self._desk, self._publisher = core, core.store, desk, publisher
+        self.pool = Pool(core, publisher)
+        # One operation at a time on each task, by name.
+        self.locks: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)
+        self.attached = Bell()
+
+    def live(self) -> list[Task]:
+        return self._store.tasks.find(finished=None)
+
+    def at(self, worktree: str) -> Task | None:
+        return self._store.tasks.last(path=worktree, finished=None)
+
+    def checkout(self, task: Task) -> Checkout:
+        return checkout_of(self._core, self._store.worktrees[task.worktree])
+
+    def intact(self, task: Task) -> Checkout:
+        if not self._store.tasks[task.id].finished and (checkout := self.checkout(task)).exists:
+            return checkout
+        raise Error(
+            "no_worktree",
+            f"The worktree of {task.name} is gone.",
+            f"agents-shim start {shlex.quote(task.name)}",
+        )
+
+    async def start(
+        self, name: str, series: str | None, spec: str | None, read_only: bool
+    ) -> tuple[Task, bool]:
+        """Start or resume a task, and say whether it was resumed."""
+        name = tidy_name(name)
+        async with self.locks[name]:
+            existing = self._store.tasks.last(name=name, finished=None)
+            if not existing:
+                await self._publisher.catch_up()
+            if series:
+                self._desk.ready(series)
+            if existing:
+                return await self._resume(existing, series, spec, read_only), True
+            return await self._create(name, series, spec or "", read_only), False
+
+    async def _create(self, name: str, series: str | None, spec: str, read_only: bool) -> Task:
+        if self._store.worktrees.count() >= MAX_TASKS:
+            raise Error("too_many_tasks", f"There are {MAX_TASKS} live tasks.", "coordinatord gc")
+        worktree = await self.pool.take(re.sub(r"\W+", "-", name)[:40].strip("-") or "task")
+        try:
+            with self._store.transaction():
+                self._store.worktrees.update(worktree.id, state="taken")
+                task = self._store.tasks.add(
+                    name=name,
+                    worktree=worktree.id,
+                    path=str(checkout_of(self._core, worktree).path),
+                    branch=worktree.branch,
+                    base=worktree.commit,
+                    started=time.time(),
+                    spec=spec,
+                    read_only=read_only,
+                )
+                text = f"Started {'read-only ' * read_only}from {task.base[:10]} on {task.branch}."
+                self._core.record("started", text, name, commit=task.base)
+                return self._with_ticket(task, series)
+        except Error:
+            await self.pool.discard(worktree)
+            raise
+
+    async def _resume(
+        self, task: Task, series: str | None, spec: str | None, read_only: bool
+    ) -> Task:
+        if not (checkout := self.checkout(task)).exists:
+            emptied = not checkout.path.exists()
+            await repair(self._core, task, checkout)
+            # Only where there was no folder, so that there is no edit to overwrite.
+            if emptied:
+                await checkout.complete()
+                await checkout.set_up()
+        with self._store.transaction():
+            if spec and spec != task.spec:
+                self._store.tasks.update(task.id, spec=spec)
+                self._core.record("spec", "The spec was changed.", task.name, output=redact(spec))
+            if task.agent and task.agent.ended:
+                self._store.tasks.update(task.id, agent=Agent(task.agent.vendor))
+            task = self._store.tasks.update(task.id, read_only=task.read_only or read_only)
+            return self._with_ticket(task, series)
+
+    def _with_ticket(self, task: Task, series: str | None) -> Task:
+        """Starting again gives the same ticket, for as long as it has not been used."""
+        if not series:
+            return task
+        unused = self._store.tickets.find(1, task=task.name, series=series, state="reserved")
+        ticket = unused[0] if unused else self._desk.reserve(series, task.name)
+        return self._store.tasks.update(task.id, ticket=ticket.ticket)
+
+    def attach(
+        self, task: Task, pid: int | None, vendor: str | None, transcript: str | None = None
+    ) -> Task:
+        """Note who works on a task; what is None stays as it was."""
+        old = self._store.tasks[task.id].agent or Agent()
+        new = msgspec.structs.replace(
+            old, vendor=vendor or old.vendor, transcript=transcript or old.transcript
+        )
+        if pid:
+            new = msgspec.structs.replace(new, pid=pid, born=process.birth(pid), ended=None)
+        self.attached.ring()
+        with self._store.transaction():
+            return self._store.tasks.update(task.id, agent=new)
+
+    async def follow_move(self) -> None:
+        """Point the worktrees at the repository again, if it has been moved."""
+        common, before = self._core.layout.common, self._store.fact("repository")
+        if before and before != str(common):
+            if Path(before, self._core.layout.state.name).exists():
+                raise Error(
+                    "copied_state",
+                    f"This repository is a copy of {before}, and so is the daemon's state.",
+                    f"Delete {self._core.layout.state} to give the copy its own.",
+                    USAGE,
+                )
+            for private in common.glob(f"worktrees/{OWN_PREFIX}*"):
+                if (pointer := self._core.worktrees / private.name / ".git").is_file():
+                    pointer.write_bytes(b"gitdir: " + bytes(private) + b"\n")
+        self._store.set_fact("repository", str(common))

@@ -1,0 +1,41 @@
+"""Brings back a task's worktree that has lost its folder, its .git file or its place in git."""
+
+from __future__ import annotations
+
+import tempfile
+from pathlib import Path
+
+from coordinatord.checkout import Checkout
+from coordinatord.core import Core
+from coordinatord.git import Git
+from coordinatord.store.records import Task
+
+
+async def repair(core: Core, task: Task, checkout: Checkout) -> None:
+    """Overwrite nothing: whatever survives, in the folder or in git's index, is kept."""
+    if not (checkout.private / "HEAD").exists():
+        await _register(core, task, checkout)
+    (checkout.private / "gitdir").write_bytes(bytes(checkout.path / ".git") + b"\n")
+    checkout.path.mkdir(parents=True, exist_ok=True)
+    git = Git(checkout.path, {"GIT_DIR": str(checkout.private), "GIT_WORK_TREE": "."})
+    if not (checkout.private / "index").exists():
+        await git.run("read-tree", "HEAD")
+    missing = await git.run("ls-files", "--deleted", "-z")
+    await git.run("checkout-index", "--quiet", "--index", "-z", "--stdin", stdin=missing.stdout)
+    # Last, so that a half-restored folder is never taken for a worktree.
+    (checkout.path / ".git").write_bytes(b"gitdir: " + bytes(checkout.private) + b"\n")
+    checkout.forget_set_up()
+    core.record("repaired", f"Restored the worktree {checkout.path}.", task.name)
+
+
+async def _register(core: Core, task: Task, checkout: Checkout) -> None:
+    if not await core.git.resolve(f"refs/heads/{task.branch}"):
+        last = core.store.submissions.last(task_id=task.id)
+        await core.git.run("branch", "--no-track", task.branch, last.commit if last else task.base)
+    # Git adds a worktree only in an empty folder; one of the same name gets the same private one.
+    with tempfile.TemporaryDirectory() as folder:
+        async with core.worktree_lock:
+            await core.git.run(
+                *("worktree", "add", "--quiet", "--force", "--no-checkout"),
+                *(Path(folder, checkout.path.name), task.branch),
+            )

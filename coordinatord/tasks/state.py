@@ -1,0 +1,66 @@
+"""Reads what is in a task's worktree, taking none of the locks that its agent needs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from agents_shim.protocol import Error
+from agents_shim.text import some
+from coordinatord.checkout import Checkout
+from coordinatord.git import Git
+
+_OPERATIONS = {
+    "MERGE_HEAD": "merge",
+    "rebase-merge": "rebase",
+    "rebase-apply": "rebase",
+    "CHERRY_PICK_HEAD": "cherry-pick",
+    "REVERT_HEAD": "revert",
+}
+# How many fields come before the path, by kind of row.
+_PATH_AT = {"1": 8, "u": 10, "?": 1}
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    head: str
+    modified: list[str]
+    untracked: list[str]
+    operation: str | None
+
+    @property
+    def dirty(self) -> list[str]:
+        return self.modified + self.untracked
+
+    def insist_on_committed(self, files: list[str], then: str) -> None:
+        if self.operation:
+            raise Error(
+                "dirty",
+                f"A {self.operation} is in progress" + (f", with {some(files)}." if files else "."),
+                f"Complete it, or run `git {self.operation} --abort`; then run `{then}`.",
+            )
+        if files:
+            raise Error(
+                "dirty",
+                f"The worktree has uncommitted changes: {some(files, 20)}.",
+                f"Commit, delete or ignore them, then run `{then}`.",
+            )
+
+
+def agents_git(checkout: Checkout) -> Git:
+    """Git in an agent's worktree is never marked for ending after a crash: it must complete."""
+    return Git(checkout.path)
+
+
+async def snapshot(checkout: Checkout) -> Snapshot:
+    listing = await agents_git(checkout).run(
+        *("status", "--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames"),
+        *("--untracked-files=all", "--ignore-submodules=none"),
+    )
+    head, modified, untracked = "", list[str](), list[str]()
+    for row in listing.fields:
+        if row.startswith("# branch.oid "):
+            head = row.split()[2]
+        elif row[0] in _PATH_AT:
+            (untracked if row[0] == "?" else modified).append(row.split(" ", _PATH_AT[row[0]])[-1])
+    started = (name for file, name in _OPERATIONS.items() if (checkout.private / file).exists())
+    return Snapshot(head, modified, untracked, next(started, None))
