@@ -102,9 +102,34 @@ def finish(name: str | None, force: bool) -> Json:
     return actions.finish(client(), name, force)
 
 
+@command('agents-shim context "where are tickets reserved"')
+@click.argument("query")
+def context(query: str) -> Json:
+    """Find the files that matter to a question, and who else is changing them."""
+    return client().call("context", query=query)
+
+
+@command('agents-shim ask "Is a lock needed here?" --topic concurrency')
+@click.argument("question")
+@click.option("--topic", metavar="NAME", help="Ask the advisor that is best at this.")
+def ask(question: str, topic: str | None) -> Json:
+    """Ask a stronger model, which sees this task's spec and diff."""
+    return client().call("ask", question=question, topic=topic)
+
+
+@command('agents-shim dispute 2 "The caller has already checked this"')
+@click.argument("finding", type=click.IntRange(1))
+@click.argument("reason")
+def dispute(finding: int, reason: str) -> Json:
+    """Contest a review finding, by its number; the operator decides."""
+    return client().call("dispute", finding=finding, reason=reason)
+
+
 def main() -> None:
     Program(
         "agents-shim",
         "Work on a task, and hand evidence and finished branches to the coordinator.",
-        {__name__: "start status ticket evidence sync check submit wait finish"},
+        {
+            __name__: "start status ticket evidence context ask sync check submit wait dispute finish",
+        },
     ).run()

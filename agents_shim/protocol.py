@@ -33,6 +33,10 @@ class Error(Exception):
         super().__init__(message)
         self.code, self.message, self.next, self.status = code, message, next, status
 
+    def __reduce__(self) -> tuple[type[Error], tuple[str, str, str, int]]:
+        """Survive the way back from a worker process."""
+        return Error, (self.code, self.message, self.next, self.status)
+
     def as_json(self) -> Json:
         return {"code": self.code, "message": self.message, "next": self.next}
 

@@ -1,0 +1,1 @@
+"""Other models: as reviewers, advisors and writers, and the context that they are given."""

@@ -1,0 +1,1 @@
+"""The operations that the socket offers. Each is a function whose signature is its schema."""

@@ -1,0 +1,30 @@
+"""The operator's command line."""
+
+from __future__ import annotations
+
+from agents_shim.client import Client
+from agents_shim.console import Program
+from agents_shim.place import locate
+
+_COMMANDS = {
+    "init": "init",
+    "demo": "demo",
+    "life": "start serve stop",
+    "look": "status show log tickets",
+    "report": "report",
+    "steer": "pause resume approve cancel gc",
+    "doctor": "doctor",
+    "service": "service",
+}
+
+
+def client() -> Client:
+    return Client(locate(), patience=0)
+
+
+def main() -> None:
+    Program(
+        "coordinatord",
+        "Let many coding agents work on one git repository: they contribute, one daemon writes.",
+        {f"{__name__}.{module}": names for module, names in _COMMANDS.items()},
+    ).run()

@@ -1,0 +1,135 @@
+"""What `init` can see in a repository: its target, its tests and its numbered files."""
+
+from __future__ import annotations
+
+import json
+import re
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+
+from agents_shim.protocol import USAGE, Error
+from coordinatord.config import Series, Target
+from coordinatord.git import Git
+from coordinatord.tickets import counter
+
+_LOCKFILES = {
+    "pnpm-lock.yaml": ("pnpm test", "pnpm install --frozen-lockfile"),
+    "yarn.lock": ("yarn test", "yarn install --frozen-lockfile"),
+    "bun.lock": ("bun run test", "bun install --frozen-lockfile"),
+    "package-lock.json": ("npm test", "npm ci"),
+    "package.json": ("npm test", "npm install --no-package-lock"),
+}
+_MARKERS = {
+    "Cargo.toml": "cargo test",
+    "go.mod": "go test ./...",
+    "gradlew": "./gradlew test",
+    "pom.xml": "mvn -q test",
+    "mix.exs": "mix test",
+}
+_SCRIPTS = ("check.sh", "test.sh", "scripts/check.sh", "scripts/test.sh", "script/test")
+_NUMBERED = {
+    r"(?:[a-z]{2}-)?([A-Za-z]{2,6})-\d{1,6}(?![A-Za-z0-9])": None,
+    r"(V)\d+__": "V{n}__",
+    r"()0\d{2,4}[-_](?!\d\d-)": "{n:0%d}",
+}
+
+
+async def target(git: Git) -> Target:
+    current = (await git.run("symbolic-ref", "--quiet", "--short", "HEAD", check=False)).text
+    remotes = (await git.text("remote")).split()
+    tracked = await git.config(f"branch.{current}.remote")
+    remote = next((each for each in (tracked, "origin", *remotes) if each in remotes), "")
+    guesses = ["main", "master", "trunk", current]
+    if remote:
+        asked = await git.run("ls-remote", "--symref", remote, "HEAD", timeout=15, check=False)
+        noted = await git.run("symbolic-ref", "--quiet", f"refs/remotes/{remote}/HEAD", check=False)
+        if named := re.match(r"ref: refs/heads/(\S+)", asked.text):
+            return Target(remote, named[1])
+        guesses.insert(0, noted.text.removeprefix(f"refs/remotes/{remote}/"))
+    for folder in (f"remotes/{remote}", "heads"):
+        for branch in filter(None, guesses):
+            if await git.resolve(f"refs/{folder}/{branch}"):
+                return Target(remote, branch)
+    raise Error("no_branch", "No branch is checked out.", "git switch BRANCH", USAGE)
+
+
+def tests(folder: Path, files: Collection[str]) -> tuple[str | None, str | None]:
+    """Return the test command, and the command that a fresh worktree needs first."""
+
+    def text(name: str) -> str:
+        path = folder / name
+        return (
+            path.read_text("utf-8-sig", errors="replace")
+            if name in files and path.is_file()
+            else ""
+        )
+
+    node = next((_LOCKFILES[name] for name in _LOCKFILES if name in files), (None, None))
+    script = None
+    with suppress(ValueError, KeyError, TypeError):
+        script = json.loads(text("package.json"))["scripts"]["test"]
+    if script and "no test specified" not in script:
+        return node
+    for goal in ("test", "check"):
+        if re.search(rf"(?m)^{goal} *:(?!=)", text("Makefile")):
+            return f"make {goal}", node[1]
+    for name in _SCRIPTS:
+        if name in files:
+            runnable = (folder / name).stat().st_mode & 0o100
+            return f"./{name}" if runnable else f"sh {name}", node[1]
+    if any(re.search(r"(^|/)(test_\w+|\w+_test|conftest)\.py\Z", name) for name in files):
+        runner = {"uv.lock": "uv run --frozen ", "poetry.lock": "poetry run "}
+        prefix = next((runner[name] for name in runner if name in files), "")
+        return f"{prefix}pytest -q", "poetry install" if "poetry" in prefix else None
+    return next((_MARKERS[name] for name in _MARKERS if name in files), None), None
+
+
+def scripts(gate: str, files: Collection[str]) -> list[str]:
+    """Return the tracked files that a gate runs, where its command shows them."""
+    try:
+        words = [word.removeprefix("./") for word in shlex.split(gate)]
+    except ValueError:
+        return []
+    words += [file for tool, file in (("make", "Makefile"), ("just", "justfile")) if tool in words]
+    return [word for word in dict.fromkeys(words) if word in files]
+
+
+def counter_file(folder: Path, files: Collection[str]) -> tuple[str | None, Mapping[str, int]]:
+    named = [
+        name for name in files if re.search(r"(?i)(count|ticket|sequence|ids)[^/]*\.json\Z", name)
+    ]
+    for name in named[:50]:
+        with suppress(counter.Unreadable, OSError):
+            if numbers := counter.read((folder / name).read_bytes()):
+                return name, numbers
+    return None, {}
+
+
+def series(files: Collection[str], counted: Collection[str]) -> dict[str, Series]:
+    """Propose a series for each name in the counter, and each folder of numbered documents."""
+    spelled = {
+        name.upper(): name for name in counted if re.fullmatch(r"[A-Za-z][A-Za-z0-9]*", name)
+    }
+    seen: defaultdict[tuple[str, str | None], Counter[str]] = defaultdict(Counter)
+    for path in map(PurePosixPath, files):
+        if path.suffix not in (".md", ".mdx", ".rst", ".txt", ".adoc", ".html", ".sql", ".py"):
+            continue
+        for pattern, form in _NUMBERED.items():
+            if (found := re.match(pattern, path.name)) and path.parent.name:
+                name = found[1] or re.sub(r"^\d+|[^A-Za-z0-9]", "", path.parent.name) or "N"
+                form = form and form.replace("%d", str(len(found[0]) - 1))
+                seen[name.upper(), form][str(path.parent)] += 1
+    proposed: dict[str, Series] = {}
+    for (name, form), folders in seen.items():
+        # Two apps' migrations are two sequences, which one series would wrongly join.
+        alone = len(folders) == 1 and folders.total() >= (2 if form else 3)
+        if name in spelled or alone:
+            paths = tuple(f"{folder}/**" for folder in sorted(folders))
+            proposed[spelled.get(name, name)] = Series(paths, form)
+    known = [each.paths for name, each in proposed.items() if name in counted]
+    for name in spelled.values():
+        proposed.setdefault(name, Series(known[0] if known else ("posts/**",)))
+    return proposed

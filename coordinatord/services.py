@@ -1,0 +1,56 @@
+"""Puts the daemon's parts together."""
+
+from __future__ import annotations
+
+import logging
+
+from agents_shim.protocol import Error
+from coordinatord.core import Core
+from coordinatord.landing.queue import Queue
+from coordinatord.store.batch import Batcher
+from coordinatord.tasks.finish import Finisher
+from coordinatord.tasks.handover import Handover
+from coordinatord.tasks.janitor import Janitor
+from coordinatord.tasks.registry import Tasks
+from coordinatord.tasks.survey import Survey
+from coordinatord.tickets.desk import Desk
+
+log = logging.getLogger("coordinatord")
+
+
+class Services:
+    def __init__(self, core: Core) -> None:
+        self.core, self.store = core, core.store
+        self.batcher = Batcher(core.store)
+        self.desk = Desk(core)
+        self.queue = Queue(core, self.desk)
+        self.publisher, self.submissions = self.queue.publisher, self.queue.submissions
+        self.tasks = Tasks(core, self.desk, self.publisher)
+        self.handover = Handover(core, self.desk, self.publisher, self.tasks)
+        self.finisher = Finisher(core, self.tasks, self.handover, self.submissions)
+        self.survey = Survey(core, self.tasks, self.handover)
+        self.janitor = Janitor(core, self.tasks, self.finisher, self.submissions)
+        # Ways in which the daemon runs with less than it should, for status to show.
+        self.warnings: list[Error] = []
+
+    async def start(self) -> None:
+        """Recover from however the last daemon ended, and set the workers going."""
+        await self.tasks.follow_move()
+        await self.tasks.pool.recover()
+        with self.store.transaction():
+            for run in self.store.runs.find(result="running"):
+                self.store.runs.update(run.id, result="cancelled")
+        await self.publisher.open(self.core.config)
+        self.core.spawn(self.publisher.keep_watch)
+        await self.publisher.catch_up()
+        for worker in (self.queue.run, self.tasks.pool.keep_full, self.janitor.keep_watch):
+            self.core.spawn(worker)
+
+    async def reload(self, surely: bool = False) -> None:
+        """Take up any change to coordinator.toml, and return once tickets follow it."""
+        if self.core.settings.reload(surely):
+            log.info("Reloaded the config")
+            self.queue.restart()
+            self.tasks.pool.refill()
+            self.core.record("config", "coordinator.toml was reloaded.", None, "operator")
+        await self.queue.restarted()

@@ -1,0 +1,1 @@
+"""What the operator reads. Views only read the store, so they work with the daemon down."""

@@ -1,0 +1,69 @@
+"""Work-log entries as text and as Markdown.
+
+Only a daemon's or operator's one-line sentence ever starts a line. An agent's words and a
+command's output always stand behind a margin or inside a fence, so they cannot pass for an entry.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from agents_shim.text import printable
+from coordinatord.store.records import Entry
+from coordinatord.views import terminal
+from coordinatord.views.terminal import clock, coloured, dim, plain
+
+_INDENT = 6
+
+
+def provenance(entry: Entry) -> str:
+    """What the daemon itself knows of a piece of evidence."""
+    data = entry.data
+    about = f"at {(data.get('commit') or '?')[:10]}" + " with uncommitted changes" * bool(
+        data.get("dirty")
+    )
+    if data.get("source_kind") == "run":
+        ending = "timed out" if data["status"] is None else f"exited with status {data['status']}"
+        return f"ran a command {about}, which {ending}"
+    missing = " that was not found" * (data.get("found") is False)
+    return f"cites a {data.get('source_kind', 'source')}{missing}, {about}"
+
+
+def _headline(entry: Entry) -> str:
+    if entry.author != "agent":
+        return entry.text
+    return f"the agent {provenance(entry)}:" if "source" in entry.data else "the agent says:"
+
+
+def _quotations(entry: Entry) -> Iterator[str]:
+    if entry.author == "agent":
+        source = entry.data.get("source")
+        yield entry.text + (f"\nsource: {source}" if source and source != entry.text else "")
+    yield from filter(None, ["\n".join(entry.data.get("lines", ())), entry.data.get("output")])
+
+
+def as_text(entry: Entry, cells: int, with_task: bool = True) -> str:
+    task = f"[{plain(entry.task)}] " if entry.task and with_task else ""
+    start = f"{entry.seq:>4}  {clock(entry.at, '%m-%d %H:%M:%S')}  "
+    kind = entry.kind.ljust(9)
+    indent = len(start) + len(kind) + 2
+    first, *rest = terminal.wrap(task + _headline(entry), max(20, cells - indent))
+    lines = [f"{dim(start)}{coloured(kind)}  {first}", *(" " * indent + line for line in rest)]
+    for quotation in _quotations(entry):
+        lines += terminal.quote(quotation, _INDENT, cells)
+    return "\n".join(lines)
+
+
+def as_markdown(entry: Entry) -> str:
+    task = f" {_literal(entry.task)}:" if entry.task else ""
+    lines = [f"- **{entry.seq} {entry.kind}** {clock(entry.at)}{task} {_literal(_headline(entry))}"]
+    for quotation in _quotations(entry):
+        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", quotation))])
+        body = (f"  | {printable(line)}" for line in quotation.split("\n"))
+        lines += [f"  {fence}text", *body, f"  {fence}"]
+    return "\n".join(lines)
+
+
+def _literal(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>&|~#!$@]|:(?=//)", r"\\\g<0>", printable(text))

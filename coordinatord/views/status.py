@@ -1,0 +1,137 @@
+"""The `status` screen: what needs attention, the queue, the tasks and the counters."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+from agents_shim.protocol import Json
+from agents_shim.text import some
+from coordinatord.views import terminal
+from coordinatord.views.terminal import bold, coloured, counted, dim, plain, span, wrap
+
+ROWS = 12
+OUTPUT_LINES = 4
+_ORDER = ("held", "rejected", "working", "queued", "cancelled", "landed")
+_PURPOSES = {
+    "prefix": "on",
+    "rerun": "again on",
+    "trial": "as a possible fix, on",
+    "check": "as a check, on",
+    "control": "on the target alone",
+}
+T = TypeVar("T")
+
+
+def render(status: Json, everything: bool = False) -> str:
+    screen = _Screen(status, terminal.width(), None if everything else ROWS)
+    parts = (screen.title(), screen.attention(), screen.queue(), screen.tasks(), screen.totals())
+    return "\n\n".join(filter(None, map("\n".join, parts)))
+
+
+class _Screen:
+    def __init__(self, status: Json, cells: int, rows: int | None) -> None:
+        self._status, self._cells, self._rows = status, cells, rows
+
+    def _more(self, items: Sequence[T]) -> Iterator[str]:
+        if self._rows and len(items) > self._rows:
+            yield dim(f"  and {len(items) - self._rows} more: coordinatord status --all")
+
+    def title(self) -> Iterator[str]:
+        status, state = self._status, self._status["queue"]["state"]
+        where = plain(status["target"] or "") + (
+            f" at {status['tip'][:7]}" if status["tip"] else ""
+        )
+        note = f"pid {status['pid']}" if status["pid"] else "showing the last known state"
+        yield f"{bold(where)}  {coloured(state)}  {dim(note)}"
+
+    def attention(self) -> Iterator[str]:
+        items = self._status["attention"] + [
+            {
+                "kind": "overlap",
+                "task": None,
+                "text": f"{some(each['tasks'], 3)} change {some(each['files'], 3)}.",
+                "command": None,
+            }
+            for each in self._status["overlaps"]
+        ]
+        if items:
+            yield bold("Needs attention")
+        for item in items[: self._rows]:
+            text, _, output = item["text"].partition("\n")
+            label = item["kind"].replace("_", " ")[:9]
+            lines = wrap(f"{item['task']}: {text}" if item["task"] else text, self._cells - 13)
+            yield f"  {coloured(label.ljust(9), item['kind'])}  {lines[0]}"
+            yield from (" " * 13 + line for line in lines[1:])
+            if output:
+                end = "\n".join(output.split("\n")[-OUTPUT_LINES:])
+                yield from terminal.quote(end, 13, self._cells)
+            if command := item["command"]:
+                # A command stays on one line, so that it can be copied; a sentence wraps.
+                steps = (
+                    wrap(command, self._cells - 15) if command.endswith(".") else [plain(command)]
+                )
+                for at, step in enumerate(steps):
+                    yield " " * 13 + ("  " if at else "→ ") + bold(step)
+        yield from self._more(items)
+
+    def queue(self) -> Iterator[str]:
+        now, running = self._status["now"], self._status["queue"]["running"]
+        queued = [each for each in self._status["submissions"] if each["state"] == "queued"]
+        queued.sort(key=lambda each: each.get("position", len(queued) + 1))
+        yield f"{bold('Queue')}  {dim(f'{len(queued)} waiting' if queued else 'empty')}"
+        for run in running:
+            what = f"{run['gate']} for {span(now - run['started'])}, {_PURPOSES[run['purpose']]}"
+            line = terminal.fit(f"{what} {some(run['tasks'], 3)}", self._cells - 11).rstrip()
+            yield f"  {coloured('running')}  {line}"
+        gated = {task for run in running if run["purpose"] != "check" for task in run["tasks"]}
+        moving = self._status["queue"]["state"] == "running"
+        rows = [
+            (
+                str(each.get("position", "")),
+                each["task"],
+                "gating" if each["task"] in gated else each.get("stage", "waiting"),
+                f"lands in about {span(each['wait'])}" if moving and each.get("wait") else "",
+                each["review"] or "",
+            )
+            for each in queued[: self._rows]
+        ]
+        yield from terminal.table(rows, (4, 28, 10, 20), self._cells)
+        yield from self._more(queued)
+
+    def tasks(self) -> Iterator[str]:
+        tasks = sorted(self._status["tasks"], key=lambda t: (_ORDER.index(t["state"]), t["id"]))
+        reviews = {each["task"]: each["review"] for each in self._status["submissions"]}
+        yield f"{bold('Tasks')}  " + dim(f"{len(tasks)} live" if tasks else "none yet")
+        rows = []
+        for task in tasks[: self._rows]:
+            notes = [
+                "agent ended" if task["agent"] == "ended" else "",
+                "read-only" if task["read_only"] else "",
+                reviews.get(task["task"]),
+                task["evidence"] and f"says: {task['evidence']}",
+            ]
+            age = span(self._status["now"] - task["started"]).rjust(3)
+            note = ", ".join(filter(None, notes))
+            rows.append((task["task"], task["state"], task["ticket"] or "", age, note))
+        yield from terminal.table(rows, (24, 9, 14, 4), self._cells)
+        yield from self._more(tasks)
+
+    def totals(self) -> Iterator[str]:
+        totals, worktrees = self._status["totals"], self._status["worktrees"]
+        counters = [
+            (f"{each['next']} is next" if each["next"] else name)
+            + (f", {each['reserved']} reserved" if each["reserved"] else "")
+            for name, each in self._status["counters"].items()
+        ]
+        size = worktrees["bytes_each"]
+        facts = {
+            "Counters": "; ".join(counters),
+            "So far": f"{totals['landed']} landed, {totals['rejected']} rejected, "
+            + counted(totals["flakes"], "flake"),
+            "Worktrees": f"{worktrees['tasks']} in use, {worktrees['spare']} ready"
+            + (f", about {max(1, size / 1e6):.0f} MB each" if size else ""),
+        }
+        for label, text in facts.items():
+            for at, line in enumerate(wrap(text, self._cells - 11) if text else ()):
+                yield (" " * 11 if at else bold(label.ljust(11))) + line

@@ -1,0 +1,111 @@
+"""One task's whole story, for `show`."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+import msgspec
+
+from agents_shim.protocol import Json
+from agents_shim.text import some, uncoloured
+from coordinatord.layout import Layout
+from coordinatord.store.database import Store
+from coordinatord.store.records import Entry, Run, State, Task
+from coordinatord.views import entries, terminal
+from coordinatord.views.terminal import bold, coloured, dim, plain, span
+
+RECENT_RUNS = 5000
+
+
+def runs_of(store: Store, task: Task) -> list[Run]:
+    recent = store.runs.newest(RECENT_RUNS, started__above=task.started)
+    return [run for run in reversed(recent) if task.name in run.tasks]
+
+
+def story(store: Store, layout: Layout, task: Task) -> Json:
+    runs = runs_of(store, task)
+    submissions = store.submissions.find(task_id=task.id)
+    # The run that decided its fate: its own failure, not that of a batch that it was in.
+    own = [
+        r
+        for r in runs
+        if r.result != "cancelled" and (r.result != "failed" or r.tasks[-1] == task.name)
+    ]
+    log = layout.run_log(own[-1].id) if own else None
+    return {
+        "task": task.name,
+        "about": msgspec.to_builtins(task),
+        "submissions": msgspec.to_builtins(submissions),
+        "entries": msgspec.to_builtins(store.entries.find(task=task.name)),
+        "runs": [msgspec.to_builtins(r) | {"log": str(layout.run_log(r.id))} for r in runs],
+        "last_run": own[-1].id if own else None,
+        "output": log.read_text(errors="replace") if log and log.exists() else None,
+    }
+
+
+def follow(store: Store, layout: Layout, task: Task, alive: Callable[[], object]) -> Iterator[str]:
+    """Yield its gates' output as it is written, until it has nothing in the queue or running."""
+    read = {run.id: -1 for run in runs_of(store, task) if run.result != "running"}
+    cells = terminal.width()
+    while True:
+        last, runs = store.submissions.last(task_id=task.id), runs_of(store, task)
+        for run in (run for run in runs if read.get(run.id) != -1):
+            if run.id not in read:
+                yield bold(plain(f"Gate {run.gate} on {some(run.tasks)}"))
+            new = b""
+            with suppress(FileNotFoundError), layout.run_log(run.id).open("rb") as log:
+                log.seek(read.get(run.id, 0))
+                new = log.read()
+            if new:
+                yield from terminal.quote(uncoloured(new.decode(errors="replace")), 2, cells)
+            read[run.id] = read.get(run.id, 0) + len(new) if run.result == "running" else -1
+        if not (last and last.state is State.QUEUED) and all(at == -1 for at in read.values()):
+            yield plain(last.message if last else "It has submitted nothing.")
+            return
+        alive()
+        time.sleep(0.2)
+
+
+def render(told: Json) -> str:
+    return "\n".join(_lines(told, terminal.width()))
+
+
+def _lines(told: Json, cells: int) -> Iterator[str]:
+    about, submissions = told["about"], told["submissions"]
+    state = submissions[-1]["state"] if submissions else "working"
+    yield f"{bold(plain(told['task']))}  {coloured(state)}" + dim("  finished") * bool(
+        about["finished"]
+    )
+    facts = {"Worktree": about["path"], "Branch": about["branch"], "Ticket": about["ticket"]}
+    if submissions:
+        facts |= {
+            "Review": submissions[-1]["review"],
+            "Next": submissions[-1]["detail"].get("next"),
+        }
+    for label, text in facts.items():
+        if text:
+            yield f"  {dim(label.ljust(8))}  {plain(text)}"
+    if about["spec"]:
+        yield f"\n{bold('Spec')}"
+        yield from terminal.quote(about["spec"], 2, cells)
+    yield f"\n{bold('Story')}"
+    for entry in msgspec.convert(told["entries"], list[Entry]):
+        yield entries.as_text(entry, cells, with_task=False)
+    if told["runs"]:
+        yield f"\n{bold('Gate runs')}"
+        rows = [
+            (
+                str(run["id"]),
+                run["gate"],
+                run["result"],
+                span(run["seconds"]),
+                ", ".join(run["tasks"]),
+            )
+            for run in told["runs"]
+        ]
+        yield from terminal.table(rows, (7, 20, 9, 4), cells)
+    if told["output"]:
+        yield "\n" + bold(f"Output of run {told['last_run']}")
+        yield from terminal.quote(uncoloured(told["output"]), 2, cells)

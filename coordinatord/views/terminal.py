@@ -1,0 +1,107 @@
+"""Lays text out in columns of cells, where a Chinese character takes two.
+
+Only rich's measuring is used: importing its console would double the time of `status`.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+import time
+from collections.abc import Sequence
+
+import click
+from rich.cells import cell_len, chop_cells, set_cell_size
+
+from agents_shim.text import printable
+
+_COLOURS = {
+    "green": "landed running passed",
+    "yellow": "held paused overlap behind flake suspected warning abandoned no_gate reserved",
+    "red": "rejected blocked stopped failed vanished bad_config bad_counter declined",
+    "cyan": "queued gating pushing reviewing",
+}
+_COLOUR_OF = {word: colour for colour, words in _COLOURS.items() for word in words.split()}
+MARGIN = "| "
+
+
+def width() -> int:
+    return max(40, shutil.get_terminal_size().columns)
+
+
+def _styled(text: str, **style: object) -> str:
+    return text if os.environ.get("NO_COLOR") or not style else click.style(text, **style)  # type: ignore[arg-type]
+
+
+def bold(text: str) -> str:
+    return _styled(text, bold=True)
+
+
+def dim(text: str) -> str:
+    return _styled(text, dim=True)
+
+
+def coloured(text: str, word: str | None = None) -> str:
+    """Colour some text as befits a state, by default the one that it spells."""
+    colour = _COLOUR_OF.get(word or text.strip())
+    return _styled(text, fg=colour) if colour else text
+
+
+def plain(text: str) -> str:
+    return printable(text).replace("\t", "    ")
+
+
+def fit(text: str, cells: int) -> str:
+    """Make text exactly this wide, and harmless."""
+    text = plain(text)
+    if cell_len(text) > cells:
+        text = set_cell_size(text, cells - 1) + "…"
+    return set_cell_size(text, cells)
+
+
+def wrap(text: str, cells: int) -> list[str]:
+    lines: list[str] = []
+    for word in plain(text).split(" "):
+        if lines and cell_len(f"{lines[-1]} {word}") <= cells:
+            lines[-1] += f" {word}"
+        else:
+            lines += chop_cells(word, cells) or [""]
+    return lines
+
+
+def quote(text: str, indent: int, cells: int) -> list[str]:
+    """Set others' text behind a margin, on every line that the screen will show."""
+    room = cells - indent - len(MARGIN)
+    lines = (part for line in text.rstrip("\n").split("\n") for part in wrap(line, room))
+    return [" " * indent + dim(MARGIN) + line for line in lines]
+
+
+def table(rows: Sequence[Sequence[str]], most: Sequence[int], cells: int) -> list[str]:
+    """Indent and align rows. `most` limits all columns but the last, which takes what is left."""
+    widths = [
+        min(limit, max((cell_len(plain(row[at])) for row in rows), default=0))
+        for at, limit in enumerate(most)
+    ]
+    rest = cells - 2 - sum(each + 2 for each in widths if each)
+    lines = []
+    for *first, last in rows:
+        parts = [coloured(fit(text, w)) for text, w in zip(first, widths, strict=True) if w]
+        parts += [dim(fit(last, rest).rstrip())] if last and rest > 3 else []
+        lines.append(("  " + "  ".join(parts)).rstrip())
+    return lines
+
+
+def span(seconds: float) -> str:
+    seconds = max(0.0, seconds)
+    for unit, size, limit in (("s", 1, 90), ("m", 60, 90), ("h", 3600, 48)):
+        if seconds < size * limit:
+            return f"{seconds / size:.0f}{unit}"
+    return f"{seconds / 86400:.0f}d"
+
+
+def clock(moment: float, form: str = "%Y-%m-%d %H:%M:%S") -> str:
+    return time.strftime(form, time.localtime(moment))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
