@@ -130,6 +130,7 @@ def main() -> None:
         "agents-shim",
         "Work on a task, and hand evidence and finished branches to the coordinator.",
         {
-            __name__: "start status ticket evidence context ask sync check submit wait dispute finish",
+            __name__: "start status ticket evidence context ask "
+            "sync check submit wait dispute finish",
         },
     ).run()

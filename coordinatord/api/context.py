@@ -24,12 +24,13 @@ async def context(call: Call, query: Prose) -> Json:
         raise Error("usage", "The query is empty.", "agents-shim context --help", USAGE)
     daemon, layout = call.daemon, call.daemon.core.layout
     task = daemon.tasks.at(call.worktree)
-    where = (Path(task.path), None) if task else (layout.checkout, daemon.publisher.tip)
+    folder, revision = (Path(task.path), None) if task else (layout.checkout, daemon.publisher.tip)
     with anyio.move_on_after(SEARCH_SECONDS) as limit:
         found = await anyio.to_process.run_sync(
             retrieval.search,
             layout.state / "index.db",
-            *where,
+            folder,
+            revision,
             query,
             cancellable=True,
             limiter=_one_at_a_time,

@@ -11,6 +11,8 @@ _COMMANDS = {
     "demo": "demo",
     "life": "start serve stop",
     "look": "status show log tickets",
+    "connect": "connect disconnect",
+    "run": "run",
     "report": "report",
     "steer": "pause resume approve cancel gc",
     "doctor": "doctor",
