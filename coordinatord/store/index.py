@@ -81,10 +81,8 @@ class Index:
             for key, counts in documents:
                 if key in self.documents or key in added:
                     continue
-                length = sum(counts.values())
-                (number,) = self._db.execute(
-                    "INSERT INTO documents (key, length) VALUES (?, ?) RETURNING id", (key, length)
-                ).fetchone()
+                number, length = len(self.documents) + len(added), sum(counts.values())
+                self._db.execute("INSERT INTO documents VALUES (?, ?, ?)", (number, key, length))
                 counted = " ".join([f"{term}.{count}" for term, count in counts.items()])
                 self._db.execute(
                     "INSERT INTO terms (rowid, counted) VALUES (?, ?)", (number, counted)

@@ -28,14 +28,20 @@ class Field:
         for name, (number, length) in documents.items():
             self._holders.setdefault(number, []).append((name, K1 * (1 - B) + growth * length))
 
+    def holders(self, postings: Postings) -> int:
+        """Count the distinct documents that hold a term: cheaper than scoring them."""
+        return sum(len(self._holders.keys() & numbers) for _, numbers in postings)
+
+    def rarity(self, holders: int) -> float:
+        # A term that is nowhere counts as the rarest, and no rarer.
+        return math.log((max(self.size, 1) + 1) / (max(holders, 1) + 0.5))
+
     def match(self, postings: Postings) -> Match:
         """Score the documents for one term; multiply by its rarity to get BM25."""
         scores = {
             name: count * (K1 + 1) / (count + damping)
             for count, numbers in postings
-            for number in numbers
-            for name, damping in self._holders.get(number, ())
+            for holders in filter(None, map(self._holders.get, numbers))
+            for name, damping in holders
         }
-        # A term that is nowhere counts as the rarest, and no rarer.
-        found = len(scores) or 1
-        return Match(math.log((max(self.size, 1) + 1) / (found + 0.5)), scores)
+        return Match(self.rarity(len(scores)), scores)

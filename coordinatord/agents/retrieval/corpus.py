@@ -6,6 +6,8 @@ import math
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -13,14 +15,15 @@ from typing import NamedTuple, TypeVar
 from agents_shim.protocol import Error
 from coordinatord.agents.retrieval import words
 from coordinatord.agents.retrieval.bm25 import Field
-from coordinatord.agents.retrieval.source import Commit, Source
+from coordinatord.agents.retrieval.source import Commit, Source, Status
+from coordinatord.git import GitError
 from coordinatord.store.index import Document, Index, IndexFailure
 
 HISTORY_COMMITS = 2000
 SWEEPING_FILES = 30
 """A commit that changes more files than this says little about any of them."""
 KEPT_TREES = 12
-STALE_TERMS = 10_000_000
+STALE_TERMS = 20_000_000
 """How many terms the index may hold beyond twice the largest corpus, before it starts again."""
 
 T = TypeVar("T")
@@ -69,6 +72,7 @@ class Library:
     def __init__(self, path: Path) -> None:
         self.index = Index(path)
         self._largest = 0
+        self._last_seen: dict[Path, Status] = {}
         self._tree = lru_cache(KEPT_TREES)(self._read_tree)
         self._corpus = lru_cache(KEPT_TREES)(self._build_corpus)
 
@@ -77,9 +81,25 @@ class Library:
         self._corpus.cache_clear()
         self.index.clear()
 
-    def corpus(self, checkout: Path, revision: str | None) -> Corpus:
+    def consult(self, checkout: Path, revision: str | None, ask: Callable[[Corpus], T]) -> T:
         source = Source(checkout)
-        commit, changed = source.status() if revision is None else (source.commit(revision), {})
+        if revision is not None:
+            return ask(self._open(source, Status(source.commit(revision), {})))
+        # On a large worktree `git status` takes longer than the search. So search meanwhile,
+        # guessing that the same paths differ as last time; their contents are read afresh.
+        guess = self._last_seen.pop(checkout, None)
+        answers = []
+        with ThreadPoolExecutor(1) as pool:
+            pending = pool.submit(source.status)
+            if guess:
+                with suppress(GitError):
+                    answers.append(ask(self._open(source, guess)))
+            status = pending.result()
+        self._last_seen = dict([*self._last_seen.items(), (checkout, status)][-KEPT_TREES:])
+        return answers[0] if answers and status == guess else ask(self._open(source, status))
+
+    def _open(self, source: Source, status: Status) -> Corpus:
+        checkout, (commit, changed) = source.checkout, status
         corpus = self._corpus(checkout, commit, self._index_changes(source, changed))
         self._largest = max(self._largest, corpus.length)
         # FTS5 cannot delete from a table that keeps no text, so stale blobs go all at once.
@@ -127,10 +147,10 @@ def consult(index: Path, checkout: Path, revision: str | None, ask: Callable[[Co
     try:
         library = _library(index)
         try:
-            return ask(library.corpus(checkout, revision))
+            return library.consult(checkout, revision, ask)
         except IndexFailure:
             library.clear()
-            return ask(library.corpus(checkout, revision))
+            return library.consult(checkout, revision, ask)
     except (IndexFailure, OSError) as error:
         _library.cache_clear()
         raise Error(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from coordinatord.agents.retrieval.bm25 import Match
@@ -17,14 +17,16 @@ MOST_ROUNDS = 3
 MOST_FILES = 15
 LEADERS = 3
 HIGH = 0.6
-RELEVANT = 0.2
+RELEVANT = 0.15
 """The share of the query that the leaders must cover for there to be any answer."""
 FLOOR = 0.1
 """A file that scores less than this share of the best is dropped."""
+RARE = 0.05
+"""A term is worth learning if at most this share of the files have it, besides the leaders."""
 SIMILAR_COMMITS = 30
 CANDIDATE_TERMS, LEARNED_TERMS = 12, 4
 # What each signal counts for, once scaled so that its best file has 1.
-WEIGHTS = {"contents": 1.0, "path": 0.7, "history": 0.85, "activity": 0.8, "refined": 0.2}
+WEIGHTS = {"contents": 1.0, "path": 0.7, "history": 0.85, "activity": 0.8, "learned": 0.25}
 
 Scores = dict[str, float]
 
@@ -42,6 +44,7 @@ class Search:
         self.scores: Scores = {}
         """The relevant files, best first."""
         self.learned: list[str] = []
+        """The terms that later rounds took from the leaders."""
         self.precedents: dict[str, str] = {}
         """For a file, the commit most like the query that changed it."""
         self._found: dict[str, Found] = {}
@@ -53,25 +56,25 @@ class Search:
 
     def run(self, most_rounds: int = MOST_ROUNDS) -> Search:
         asked = [(weight, self._find(term)) for term, weight in self.query.weights.items()]
-        signals = {
-            "contents": _bm25((weight, found.contents) for weight, found in asked),
-            "path": _bm25((weight, found.paths) for weight, found in asked),
-            "history": self._history(_bm25((weight, found.messages) for weight, found in asked)),
-        }
-        first = _blend(signals)
-        while True:
-            self.rounds += 1
-            leaders = list(self.scores)[:LEADERS]
-            self._rank(first)
-            if self.rounds == most_rounds or not self.scores or self._satisfied():
-                return self
-            # The same leaders would only teach the same words again.
-            if set(leaders) == set(list(self.scores)[:LEADERS]):
-                return self
-            refined = _blend({"refined": self._refine()})
-            first = _blend(signals)
-            for path, score in refined.items():
-                first[path] = first.get(path, 0) + score
+        commits = _bm25((weight, found.messages) for weight, found in asked)
+        broad = _blend(
+            {},
+            contents=_bm25((weight, found.contents) for weight, found in asked),
+            path=_bm25((weight, found.paths) for weight, found in asked),
+            history=self._history(commits),
+        )
+        self._rank(broad)
+        teachers: set[str] = set()
+        while self.rounds < most_rounds and not self._satisfied():
+            leaders = set(list(self.scores)[:LEADERS])
+            # The same leaders would teach the same terms, and so repeat the last round.
+            if leaders == teachers:
+                break
+            teachers = leaders
+            self.learned += [term for term in self._vocabulary(leaders) if term not in self.learned]
+            learned = _bm25((1, self._find(term).contents) for term in self.learned)
+            self._rank(_blend(broad, learned=learned))
+        return self
 
     def held(self, paths: Iterable[str]) -> set[str]:
         """Return the query's terms that are in these files or in their paths."""
@@ -115,6 +118,7 @@ class Search:
         return {path: math.sqrt(value) for path, value in credit.items()}
 
     def _rank(self, matched: Scores) -> None:
+        self.rounds += 1
         # Activity orders the files that match; it never makes one match.
         activity, weight = self.corpus.activity, WEIGHTS["activity"]
         totals = {path: score + weight * activity.get(path, 0) for path, score in matched.items()}
@@ -132,21 +136,22 @@ class Search:
         high = [path for path, score in self.scores.items() if score >= HIGH]
         return len(high) >= LEADERS and not self.query.words_outside(self.held(high))
 
-    def _refine(self) -> Scores:
-        """Search for what the leaders lack, and for the rare words on their best lines."""
-        leaders = list(self.scores)[:LEADERS]
-        counts = sum((passages.vocabulary() for passages in self.passages(leaders)), Counter[str]())
+    def _vocabulary(self, leaders: Collection[str]) -> list[str]:
+        """Pick the rare terms on the leaders' best lines that can lead to other files."""
+        lines, files = Counter[str](), Counter[str]()
+        for passages in self.passages(sorted(leaders)):
+            vocabulary = passages.vocabulary()
+            lines.update(vocabulary)
+            files.update(vocabulary.keys())
         # Looking a term up is what costs; a long one is more likely to be rare.
-        likely = {t: n * len(t) for t, n in counts.items() if t not in self._found}
-        useful = {
-            term: math.sqrt(counts[term]) * match.rarity
-            for term in _best(likely, CANDIDATE_TERMS)
-            if (match := self._find(term).contents).scores.keys() - leaders
-        }
-        self.learned += _best(useful, LEARNED_TERMS)
-        held = self.held(leaders)
-        wanted = [*self.learned, *(term for term in self._weights if term not in held)]
-        return _bm25((1, self._found[term].contents) for term in wanted)
+        likely = {term: n * len(term) for term, n in lines.items() if term not in self._weights}
+        contents, index = self.corpus.contents, self.corpus.index
+        useful = {}
+        for term in _best(likely, CANDIDATE_TERMS):
+            holders = contents.holders(index.postings(term))
+            if 0 < holders - files[term] <= math.ceil(RARE * contents.size):
+                useful[term] = math.sqrt(lines[term]) * contents.rarity(holders)
+        return _best(useful, LEARNED_TERMS)
 
 
 def _bm25(matches: Iterable[tuple[float, Match]]) -> Scores:
@@ -158,14 +163,17 @@ def _bm25(matches: Iterable[tuple[float, Match]]) -> Scores:
     return totals
 
 
-def _blend(signals: Mapping[str, Scores]) -> Scores:
-    return _bm25(
-        (WEIGHTS[name], Match(1 / max(scores.values()), scores))
-        for name, scores in signals.items()
-        if scores
-    )
+def _blend(base: Scores, **signals: Scores) -> Scores:
+    totals = defaultdict(float, base)
+    for name, scores in signals.items():
+        factor = WEIGHTS[name] / max(scores.values(), default=1)
+        for path, score in scores.items():
+            totals[path] += factor * score
+    return totals
 
 
 def _best(scores: Mapping[str, float], most: int) -> list[str]:
     """Return the names with the highest scores; ties go by name, not by the order of indexing."""
-    return [name for _, name in heapq.nsmallest(most, [(-v, k) for k, v in scores.items()])]
+    least = min(heapq.nlargest(most, scores.values()), default=0)
+    contenders = [name for name, score in scores.items() if score >= least]
+    return sorted(contenders, key=lambda name: (-scores[name], name))[:most]

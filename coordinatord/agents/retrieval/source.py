@@ -25,6 +25,13 @@ class Commit(NamedTuple):
     paths: list[str]
 
 
+class Status(NamedTuple):
+    head: str | None
+    """None before the first commit."""
+    changed: dict[str, bool]
+    """Whether each path that differs from the commit still exists."""
+
+
 class Source:
     """A blocking view of one checkout. Whatever is not searchable text reads as empty."""
 
@@ -40,8 +47,7 @@ class Source:
             return found
         raise Error("unknown_revision", f"There is no commit {revision}.", "git fetch")
 
-    def status(self) -> tuple[str | None, dict[str, bool]]:
-        """Return HEAD, if it is born, and whether each path that differs from it still exists."""
+    def status(self) -> Status:
         options = "--porcelain=v2 -z --branch --no-ahead-behind --no-renames -uall"
         head, changed = None, {}
         for row in self._run("status", *options.split(), "--ignore-submodules=all").fields:
@@ -52,7 +58,7 @@ class Source:
             elif row[0] in "1u":
                 fields = row.split(" ", 8 if row[0] == "1" else 10)
                 changed[fields[-1]] = row[0] == "u" or "D" not in fields[1]
-        return head, changed
+        return Status(head, changed)
 
     def files(self, commit: str) -> dict[str, str]:
         """Return the blob id of each regular file."""
