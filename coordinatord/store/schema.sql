@@ -54,7 +54,7 @@ CREATE INDEX submissions_by_state ON submissions (state);
 CREATE INDEX submissions_by_commit ON submissions ("commit");
 
 CREATE TABLE pushes (
-    id INTEGER PRIMARY KEY,
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
     "commit" TEXT NOT NULL,
     base TEXT NOT NULL,
     landings JSON_TEXT NOT NULL
