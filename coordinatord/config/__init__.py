@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, field
 
 from agents_shim.protocol import USAGE, Error
+from coordinatord.config.agents import BUILT_IN, Profile, Review, Roles
 from coordinatord.config.base import Paths, Seconds, Section, Text, parse, relative
 from coordinatord.config.target import Target as Target
 
@@ -82,6 +83,9 @@ class Config(Section, frozen=True):
     generated: tuple[Generated, ...] = ()
     worktree: Worktree = Worktree()
     notify: Notify | None = None
+    agents: dict[Text, Profile] = field(default_factory=dict)
+    roles: Roles = Roles()
+    review: Review = Review()
 
     def __post_init__(self) -> None:
         if self.gate is None:
@@ -90,6 +94,24 @@ class Config(Section, frozen=True):
             )
         if len({gate.name for gate in self.gate}) < len(self.gate):
             raise ValueError("two gates have the same name")
+        for role, name in self.cast:
+            if name not in self.agents and name not in BUILT_IN:
+                known = ", ".join(self.agents | BUILT_IN)
+                raise ValueError(f"the {role} {name!r} is not one of the agents: {known}")
+
+    @property
+    def cast(self) -> list[tuple[str, str]]:
+        """Every role that is filled, with the name of the agent that fills it."""
+        named = [
+            ("writer", self.roles.writer),
+            *(("reviewer", name) for name in self.roles.reviewers),
+            ("fallback reviewer", self.review.fallback),
+            *(("advisor", name) for name in self.roles.advisors),
+        ]
+        return [(role, name) for role, name in named if name]
+
+    def agent(self, name: str) -> Profile:
+        return self.agents.get(name) or BUILT_IN[name]
 
     @property
     def gates(self) -> tuple[Gate, ...]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import shlex
 from collections import deque
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from contextlib import suppress
 import anyio
 
 from agents_shim.protocol import Error
+from coordinatord.agents.review.panel import Panel
 from coordinatord.core import Core
 from coordinatord.landing import holds
 from coordinatord.landing.blocks import Blocks
@@ -20,7 +22,7 @@ from coordinatord.landing.submissions import Submissions
 from coordinatord.landing.work import Work, read_work
 from coordinatord.refusal import Refusal, Stalled
 from coordinatord.store.records import State, Submission
-from coordinatord.waiting import Backoff, Bell
+from coordinatord.waiting import Backoff, Bell, first_of
 
 _SOURCE = "intake"
 
@@ -43,6 +45,7 @@ class Intake:
         # The merges that `submit` made to see that there was something to land.
         self.previews: dict[int, tuple[Work, Merged]] = {}
         self.reviewing: set[int] = set()
+        self._panel = Panel(core, submissions)
         self._bell = Bell()
         self._second_chances: set[int] = set()
 
@@ -72,7 +75,7 @@ class Intake:
 
     async def _take(self, submission: Submission) -> None:
         preview = self.previews.pop(submission.id, None)
-        if submission.state is not State.QUEUED:
+        if submission.state is not State.QUEUED or submission.id in self.reviewing:
             return
         tip, moves = self._publisher.tip, self._publisher.outside_moves
         try:
@@ -87,8 +90,26 @@ class Intake:
             await self._hold(submission, work, merged)
         except Refusal as refusal:
             self.refuse(submission.id, refusal, moves)
+            return
+        if self._panel.is_due(submission):
+            self.reviewing.add(submission.id)
+            self._group.start_soon(self._review, work, merged, moves)
         else:
             self._admit(work)
+
+    async def _review(self, work: Work, merged: Merged, moves: int) -> None:
+        async def judge() -> None:
+            refusal = await self._panel.judge(work.id, merged)
+            self.reviewing.discard(work.id)
+            if refusal:
+                self.refuse(work.id, refusal, moves)
+            else:
+                self._admit(work)
+
+        # The wait ends when the submission is cancelled or replaced.
+        await first_of(judge, lambda: self._submissions.wait(work.id, math.inf))
+        if self._core.store.submissions[work.id].state is not State.QUEUED:
+            self.reviewing.discard(work.id)
 
     async def _hold(self, submission: Submission, work: Work, merged: Merged) -> None:
         found = await holds.concerns(self._core, merged, work)

@@ -10,6 +10,7 @@ from typing import Any
 import anyio
 
 from agents_shim.protocol import REFUSED, UNDECIDED, Error, Json
+from coordinatord.agents.review import labels
 from coordinatord.core import Core
 from coordinatord.refusal import Refusal
 from coordinatord.store.records import OPEN, Author, Landing, State, Submission, Task
@@ -44,12 +45,13 @@ class Submissions:
                 if old.id not in self.in_flight:
                     text = f"Replaced by {commit[:10]}."
                     self._change(old, State.CANCELLED, text, reason="superseded", seen=True)
+            review = labels.expected(self._core.config, task)
             new = self._table.add(
-                task_id=task.id, task=task.name, commit=commit, submitted=time.time()
+                task_id=task.id, task=task.name, commit=commit, submitted=time.time(), review=review
             )
             self._core.record(
                 "submitted",
-                f"Submitted {commit[:10]}.",
+                f"Submitted {commit[:10]}.{_about_review(new)}",
                 task.name,
                 submission=new.id,
                 commit=commit,
@@ -62,13 +64,21 @@ class Submissions:
 
     def refuse(self, id: int, refusal: Refusal) -> None:
         submission = self._table[id]
-        if submission.state is not State.QUEUED:
-            return
-        self._change(
+        if submission.state is State.QUEUED:
+            self.turn_down(submission, refusal)
+
+    def turn_down(self, submission: Submission, refusal: Refusal) -> Submission:
+        changed = self._change(
             submission, refusal.state, refusal.message, reason=refusal.reason, detail=refusal.detail
         )
         if refusal.state is State.HELD:
             self._core.notify("held", refusal.message, task=submission.task, reason=refusal.reason)
+        return changed
+
+    def label(self, id: int, review: str | None) -> None:
+        if self._table[id].review != review:
+            with self._store.transaction():
+                self._table.update(id, review=review)
 
     def land(self, landing: Landing) -> None:
         # Whatever its state: a push that was given up for lost can still arrive.
@@ -155,6 +165,10 @@ class Submissions:
 _LOGGED = ("files", "output", "lines", "gate")
 
 
+def _about_review(submission: Submission) -> str:
+    return f" Review: {submission.review}." if submission.review else ""
+
+
 def outcome(submission: Submission) -> Json:
     """A submission as its agent is told of it."""
     landing, state = submission.landing, submission.state
@@ -177,7 +191,7 @@ def outcome(submission: Submission) -> Json:
         "tickets": landing.tickets if landing else [],
         "review": submission.review,
         "flakes": submission.flakes,
-        "message": message + (f" Review: {submission.review}." if submission.review else ""),
+        "message": message + _about_review(submission),
         "next": next_step,
         **submission.detail,
         "exit": _EXIT.get(state, REFUSED),

@@ -42,6 +42,7 @@ class Store:
         self.pushes = Table(self._execute, "pushes", records.Push)
         self.tickets = Table(self._execute, "tickets", records.Ticket)
         self.runs = Table(self._execute, "runs", records.Run)
+        self.reviews = Table(self._execute, "reviews", records.Review)
         self.entries = Table(self._execute, "entries", records.Entry)
         self.replies = Table(self._execute, "replies", records.Reply)
 

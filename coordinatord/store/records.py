@@ -138,6 +138,25 @@ class Run(Struct, frozen=True):
     result: Literal["running", "passed", "failed", "cancelled"] = "running"
 
 
+class Finding(Struct, frozen=True):
+    severity: Literal["blocker", "major", "minor"]
+    text: str
+    file: str | None = None
+    line: int | None = None
+    verified: bool = True
+    """False if the place that it cites does not exist."""
+
+
+class Review(Struct, frozen=True):
+    """One reviewer's valid answer. The digest covers all that it was given, and its settings."""
+
+    id: int
+    digest: str
+    agent: str
+    vendor: str | None
+    findings: list[Finding]
+
+
 class Entry(Struct, frozen=True):
     seq: int
     at: float

@@ -89,6 +89,15 @@ CREATE TABLE runs (
 CREATE INDEX runs_by_tree ON runs (tree);
 CREATE INDEX open_runs ON runs (result);
 
+CREATE TABLE reviews (
+    id INTEGER PRIMARY KEY,
+    digest TEXT NOT NULL,
+    agent TEXT NOT NULL,
+    vendor TEXT,
+    findings JSON_TEXT NOT NULL
+);
+CREATE INDEX reviews_by_digest ON reviews (digest);
+
 CREATE TABLE entries (
     seq INTEGER PRIMARY KEY,
     at REAL NOT NULL,

@@ -1,0 +1,1 @@
+"""Review with a clean context: reviewers give findings, and the daemon decides."""
