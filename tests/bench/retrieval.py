@@ -94,7 +94,7 @@ def gain(recalls: dict[str, list[float]], other: str) -> str:
     """Say how much better ours is, with a paired bootstrap interval over the queries."""
 
     def relative(pairs: list[tuple[float, float]]) -> float:
-        return sum(mine for mine, _ in pairs) / sum(theirs for _, theirs in pairs) - 1
+        return sum(mine for mine, _ in pairs) / (sum(theirs for _, theirs in pairs) or 1) - 1
 
     pairs, dice = list(zip(recalls["ours"], recalls[other], strict=True)), random.Random(0)
     cuts = quantiles((relative(dice.choices(pairs, k=len(pairs))) for _ in range(2000)), n=40)
