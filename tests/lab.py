@@ -140,7 +140,9 @@ class Lab:
         other = self.root / "elsewhere"
         self.git("pull", "-q", cwd=other) if other.exists() else self.clone()
         self.commit(other, files)
-        self.git("push", "-q", cwd=other)
+        # The daemon may get there first.
+        rebase_and_push = ("sh", "-c", "git push -q || { git pull -q --rebase; false; }")
+        eventually(lambda: self.run(*rebase_and_push, cwd=other).returncode == 0)
 
     def hook(self, name, script, folder=None):
         write(folder or self.remote, {f"hooks/{name}": f"#!/bin/sh\n{script}\n"})

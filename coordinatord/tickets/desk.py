@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain, count
 
 from agents_shim.protocol import USAGE, Error
 from agents_shim.text import some
@@ -15,6 +16,9 @@ from coordinatord.tickets.ledger import Ledger, scan
 from coordinatord.tickets.series import Catalogue, Series
 
 _FLOORS = "floors"
+# Numbers that a reservation passed over because a candidate had them. If that candidate fails,
+# they are given next, so that no gap stays.
+_SKIPPED = "skipped"
 
 
 class Desk:
@@ -25,8 +29,9 @@ class Desk:
         self.ledger = Ledger()
         self._commit: str | None = None
         self._rules: object = None
-        # The highest number of each series in a candidate that may yet land.
-        self._offered: dict[str, int] = {}
+        # The numbers in candidates that may yet land.
+        self._offered: set[Number] = set()
+        self.keep_offers(())
 
     async def follow(self, tip: str, config: Config) -> None:
         """Bring the ledger to this commit, reading only what changed."""
@@ -73,15 +78,28 @@ class Desk:
             USAGE,
         )
 
+    def _skipped(self, name: str) -> list[int]:
+        numbers = (Number(name, n) for n in self._store.fact(_SKIPPED, {}).get(name, ()))
+        return [n.number for n in numbers if n not in self.ledger.holders and not self.holder(n)]
+
+    def _unspent(self, name: str) -> Iterator[int]:
+        highest = self._store.tickets.highest("number", series=name)
+        return chain(self._skipped(name), count(max(self.ledger.next.get(name, 1), highest + 1)))
+
     def upcoming(self, name: str) -> int:
         """Return the number that a reservation would get now."""
-        taken = max(self._store.tickets.highest("number", series=name), self._offered.get(name, 0))
-        return max(self.ledger.next.get(name, 1), taken + 1)
+        return next(n for n in self._unspent(name) if Number(name, n) not in self._offered)
 
     def reserve(self, name: str, task: str | None) -> Ticket:
-        series = self.ready(name)
+        series, skipped = self.ready(name), []
+        for number in self._unspent(name):
+            if Number(name, number) not in self._offered:
+                break
+            skipped.append(number)
         with self._store.transaction():
-            number = self.upcoming(name)
+            if skipped:
+                still_free = sorted({*skipped, *self._skipped(name)})
+                self._store.set_fact(_SKIPPED, self._store.fact(_SKIPPED, {}) | {name: still_free})
             ticket = self._add(Number(name, number), series.ticket(number), task, "reserved")
             self._core.record("ticket", f"Reserved {ticket.ticket}.", task, ticket=ticket.ticket)
         return ticket
@@ -100,18 +118,19 @@ class Desk:
     def holder(self, number: Number) -> Ticket | None:
         return self._store.tickets.last(series=number.series, number=number.number)
 
-    def offer(self, name: str, lowest: int) -> int:
-        """Pick a number for a placeholder. It is spent only if its candidate lands."""
-        while self.holder(Number(name, lowest)):
-            lowest += 1
-        self._offered[name] = max(lowest, self._offered.get(name, 0))
-        return lowest
+    def offers(self, name: str, ledger: Ledger) -> Iterator[int]:
+        """Yield numbers for placeholders on top of a ledger; each is spent only if it lands."""
+        lowest = ledger.next.get(name, 1)
+        below = [number for number in self._skipped(name) if number < lowest]
+        for number in (Number(name, n) for n in chain(below, count(lowest))):
+            if number not in ledger.holders and not self.holder(number):
+                self._offered.add(number)
+                yield number.number
 
     def keep_offers(self, landings: Iterable[Landing]) -> None:
         """Withdraw every offer but those of these landings and of pushes that may yet arrive."""
         pushed = [landing for push in self._store.pushes.find() for landing in push.landings]
-        numbers = sorted(n for landing in (*landings, *pushed) for n in landing.numbers)
-        self._offered = {number.series: number.number for number in numbers}
+        self._offered = {number for each in (*landings, *pushed) for number in each.numbers}
 
     def mark_landed(self, landing: Landing, task: str) -> None:
         for number, name in zip(landing.numbers, landing.tickets, strict=True):

@@ -124,13 +124,8 @@ class _Draft:
                 numbers[series.slug(path)] = numbers[original]
         claims = claims_of(self._desk.catalogue, self._files, self._contents)
         picked = {n.number for held in claims.values() for n in held if n.series == series.name}
-        lowest = self._before.next.get(series.name, 1)
-        for slug in articles:
-            while slug not in numbers:
-                offer = self._desk.offer(series.name, lowest)
-                lowest = offer + 1
-                if offer not in picked:
-                    numbers[slug] = offer
+        offers = (n for n in self._desk.offers(series.name, self._before) if n not in picked)
+        numbers |= {slug: next(offers) for slug in articles if slug not in numbers}
         return numbers
 
     def finish(self) -> Numbered:
