@@ -55,8 +55,8 @@ class Candidate:
     broken: bool = False
     """A generator failed, so nothing can be built on it."""
     looked_up: bool = False
-    refusal: str | None = None
-    """What was said when pushing it was refused."""
+    refusal: Refusal | None = None
+    """Why the remote would not take it."""
 
     @property
     def commit(self) -> str:

@@ -22,16 +22,14 @@ from coordinatord.landing.chain import Built, Chain, Walk
 from coordinatord.landing.gates import Gates
 from coordinatord.landing.intake import Intake
 from coordinatord.landing.planner import Job, Link, Planner, Purpose, Ruling, Verdict
-from coordinatord.landing.publish import TARGET, Publisher
+from coordinatord.landing.publish import PAUSED, TARGET, Publisher
 from coordinatord.landing.submissions import Submissions
-from coordinatord.landing.target import Declined
 from coordinatord.landing.work import Work
 from coordinatord.refusal import Refusal, Stalled
 from coordinatord.store.records import State
 from coordinatord.tickets.desk import Desk
 from coordinatord.waiting import MAX_BACKOFF_SECONDS, Backoff, Bell
 
-PAUSED = "paused"
 BUILD, STALL, RED, PUSH, JOB = "build", "stall", "red", "push", "job"
 MAX_LOST_RACES = 5
 # A run waits this long at least for its prefix to be built, and at most as long as a run takes.
@@ -188,8 +186,8 @@ class Engine:
 
     def _single_out(self, candidate: Candidate) -> None:
         work, verdict = candidate.work, candidate.verdict
-        if candidate.refusal is not None:
-            self._reject(work.id, wording.push_refused(self._config.target, candidate.refusal))
+        if candidate.refusal:
+            self._reject(work.id, candidate.refusal)
         elif verdict:
             self._failures[work.id] = verdict
             text = f"Set aside until a rerun, since {verdict.failed} {verdict.ending}."
@@ -347,10 +345,12 @@ class Engine:
                     raise wording.target_busy(self._config.target, self._lost_races)
                 self._push_backoff.reset()
                 self._blocks.set(PUSH, None)
-        except Declined as declined:
-            candidates[-1].refusal = str(declined)
+        except Refusal as refusal:
+            candidates[-1].refusal = refusal
             tasks = some(candidate.work.task.name for candidate in candidates)
-            self._core.record("declined", f"The push of {tasks} was refused.", output=str(declined))
+            text = f"The batch of {tasks} was turned down."
+            self._core.record("declined", text, output=refusal.detail["output"])
+            self._blocks.set(PUSH, None)
         except Error as error:
             self._blocks.set(PUSH, error)
             await anyio.sleep(self._push_backoff.next())

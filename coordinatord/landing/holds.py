@@ -13,6 +13,8 @@ from coordinatord.landing.merging import Merged
 from coordinatord.landing.work import Work
 from coordinatord.layout import CONFIG_NAME
 
+_TINY_BYTES = 8
+
 
 async def concerns(core: Core, merged: Merged, work: Work) -> dict[str, tuple[str, list[str]]]:
     """Return, by reason, what to tell the operator and the files that it is about."""
@@ -55,5 +57,10 @@ async def _undone(
     again = await trees.merge(git, ours, theirs)
     restored = (await git.diff(ours, again.tree)).keys() - again.conflicts.keys()
     undone |= restored & dict(shared).keys()
-    renames = await git.run("diff-tree", "-r", "-z", "-M", "--diff-filter=R", fork, work.commit)
-    return sorted(undone - set(renames.fields[1::3]))
+    # A file that was only renamed is still there. Mere likeness proves nothing, since articles
+    # share a template, and nor does a match between files of a few bytes.
+    added = {change.new for change in changes.values() if not change.old}
+    moved = {p: old for p in undone if not changes[p].new and (old := changes[p].old) in added}
+    contents = await git.read(entry.blob for entry in moved.values() if entry)
+    renamed = {p for p, text in zip(moved, contents, strict=True) if len(text or b"") > _TINY_BYTES}
+    return sorted(undone - renamed)

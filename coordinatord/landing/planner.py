@@ -16,12 +16,14 @@ from itertools import pairwise
 from typing import NamedTuple
 
 # Side work gives way to the queue for this many gate runs, and then goes first.
-PATIENCE = 8
+PATIENCE = 12
 # This many suspects with no green run since suggest that the target is at fault.
 SUSPICIOUS = 3
 MAX_FLAKES = 3
 # The failure rate starts at one in ten, and follows the last hundred outcomes.
-PRIOR_FAILURES, PRIOR_OUTCOMES, MEMORY = 1, 10, 100
+PRIOR_FAILURES, PRIOR_OUTCOMES, MEMORY = 2, 20, 100
+# Even odds would tell most. Better odds land work sooner, and gave shorter waits in simulation.
+GREEN_CHANCE = 0.65
 
 
 @dataclass(frozen=True)
@@ -288,13 +290,12 @@ class Planner:
 
     @property
     def stride(self) -> int:
-        """How many submissions to add to a run.
+        """How many submissions to add to a run, so that it has a fair chance of being green.
 
-        A run tells most when it is as likely red as green. A green one also costs a push, so
-        where gates are cheap beside pushes, longer and riskier prefixes pay.
+        A green run also costs a push, so where gates are cheap, longer and riskier prefixes pay.
         """
         rate = (sum(self._failures) + PRIOR_FAILURES) / (len(self._failures) + PRIOR_OUTCOMES)
-        chance = self.gate_seconds / (2 * self.gate_seconds + self.push_seconds)
+        chance = GREEN_CHANCE * self.gate_seconds / (self.gate_seconds + self.push_seconds / 2)
         return max(1, round(math.log(chance) / math.log(1 - rate)))
 
     def _start(self, wanted: Sequence[Job | None]) -> list[Job]:

@@ -11,24 +11,19 @@ from collections.abc import Callable, Sequence
 import anyio
 
 from agents_shim.protocol import USAGE, Error
-from coordinatord.config import Config
+from coordinatord.config import Config, Target
 from coordinatord.core import Core
 from coordinatord.landing.blocks import Blocks
 from coordinatord.landing.merging import REMOVED
+from coordinatord.landing.pull_request import Closed, PullRequests
 from coordinatord.landing.submissions import Submissions
-from coordinatord.landing.target import (
-    Declined,
-    LocalTarget,
-    RemoteTarget,
-    fast_forward,
-    one_line,
-)
-from coordinatord.refusal import as_error
-from coordinatord.store.records import Landing
+from coordinatord.landing.target import LocalTarget, RemoteTarget, Route, fast_forward, one_line
+from coordinatord.refusal import Refusal, as_error
+from coordinatord.store.records import Landing, Push, State
 from coordinatord.tickets.desk import Desk
 from coordinatord.waiting import Backoff, Bell, Signal
 
-TARGET = "target"
+TARGET, PAUSED = "target", "paused"
 CATCH_UP_SECONDS = 2.0
 CHECKOUT_SECONDS = 1.0
 
@@ -50,8 +45,7 @@ class Publisher:
         """Take up the configured target, from the last tip that is known of it."""
         async with self._lock:
             settings = config.target
-            kind = RemoteTarget if settings.remote else LocalTarget
-            target, key = kind(self._git, settings), f"tip of {settings}"
+            target, key = _route(self._core, settings), f"tip of {settings}"
             tip = self._store.fact(key) or await self._git.resolve(f"refs/remotes/{settings}")
             try:
                 tip = tip or await target.look("")
@@ -68,6 +62,10 @@ class Publisher:
     def expected(self) -> set[str]:
         """The commits at which the target would be no news."""
         return {self.tip, *(push.commit for push in self._store.pushes.find())}
+
+    @property
+    def request(self) -> str | None:
+        return self._target.url if isinstance(self._target, PullRequests) else None
 
     def ask(self) -> None:
         """Have the target looked at soon."""
@@ -113,22 +111,42 @@ class Publisher:
         """Move the target from `old` to the last landing, if that is still `valid` by then."""
         async with self._lock:
             if old != self.tip or not valid():
-                return
-            commit = landings[-1].commit
+                return None
+            target, pushes = self._target, self._store.pushes
+            # One request at a time: after a restart, the one that is open is seen through.
+            same = {} if isinstance(target, PullRequests) else {"commit": landings[-1].commit}
             with self._store.transaction():
-                if not self._store.pushes.count(commit=commit):
-                    self._store.pushes.add(commit=commit, base=old, landings=list(landings))
-            self._submissions.in_flight |= {landing.submission for landing in landings}
-            try:
-                await self._target.move(old, commit)
-            except (Error, Declined):
-                if not await self._refresh():
-                    self.ask()
-                if self.tip == old:
-                    raise
-            else:
-                await self._advance(commit, ours=True)
-                self._submissions.in_flight.clear()
+                push = pushes.last(base=old, **same) or pushes.add(
+                    commit=landings[-1].commit, base=old, landings=list(landings)
+                )
+            if not isinstance(target, PullRequests):
+                return await self._push(push)
+        try:
+            await target.see_through(push, lambda: self._still_wanted(push), self.catch_up)
+        except Closed as closed:
+            for landing in push.landings:
+                self._submissions.refuse(landing.submission, closed.args[0])
+        except Refusal:
+            if [each.submission for each in push.landings] == [e.submission for e in landings]:
+                raise
+
+    async def _push(self, push: Push) -> None:
+        self._submissions.in_flight |= {landing.submission for landing in push.landings}
+        try:
+            await self._target.move(push)
+        except (Error, Refusal):
+            if not await self._refresh():
+                self.ask()
+            if self.tip == push.base:
+                raise
+        else:
+            await self._advance(push.commit, ours=True)
+            self._submissions.in_flight.clear()
+
+    def _still_wanted(self, push: Push) -> bool:
+        ids = tuple(landing.submission for landing in push.landings)
+        queued = self._store.submissions.count(id=ids, state=State.QUEUED) == len(ids)
+        return queued and not self._store.fact(PAUSED)
 
     async def _advance(self, tip: str, ours: bool = False) -> None:
         known = self._store.fact(self._key)
@@ -159,9 +177,8 @@ class Publisher:
 
     async def _adopt(self, tip: str) -> None:
         pushes = self._store.pushes.find()
-        arrived = [push for push in pushes if push.commit == tip] or [
-            push for push in pushes if await self._git.contains(tip, push.commit)
-        ]
+        overtaken = [push for push in pushes if push.base != tip]
+        arrivals = [each for push in overtaken if (each := await self._target.arrival(push, tip))]
         if self._config.target.remote and tip != self.tip:
             # Most often done before anyone is told, but a slow hook there must not hold us up.
             updated = anyio.Event()
@@ -170,16 +187,16 @@ class Publisher:
                 await updated.wait()
         await self._desk.follow(tip, self._config)
         with self._store.transaction():
-            for push in arrived:
-                for landing in push.landings:
+            for arrival in arrivals:
+                for landing in arrival.landings:
                     self._submissions.land(landing)
-            if tip != self.tip and all(push.commit != tip for push in arrived):
+            if tip != self.tip and all(arrival.commit != tip for arrival in arrivals):
                 self.outside_moves += 1
                 self._core.record(
                     "moved", f"{self._config.target} moved to {tip[:10]}.", commit=tip
                 )
             # The lease of any other push has now run out.
-            self._store.pushes.delete(id=tuple(push.id for push in pushes if push.base != tip))
+            self._store.pushes.delete(id=tuple(push.id for push in overtaken))
             self._store.set_fact(self._key, tip)
         self.tip, self.rewound_to = tip, None
         self.moved.notify()
@@ -195,3 +212,9 @@ class Publisher:
             self.checkout_behind = cause
         finally:
             done.set()
+
+
+def _route(core: Core, settings: Target) -> Route:
+    if settings.route == "pull-request":
+        return PullRequests(core, settings)
+    return RemoteTarget(core, settings) if settings.remote else LocalTarget(core, settings)

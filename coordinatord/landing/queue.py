@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import logging
 import math
 from dataclasses import replace
 
@@ -13,9 +12,9 @@ from agents_shim.protocol import Json
 from coordinatord.core import Core
 from coordinatord.landing.blocks import Blocks
 from coordinatord.landing.chain import Built
-from coordinatord.landing.engine import PAUSED, Engine
+from coordinatord.landing.engine import Engine
 from coordinatord.landing.merging import Merged
-from coordinatord.landing.publish import TARGET, Publisher
+from coordinatord.landing.publish import PAUSED, TARGET, Publisher
 from coordinatord.landing.submissions import Submissions
 from coordinatord.landing.work import Work
 from coordinatord.refusal import as_error
@@ -26,7 +25,6 @@ from coordinatord.waiting import Backoff, Bell, Signal, first_of
 _SOURCE = "engine"
 STEADY_SECONDS = 1.0
 RESTART_SECONDS = 10.0
-log = logging.getLogger("coordinatord")
 
 
 class Queue:
@@ -47,7 +45,6 @@ class Queue:
                 await first_of(self._run_engine, self._restart.wait)
                 backoff.reset()
             except Exception as failure:
-                log.exception("The queue stopped")
                 self.blocks.set(_SOURCE, as_error(failure))
                 await self._restart.wait(backoff.next())
 
@@ -133,6 +130,7 @@ class Queue:
         return {
             "state": state,
             "reason": cause.message if cause else None,
+            "request": self.publisher.request,
             "code": cause.code if cause else None,
             "next": cause.next if cause else None,
         }

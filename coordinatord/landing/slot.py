@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from functools import cached_property
 from pathlib import Path
 
@@ -18,23 +17,22 @@ class Slot:
         self._core, self.number = core, number
         self.checkout = Checkout(core, f"{OWN_PREFIX}slot-{number}", block=number)
         self.git = self.checkout.git
-        self._last: tuple[str, int] | None = None
+        self._last: str | None = None
 
     async def prepare(self, commit: str) -> bool:
         """Check the commit out and set it up. Return whether the set-up had to run."""
-        began = int(time.time())
         await self.checkout.move_to(commit)
-        if self._last and self._last[1] >= began:
-            await self._forget_bytecode(self._last[0], commit)
-        self._last = (commit, int(time.time()))
+        await self._forget_bytecode(commit)
         return await self.checkout.set_up()
 
-    async def _forget_bytecode(self, old: str, new: str) -> None:
+    async def _forget_bytecode(self, commit: str) -> None:
         """Python takes a file of the same size, rewritten in the same second, to be unchanged."""
-        for path in map(Path, await self.git.diff(old, new)):
-            if path.suffix == ".py":
-                for cached in (self.checkout.path / path.parent).glob("__pycache__/*.pyc"):
-                    cached.unlink(missing_ok=True)
+        if self._last and self._last != commit:
+            for path in map(Path, await self.git.diff(self._last, commit)):
+                if path.suffix == ".py":
+                    for cached in (self.checkout.path / path.parent).glob("__pycache__/*.pyc"):
+                        cached.unlink(missing_ok=True)
+        self._last = commit
 
     @cached_property
     def _python_path(self) -> dict[str, str]:

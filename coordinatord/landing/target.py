@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import re
+from abc import ABC, abstractmethod
 from pathlib import Path
+from typing import NamedTuple
 
 from agents_shim.protocol import Error
 from coordinatord import config, trees
+from coordinatord.core import Core
 from coordinatord.git import Git, Result
+from coordinatord.landing import wording
 from coordinatord.layout import REFS
+from coordinatord.store.records import Landing, Push
 from coordinatord.waiting import unstoppable
 
 LOOK_SECONDS = 60.0
@@ -17,8 +22,10 @@ _PROTECTED = re.compile(r"(?i)protected|GH006|GH013|pull request|merge request|\
 _IMPOSSIBLE_REF = "refs/coordinatord-probe"
 
 
-class Declined(Exception):
-    """A hook or the server said no to this commit, and would take others."""
+class Arrival(NamedTuple):
+    landings: list[Landing]
+    commit: str
+    """The commit with which the target took them."""
 
 
 def one_line(output: str) -> str:
@@ -39,10 +46,31 @@ async def fast_forward(git: Git, ref: str, commit: str) -> Result:
     return await git.run("fetch", "--no-write-fetch-head", ".", f"{commit}:{ref}", check=False)
 
 
-class LocalTarget:
-    def __init__(self, git: Git, settings: config.Target) -> None:
-        self._git, self.settings = git, settings
+class Route(ABC):
+    """A way to the target."""
 
+    def __init__(self, core: Core, settings: config.Target) -> None:
+        self._core, self._git, self.settings = core, core.git, settings
+
+    @abstractmethod
+    async def look(self, known: str) -> str:
+        """Return the target's tip, with its objects at hand."""
+
+    @abstractmethod
+    async def move(self, push: Push) -> None:
+        """Raise a Refusal if it is this push that is unwanted, and an Error if any would fail."""
+
+    async def arrival(self, push: Push, tip: str) -> Arrival | None:
+        """Say whether a push is on the target, now that the target has moved from its base."""
+        held = push.commit == tip or await self._git.contains(tip, push.commit)
+        return Arrival(push.landings, push.commit) if held else None
+
+    async def _insist_on_tip(self, tip: str) -> None:
+        if await self.look(tip) != tip:
+            raise Error("target_moved", f"{self.settings} moved.", "coordinatord status")
+
+
+class LocalTarget(Route):
     async def look(self, known: str) -> str:
         if tip := await self._git.resolve(self.settings.ref):
             return tip
@@ -52,10 +80,9 @@ class LocalTarget:
             "Commit to it, or correct [target] in coordinator.toml.",
         )
 
-    async def move(self, old: str, new: str) -> None:
-        if await self.look(old) != old:
-            raise Error("target_moved", f"{self.settings} moved.", "coordinatord status")
-        moved = await fast_forward(self._git, self.settings.ref, new)
+    async def move(self, push: Push) -> None:
+        await self._insist_on_tip(push.base)
+        moved = await fast_forward(self._git, self.settings.ref, push.commit)
         if not moved.ok:
             raise Error(
                 "checkout_in_the_way",
@@ -65,12 +92,8 @@ class LocalTarget:
             )
 
 
-class RemoteTarget:
-    def __init__(self, git: Git, settings: config.Target) -> None:
-        self._git, self.settings = git, settings
-
+class RemoteTarget(Route):
     async def look(self, known: str) -> str:
-        """Return the remote's tip, with its objects fetched."""
         remote, ref = self.settings.remote, self.settings.ref
         seen = await self._git.run("ls-remote", remote, ref, timeout=LOOK_SECONDS, check=False)
         if seen.ok and f"{known}\t{ref}" in seen.text.split("\n"):
@@ -96,47 +119,49 @@ class RemoteTarget:
             "Check the network and the credentials; the queue resumes by itself.",
         )
 
-    async def move(self, old: str, new: str) -> None:
-        pushed = await self._push(old, new)
+    async def move(self, push: Push) -> None:
+        await self._deliver(push, self.settings.ref, lease=push.base)
+
+    async def _deliver(self, push: Push, ref: str, lease: str) -> None:
+        pushed = await self._push(push.commit, ref, lease)
         if pushed.ok:
             return
         # Status 1 is an answer. Anything else leaves open whether the push arrived.
         if pushed.status != 1 or "[remote failure]" in pushed.text:
-            raise self._blocked("push_failed", "failed", pushed)
-        if await self.look(old) != old:
-            raise Error("target_moved", f"{self.settings} moved.", "coordinatord status")
-        if await self._refuses_everything(old, pushed):
-            raise self._blocked("push_forbidden", "is refused, whatever it holds", pushed)
+            raise self._blocked("push_failed", "failed", pushed, ref)
+        await self._insist_on_tip(push.base)
+        if await self._refuses_everything(push.base, ref, lease, pushed):
+            raise self._blocked("push_forbidden", "is refused, whatever it holds", pushed, ref)
         # As with a gate: refused, seen to work without the submission, and refused again.
-        pushed = await self._push(old, new)
+        pushed = await self._push(push.commit, ref, lease)
         if pushed.status == 1 and "stale info" not in pushed.text:
-            raise Declined(f"{pushed.stderr}\n{_status(pushed, self.settings.ref)}".strip())
+            raise wording.push_refused(self.settings, _said(pushed, ref))
         if not pushed.ok:
-            raise self._blocked("push_failed", "failed", pushed)
+            raise self._blocked("push_failed", "failed", pushed, ref)
 
-    async def _push(self, old: str, new: str, *more: str) -> Result:
+    async def _push(self, commit: str, ref: str, lease: str, *more: str) -> Result:
         # Hooks stay on: without its pre-push hook, Git LFS uploads nothing.
         return await self._git.run(
             *("push", "--porcelain", "--no-follow-tags", "--no-recurse-submodules"),
-            *(f"--force-with-lease={self.settings.ref}:{old}", *(["--atomic"] if more else [])),
-            *(self.settings.remote, f"{new}:{self.settings.ref}", *more),
+            *(f"--force-with-lease={ref}:{lease}", *(["--atomic"] if more else [])),
+            *(self.settings.remote, f"{commit}:{ref}", *more),
             check=False,
         )
 
-    async def _refuses_everything(self, tip: str, refusal: Result) -> bool:
+    async def _refuses_everything(self, tip: str, ref: str, lease: str, refusal: Result) -> bool:
         """Offer a commit that changes nothing, in a push that cannot succeed, and compare."""
         message = await self._git.text("rev-list", "-1", "--no-commit-header", "--format=%B", tip)
         blank = await trees.scaffold(self._git, f"{tip}^{{tree}}", [tip], message)
-        probe = await self._push(tip, blank, f"{blank}:{_IMPOSSIBLE_REF}")
+        probe = await self._push(blank, ref, lease, f"{blank}:{_IMPOSSIBLE_REF}")
         if probe.status != 1:
             return "--atomic" not in probe.stderr or bool(_PROTECTED.search(refusal.stderr))
-        status = _status(probe, self.settings.ref)
+        status = _status(probe, ref)
         return "atomic" not in status and _remarks(refusal) <= _remarks(probe)
 
-    def _blocked(self, code: str, how: str, pushed: Result) -> Error:
-        said = one_line(f"{pushed.stderr}\n{_status(pushed, self.settings.ref)}")
+    def _blocked(self, code: str, how: str, pushed: Result, ref: str) -> Error:
+        said = one_line(_said(pushed, ref))
         advice = "Check the remote, its hooks and the credentials; the queue resumes by itself."
-        if _PROTECTED.search(said):
+        if ref == self.settings.ref and _PROTECTED.search(said):
             advice = 'If the branch is protected, set route = "pull-request" under [target].'
         return Error(code, f"Pushing to {self.settings} {how}: {said}", advice)
 
@@ -144,6 +169,10 @@ class RemoteTarget:
 def _status(pushed: Result, ref: str) -> str:
     rows = (line.split("\t") for line in pushed.text.split("\n"))
     return next((row[2] for row in rows if len(row) == 3 and row[1].endswith(f":{ref}")), "")
+
+
+def _said(pushed: Result, ref: str) -> str:
+    return f"{pushed.stderr}\n{_status(pushed, ref)}".strip()
 
 
 def _remarks(pushed: Result) -> set[str]:

@@ -1,0 +1,106 @@
+"""Talks to the forge about one pull request: through gh, or through the operator's commands."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from agents_shim.protocol import Error
+from agents_shim.text import redact
+from coordinatord import process
+from coordinatord.config import Target
+from coordinatord.core import Core
+
+COMMAND_SECONDS = 120.0
+STATES = ("none", "open", "failed", "closed", "merged")
+
+
+class View(NamedTuple):
+    state: str
+    url: str = ""
+    detail: str = ""
+
+
+class Request:
+    """The pull request, if any, from one branch of the queue's own."""
+
+    def __init__(self, core: Core, target: Target, branch: str, commit: str) -> None:
+        self._core, self._target, self.branch, self._commit = core, target, branch, commit
+
+    async def view(self) -> View:
+        if forge := self._target.forge:
+            first, *rest = await self._run("view", forge.view) or [""]
+            state, _, url = first.strip().partition(" ")
+            if state not in STATES:
+                raise _failure(f"view command said {first[:80]!r}, not one of {', '.join(STATES)}.")
+            return View(state, redact(url), redact("\n".join(rest[-20:])))
+        asked = ["gh", "pr", "list", "--head", self.branch, "--state", "all", "--json", "state,url"]
+        if not (found := json.loads("".join(await self._run("view", asked)))):
+            return View("none")
+        view = View(found[0]["state"].lower(), found[0]["url"])
+        if view.state == "open" and (failed := await self._failed_checks()):
+            return View("failed", view.url, failed)
+        return view
+
+    async def _failed_checks(self) -> str:
+        # With no check reported yet, gh prints no JSON and fails.
+        asked = ["gh", "pr", "checks", self.branch, "--required", "--json", "bucket,name,link"]
+        checks = json.loads("".join(await self._run("view", asked, check=False)) or "[]")
+        failed = (check for check in checks if check["bucket"] in ("fail", "cancel"))
+        return "\n".join(f"{check['name']}: {check['link']}" for check in failed)
+
+    async def open(self, title: str, body: str) -> None:
+        gh = ["gh", "pr", "create", "--base", self._target.branch, "--head", self.branch]
+        gh += [f"--title={title}", "--body-file", "-"]
+        forge = self._target.forge
+        await self._run("open", forge.open if forge else gh, title=title, body=body)
+
+    async def merge(self) -> None:
+        gh = ["gh", "pr", "merge", self.branch, "--auto", f"--{self._target.merge_method}"]
+        gh += ["--match-head-commit", self._commit]
+        await self._run("merge", self._target.forge.merge if self._target.forge else gh)
+
+    async def close(self) -> None:
+        gh = ["gh", "pr", "close", self.branch]
+        await self._run("close", self._target.forge.close if self._target.forge else gh)
+
+    async def _run(
+        self,
+        name: str,
+        command: str | Sequence[str],
+        title: str = "",
+        body: str = "",
+        check: bool = True,
+    ) -> list[str]:
+        target, lines = self._target, list[str]()
+        # Agents' words reach the command as variables and on stdin, never as part of it.
+        env = {
+            "COORDINATORD_BRANCH": self.branch,
+            "COORDINATORD_BASE": target.branch,
+            "COORDINATORD_COMMIT": self._commit,
+            "COORDINATORD_METHOD": target.merge_method,
+            "COORDINATORD_TITLE": title,
+        }
+        if not target.forge:
+            url = await self._core.git.config(f"remote.{target.remote}.url")
+            env = {"GH_REPO": url or target.remote, "GH_PROMPT_DISABLED": "1", "NO_COLOR": "1"}
+        done = await process.run(
+            command,
+            self._core.layout.checkout,
+            timeout=COMMAND_SECONDS,
+            env=env | self._core.owned,
+            stdin=body,
+            on_line=lines.append,
+        )
+        if check and not done.ok:
+            raise _failure(f"{name} command {done.ending}.\n{done.tail}")
+        return lines
+
+
+def _failure(rest: str) -> Error:
+    return Error(
+        "forge_failed",
+        f"The pull request's {rest}",
+        "Check the forge, its settings and the login; the queue resumes by itself.",
+    )
