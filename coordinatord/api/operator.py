@@ -9,6 +9,7 @@ import anyio
 from agents_shim import __version__
 from agents_shim.protocol import VERSION, Error, Json
 from coordinatord.api.base import Call, Count, Timeout, Word, operation
+from coordinatord.doctor import Check, examine
 from coordinatord.landing.submissions import outcome
 from coordinatord.tasks.names import find_task
 from coordinatord.views import overview
@@ -116,3 +117,11 @@ async def release(call: Call, ticket: Word) -> Json:
 async def gc(call: Call, dry_run: bool = False) -> Json:
     _insist_on_operator(call)
     return await call.daemon.janitor.collect(dry_run)
+
+
+@operation("doctor")
+async def doctor(call: Call) -> Json:
+    core, problem = call.daemon.core, call.daemon.core.settings.problem
+    known = [Check("daemon", "ok", f"version {__version__}, pid {os.getpid()}")]
+    known += [Check("config", "failed", problem.message, problem.next)] if problem else []
+    return await examine(core.layout, core.config, *known)

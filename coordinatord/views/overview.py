@@ -15,6 +15,7 @@ from coordinatord.store.database import Store
 from coordinatord.store.records import OPEN, State, Submission, Task
 
 RECENT = 50
+BREACH_SHOWN_SECONDS = 24 * 3600
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ def overview(store: Store, config: Config | None, live: Live) -> Json:
         "target": str(config.target) if config else None,
         "tip": live.tip,
         "now": time.time(),
-        "attention": list(_attention(config, live, rows, latest)),
+        "attention": [*_breaches(store), *_attention(config, live, rows, latest)],
         "queue": live.queue
         | {
             "running": [
@@ -125,33 +126,39 @@ def overlaps(tasks: Sequence[Task], changing: Mapping[int, frozenset[str]]) -> l
     return [{"tasks": names, "files": sorted(files)} for names, files in sorted(shared.items())]
 
 
+def _item(kind: str, text: str, command: str | None, task: str | None = None) -> Json:
+    return {"kind": kind, "task": task, "text": text, "command": command}
+
+
+def _breaches(store: Store) -> Iterator[Json]:
+    if (breach := store.fact("breach")) and time.time() - breach["at"] < BREACH_SHOWN_SECONDS:
+        yield _item("breach", breach["text"], breach["next"])
+
+
 def _attention(
     config: Config | None, live: Live, tasks: Sequence[Json], latest: Mapping[int, Submission]
 ) -> Iterator[Json]:
-    def item(kind: str, text: str, command: str | None, task: str | None = None) -> Json:
-        return {"kind": kind, "task": task, "text": text, "command": command}
-
     queue = live.queue
     if queue["reason"]:
-        yield item(queue["state"], queue["reason"], queue["next"])
+        yield _item(queue["state"], queue["reason"], queue["next"])
     if queue["state"] == "paused":
-        yield item("paused", "Nothing lands while the queue is paused.", "coordinatord resume")
+        yield _item("paused", "Nothing lands while the queue is paused.", "coordinatord resume")
     for problem in live.problems:
         kept = " The last good settings are in use." * (problem.code in ("bad_config", "no_config"))
-        yield item(problem.code, problem.message + kept, problem.next)
+        yield _item(problem.code, problem.message + kept, problem.next)
     if config and not config.gates:
-        yield item("no_gate", "There is no gate: work lands untested.", "Add a [[gate]].")
+        yield _item("no_gate", "There is no gate: work lands untested.", "Add a [[gate]].")
     for task in sorted(tasks, key=lambda task: task["state"] != "held"):
         name, word, last = task["task"], shlex.quote(task["task"]), latest.get(task["id"])
         if last and task["state"] == "held":
-            yield item("held", last.message, f"coordinatord approve {word}", name)
+            yield _item("held", last.message, f"coordinatord approve {word}", name)
         elif last and task["state"] == "rejected":
-            yield item("rejected", last.message, f"coordinatord show {word}", name)
+            yield _item("rejected", last.message, f"coordinatord show {word}", name)
         if task["vanished"]:
-            yield item("vanished", "Its worktree is gone.", f"agents-shim start {word}", name)
+            yield _item("vanished", "Its worktree is gone.", f"agents-shim start {word}", name)
         elif task["agent"] == "ended" and task["state"] == "working" and task["unlanded"]:
             text = "Its agent has ended, leaving work that was not submitted."
-            yield item("abandoned", text, f"cd {shlex.quote(task['path'])}", name)
+            yield _item("abandoned", text, f"cd {shlex.quote(task['path'])}", name)
     if config and live.checkout_behind:
         text = f"Your {config.target.branch} was left as it is: {live.checkout_behind}"
-        yield item("behind", text, "git pull")
+        yield _item("behind", text, "git pull")

@@ -84,6 +84,8 @@ class _Screen:
             what = f"{run['gate']} for {span(now - run['started'])}, {_PURPOSES[run['purpose']]}"
             line = terminal.fit(f"{what} {some(run['tasks'], 3)}", self._cells - 11).rstrip()
             yield f"  {coloured('running')}  {line}"
+        if request := self._status["queue"].get("request"):
+            yield f"  {coloured('request', 'running')}  {plain(request)}"
         gated = {task for run in running if run["purpose"] != "check" for task in run["tasks"]}
         moving = self._status["queue"]["state"] == "running"
         rows = [

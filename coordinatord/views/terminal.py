@@ -16,9 +16,9 @@ from rich.cells import cell_len, chop_cells, set_cell_size
 from agents_shim.text import printable
 
 _COLOURS = {
-    "green": "landed running passed",
+    "green": "landed running passed ok",
     "yellow": "held paused overlap behind flake suspected warning abandoned no_gate reserved",
-    "red": "rejected blocked stopped failed vanished bad_config bad_counter declined",
+    "red": "rejected blocked stopped failed vanished bad_config bad_counter declined breach",
     "cyan": "queued gating pushing reviewing",
 }
 _COLOUR_OF = {word: colour for colour, words in _COLOURS.items() for word in words.split()}

@@ -1,0 +1,1 @@
+"""Nine scripted agents on a scratch repository, first uncoordinated and then not."""

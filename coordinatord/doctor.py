@@ -1,0 +1,122 @@
+"""Checks that this process's environment can do all that the queue will ask of it."""
+
+from __future__ import annotations
+
+import re
+import shlex
+import shutil
+from collections.abc import AsyncIterator
+from typing import Literal, NamedTuple
+
+from agents_shim.protocol import REFUSED, Json
+from coordinatord import process
+from coordinatord.config import Config
+from coordinatord.git import OLDEST_VERSION, Git
+from coordinatord.landing.editable import editable_roots
+from coordinatord.landing.target import one_line
+from coordinatord.layout import Layout
+from coordinatord.tasks.pool import MIN_FREE_BYTES
+
+CHECK_SECONDS = 30.0
+
+
+class Check(NamedTuple):
+    name: str
+    result: Literal["ok", "warning", "failed"]
+    text: str
+    next: str | None = None
+
+
+def _either(name: str, passed: object, good: str, bad: str, next: str) -> Check:
+    return Check(name, "ok", good) if passed else Check(name, "failed", bad, next)
+
+
+async def examine(layout: Layout, config: Config, *known: Check) -> Json:
+    git = Git(layout.checkout)
+    checks = [*known, await _version(git), await _push(git, config), await _commits(git)]
+    checks += [check async for check in _commands(layout, config)]
+    checks += [await _lfs(git), _disk(layout), _editables(layout)]
+    failed = any(check.result == "failed" for check in checks)
+    return {"ok": not failed, "checks": [c._asdict() for c in checks], "exit": REFUSED * failed}
+
+
+async def _version(git: Git) -> Check:
+    version = await git.version()
+    found = ".".join(map(str, version))
+    return _either("git", version >= OLDEST_VERSION, found, f"{found} is too old", "Install 2.38+.")
+
+
+async def _push(git: Git, config: Config) -> Check:
+    target = config.target
+    if not target.remote:
+        tip, text = await git.resolve(target.ref), f"{target} does not exist"
+        return _either("target", tip, f"lands on the local {target}", text, "Correct [target].")
+    tried = await git.run(
+        *("push", "--dry-run", "--no-verify", "--force", target.remote, f"HEAD:{target.ref}"),
+        timeout=CHECK_SECONDS,
+        check=False,
+    )
+    good = f"{target.remote} accepts the credentials; its rules show only on a real push"
+    return _either("push", tried.ok, good, one_line(tried.stderr), "Check the URL and credentials.")
+
+
+async def _commits(git: Git) -> Check:
+    signing = await git.config("--type=bool", "commit.gpgSign") == "true"
+    made = await git.run(
+        *("commit-tree", "HEAD^{tree}", "-m", "Check", *["-S"] * signing),
+        timeout=CHECK_SECONDS,
+        check=False,
+    )
+    good = "commits can be signed" if signing else "commits can be made, and are not signed"
+    advice = "Repair git's identity or signing settings, with no prompt for a passphrase."
+    return _either("signing", made.ok, good, one_line(made.stderr), advice)
+
+
+async def _commands(layout: Layout, config: Config) -> AsyncIterator[Check]:
+    commands = [(f"gate {gate.name}", gate.run) for gate in config.gates]
+    commands += [("generator", generated.run) for generated in config.generated]
+    commands += [("set-up", config.worktree.setup or "")]
+    commands += [("notify", config.notify.run if config.notify else "")]
+    if config.target.route == "pull-request":
+        commands += [("forge", config.target.forge.open if config.target.forge else "gh")]
+    if not config.gates:
+        yield Check("gate", "warning", "there is none, so work lands untested", "Add a [[gate]].")
+    for name, command in commands:
+        words = (word for word in command.split() if not re.match(r"\w+=", word))
+        if program := next(words, "").strip("\"'(;"):
+            asked = f"command -v -- {shlex.quote(program)}"
+            found = await process.run(asked, layout.checkout, timeout=CHECK_SECONDS)
+            advice = "Install it, or start the daemon again from a shell that has it."
+            check = _either(name, found.ok, found.tail, f"{program} is not on PATH", advice)
+            # A path inside the tree may be made by the set-up.
+            made_later = not found.ok and "/" in program and config.worktree.setup
+            yield check._replace(result="warning") if made_later else check
+
+
+async def _lfs(git: Git) -> Check:
+    if not (await git.run("grep", "-q", "filter=lfs", "--", "*.gitattributes", check=False)).ok:
+        return Check("LFS", "ok", "not used")
+    version = await git.run("lfs", "version", check=False)
+    hook = git.folder / await git.text("rev-parse", "--git-path", "hooks/pre-push")
+    ready = version.ok and hook.exists() and await git.config("--get-regexp", r"^filter\.lfs\.")
+    missing = "it is used, but its program, filter or pre-push hook is missing"
+    return _either("LFS", ready, version.text, missing, "Install git-lfs; run `git lfs install`.")
+
+
+def _disk(layout: Layout) -> Check:
+    nearest = next(each for each in layout.default_worktrees().parents if each.exists())
+    free = min(shutil.disk_usage(folder).free for folder in (layout.common, nearest))
+    text = f"{free / 1e9:.1f} GB free"
+    return _either("disk", free >= MIN_FREE_BYTES, text, f"only {text}", "coordinatord gc")
+
+
+def _editables(layout: Layout) -> Check:
+    if not (roots := editable_roots(layout.checkout)):
+        return Check("Python", "ok", "no install on PATH points into your checkout")
+    return Check(
+        "Python",
+        "warning",
+        f"an editable install points at {layout.checkout / roots[0]}; gates get the tested tree "
+        "first on PYTHONPATH, which agents' own test runs and isolated interpreters do not",
+        "Give each worktree its own environment, with setup under [worktree].",
+    )
