@@ -15,6 +15,7 @@ from coordinatord import process
 from coordinatord.config import Config, Settings
 from coordinatord.git import Git
 from coordinatord.layout import Layout
+from coordinatord.refusal import as_error
 from coordinatord.store.database import Store
 from coordinatord.store.records import Author, Entry
 from coordinatord.waiting import Signal
@@ -53,8 +54,8 @@ class Core:
         async def guarded() -> None:
             try:
                 await work(*args)
-            except Exception:
-                log.exception("%s failed", work.__qualname__)
+            except Exception as failure:
+                log.error("%s failed: %s", work.__qualname__, as_error(failure))
 
         self._group.start_soon(guarded)
 

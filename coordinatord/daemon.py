@@ -64,8 +64,9 @@ class Daemon:
             finally:
                 store.close()
         except Exception as failure:
-            log.exception("Stopped by an error")
-            raise as_error(failure) from failure
+            error = as_error(failure)
+            log.error("Stopped: %s", error)
+            raise error from failure
         finally:
             lock.release()
         if self._lost:
@@ -163,7 +164,8 @@ class _Formatter(logging.Formatter):
 
 def _prepare_process(layout: Layout) -> None:
     git.forget_callers_repository()
-    os.chdir(layout.checkout)
+    # Not the checkout, whose files a worker process could take for Python modules.
+    os.chdir(layout.state)
     # Were it inherited from a gate, this daemon would pass for that gate's orphan.
     os.environ.pop(process.OWNER_VARIABLE, None)
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)

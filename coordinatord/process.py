@@ -208,18 +208,19 @@ def working_in(folder: Path, caller: int | None) -> list[str]:
     """Name the processes in a folder, besides the caller's own shell, pipeline and shims."""
     import psutil
 
-    own, group, since = {os.getpid()}, None, 0.0
+    own, group, since = {os.getpid()}, None, (0.0, 0)
     with suppress(psutil.Error, OSError):
         if caller:
             asking = psutil.Process(caller)
             own |= {caller, *(parent.pid for parent in asking.parents())}
-            group, since = os.getpgid(caller), asking.create_time() - 0.02
+            group, since = os.getpgid(caller), (asking.create_time(), caller)
     found = []
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
             if process.pid in own or not Path(process.cwd()).is_relative_to(folder):
                 continue
-            piped = os.getpgid(process.pid) == group and process.create_time() >= since
+            later = (process.create_time(), process.pid) > since
+            piped = later and os.getpgid(process.pid) == group
             if not (piped or process.name() == "agents-shim" or process.ppid() == os.getpid()):
                 found.append(f"{process.name()} (pid {process.pid})")
     return found

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from typing import Any
 
 from agents_shim.protocol import Error
@@ -29,12 +30,14 @@ class Stalled(Error):
 
 
 def as_error(failure: BaseException) -> Error:
+    """Name the cause of any failure; one that has no name is a bug, and is logged as such."""
     while isinstance(failure, BaseExceptionGroup):
         failure = failure.exceptions[0]
     if isinstance(failure, Error):
         return failure
     if isinstance(failure, OSError):
         return Error("os_error", f"{failure}.", "Fix that, then try again.")
+    logging.getLogger("coordinatord").error("A bug", exc_info=failure)
     return Error(
         "internal_error",
         f"The daemon hit a bug: {failure!r}.",

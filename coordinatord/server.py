@@ -131,10 +131,7 @@ class Server:
                 return {"id": id, "result": result}
             return _failure(Error("hung_up", "The caller hung up.", "Keep the socket open."), id)
         except Exception as failure:
-            error = as_error(failure)
-            if error.code == "internal_error":
-                log.exception("A request failed")
-            return _failure(error, id)
+            return _failure(as_error(failure), id)
 
     def _parse(self, line: bytes) -> tuple[Request, Operation, Json]:
         if len(line) >= MAX_REQUEST_BYTES:

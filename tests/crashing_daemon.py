@@ -1,0 +1,43 @@
+"""The real daemon, which kills itself after as many lasting steps as the file `fuse` says."""
+
+import os
+import signal
+from pathlib import Path
+
+from coordinatord.cli import main
+from coordinatord.git import Git
+from coordinatord.store.database import Store
+
+LASTING = {"branch", "checkout", "commit-tree", "fast-import", "merge", "push", "reset"}
+LASTING |= {"symbolic-ref", "update-ref", "worktree"}
+fuse = Path(os.environ["SWITCHES"], "fuse")
+real_run, real_execute = Git.run, Store._execute
+
+
+def step(name):
+    if not fuse.exists():
+        return
+    if left := int(fuse.read_text()) - 1:
+        fuse.write_text(str(left))
+        return
+    fuse.write_text(name)
+    fuse.rename(fuse.with_name("blown"))
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+async def run(self, *args, **options):
+    result = await real_run(self, *args, **options)
+    for name in LASTING.intersection(args):
+        step(name)
+    return result
+
+
+def execute(self, statement, values=()):
+    rows = real_execute(self, statement, values)
+    if statement == "COMMIT":
+        step("transaction")
+    return rows
+
+
+Git.run, Store._execute = run, execute
+main()

@@ -1,0 +1,68 @@
+"""Submissions that wait for the operator."""
+
+import json
+
+import pytest
+from lab import CONFIG, eventually
+
+LINES = [f"line {n}\n" for n in range(30)]
+
+
+def edited(*numbers):
+    return "".join(line.upper() if n in numbers else line for n, line in enumerate(LINES))
+
+
+def squash_onto_target(lab, path):
+    lab.git("reset", "--soft", "origin/main", cwd=path)
+    lab.git("commit", "-qm", "Squash", cwd=path)
+
+
+@pytest.mark.parametrize(
+    ("mine", "theirs"),
+    [
+        ({"mine": "x"}, {"new": "x"}),
+        ({"mine": "x"}, {"page.txt": None}),
+        ({"long": edited(2)}, {"long": edited(25)}),
+    ],
+    ids=["an added file", "a deletion", "one hunk of a file that both changed"],
+)
+def test_a_squash_onto_a_newer_target_is_held_for_what_it_undoes(lab, mine, theirs):
+    path = lab.create({"long": edited()}).serve().task("stale", mine)
+    lab.landed("other", theirs)
+    squash_onto_target(lab, path)
+    outcome = lab.land(path)
+    assert (outcome["reason"], outcome["files"]) == ("reverts_landed_work", list(theirs))
+    assert (outcome["state"], outcome["exit"]) == ("held", 4)
+
+
+def test_ordinary_deletions_edits_and_renames_are_not_held(lab):
+    path = lab.create({"long": edited()}).serve().task("tidy", {"mine": "x"})
+    lab.landed("other", {"long": edited(25), "new": "draft", "misnamed": edited(1)})
+    lab.call("sync", path)
+    changes = {"page.txt": None, "new": "better", "long": edited(2, 25)}
+    lab.commit(path, changes | {"misnamed": None, "renamed": edited(1)})
+    assert lab.land(path)["state"] == "landed"
+
+
+def test_an_approval_is_for_that_commit_only(lab):
+    lab.create(config=CONFIG + '[queue]\nprotected = ["gate.sh"]\n').serve().call("pause")
+    path = lab.task("weaken", {"gate.sh": "true"})
+    assert lab.land(path)["reason"] == "protected_path"
+    assert lab.call("approve", path, name="weaken")["error"]["code"] == "operator_only"
+    assert lab.operator("approve", "weaken")["state"] == "queued"
+    lab.commit(path, {"more": "x"})
+    assert lab.land(path)["state"] == "held"
+    lab.call("resume")
+    lab.landed("unhindered", {"a": "a"})
+    lab.crash().serve().call("approve", name="weaken")
+    assert lab.wait(path)["state"] == "landed"
+    assert lab.call("approve", name="weaken")["error"]["code"] == "not_held"
+
+
+def test_the_rules_are_always_protected_and_the_operator_is_notified(lab):
+    lab.create(config=CONFIG + "[notify]\nrun = 'cat > \"$SWITCHES/news\"; false'\n").serve()
+    assert lab.land(lab.task("lawless", {"coordinator.toml": None}))["reason"] == "protected_path"
+    assert "notify command exited" in eventually(lambda: lab.entries("warning"))[0]["text"]
+    news = json.loads((lab.switches / "news").read_text())
+    assert (news["event"], news["task"]) == ("held", "lawless")
+    lab.landed("unaffected", {"a": "a"})
