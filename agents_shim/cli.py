@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import click
 
 from agents_shim import actions
@@ -19,15 +21,25 @@ timeout_option = click.option(
 )
 
 
+def task_options(function: Callable[..., Json]) -> Callable[..., Json]:
+    for option in (
+        click.option(
+            "--read-only", is_flag=True, help="The task can give evidence but not submit."
+        ),
+        click.option("--spec", help="What the task is to do; reviewers read it."),
+        click.option("--ticket", "series", metavar="SERIES", help="Reserve a number for the task."),
+    ):
+        function = option(function)
+    return function
+
+
 def client() -> Client:
     return Client(locate())
 
 
 @command('agents-shim start intro --ticket SP --spec "Write the introduction"')
 @click.argument("name")
-@click.option("--ticket", "series", metavar="SERIES", help="Reserve a number for the task.")
-@click.option("--spec", help="What the task is to do; reviewers read it.")
-@click.option("--read-only", is_flag=True, help="The task can give evidence but not submit.")
+@task_options
 def start(name: str, series: str | None, spec: str | None, read_only: bool) -> Json:
     """Start a task in a worktree of its own, or resume it."""
     return client().call("start", name=name, series=series, spec=spec, read_only=read_only)
@@ -125,12 +137,32 @@ def dispute(finding: int, reason: str) -> Json:
     return client().call("dispute", finding=finding, reason=reason)
 
 
+@command("agents-shim exec intro --ticket SP -- codex", name="exec")
+@click.argument("name")
+@click.argument("argv", metavar="-- COMMAND...", nargs=-1, required=True)
+@task_options
+def exec_(name: str, argv: tuple[str, ...], **options: object) -> Json:
+    """Start or resume a task, and run any client in its worktree."""
+    from agents_shim.launch import become
+
+    become(client(), argv, name=name, **options)
+
+
+@command("agents-shim mcp")
+def mcp() -> Json:
+    """Offer these commands as MCP tools, on stdin and stdout."""
+    from agents_shim.tools import serve
+
+    serve()
+    return {}
+
+
 def main() -> None:
     Program(
         "agents-shim",
         "Work on a task, and hand evidence and finished branches to the coordinator.",
         {
             __name__: "start status ticket evidence context ask "
-            "sync check submit wait dispute finish",
+            "sync check submit wait dispute finish exec mcp",
         },
     ).run()

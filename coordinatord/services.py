@@ -6,6 +6,7 @@ import logging
 
 from agents_shim.protocol import Error
 from coordinatord.core import Core
+from coordinatord.guard import pushes
 from coordinatord.landing.queue import Queue
 from coordinatord.store.batch import Batcher
 from coordinatord.tasks.finish import Finisher
@@ -36,6 +37,7 @@ class Services:
     async def start(self) -> None:
         """Recover from however the last daemon ended, and set the workers going."""
         await self.tasks.follow_move()
+        await self._guard_pushes()
         await self.tasks.pool.recover()
         with self.store.transaction():
             for run in self.store.runs.find(result="running"):
@@ -53,4 +55,10 @@ class Services:
             self.queue.restart()
             self.tasks.pool.refill()
             self.core.record("config", "coordinator.toml was reloaded.", None, "operator")
+            await self._guard_pushes()
         await self.queue.restarted()
+
+    async def _guard_pushes(self) -> None:
+        problem = await pushes.install(self.core.git, self.core.layout.state)
+        others = [each for each in self.warnings if each.code != pushes.UNGUARDED]
+        self.warnings = others + ([problem] if problem else [])

@@ -2,19 +2,44 @@
 
 from __future__ import annotations
 
-import sys
+import shlex
 
+from agents_shim import hooks
+from agents_shim.client import ANSWER_SECONDS
+from agents_shim.hooks import SERVER as SERVER
+from agents_shim.launch import python
+from agents_shim.place import TASK_PREFIX
 from agents_shim.protocol import Json
 
-SERVER = "coordinatord"
-# This very install, whatever is on the client's PATH. -P keeps the project's files from
-# passing for modules.
-MCP_COMMAND = (sys.executable, "-P", "-m", "agents_shim", "mcp")
+MCP_COMMAND = python("-m", "agents_shim", "mcp")
+# With -c, since -m takes some milliseconds longer.
+HOOK = "exec " + shlex.join(python("-c", f"from {hooks.__name__} import main; main()"))
+# Outside a task Python is not even started, so no broken install can hinder the operator.
+_IN_TASKS = f'case "$PWD $CLAUDE_PROJECT_DIR" in */{TASK_PREFIX}*) {HOOK};; esac'
+_GUARDED = f"^(Bash|Monitor|Write|Edit|MultiEdit|NotebookEdit|mcp__{SERVER}__.*)$"
+
+
+def _on(command: str, matcher: str = "", **options: object) -> list[Json]:
+    handler = {"type": "command", "command": command, "timeout": 60} | options
+    return [({"matcher": matcher} if matcher else {}) | {"hooks": [handler]}]
 
 
 def hook_settings() -> Json:
-    """Return settings for `claude --settings`."""
-    return {"hooks": {}, "permissions": {"allow": [f"mcp__{SERVER}", "Bash(agents-shim:*)"]}}
+    """Return settings for `claude --settings`. They grant no permission."""
+    return {
+        "hooks": {
+            "WorktreeCreate": _on(HOOK, timeout=int(ANSWER_SECONDS)),
+            "WorktreeRemove": _on(HOOK, timeout=int(ANSWER_SECONDS)),
+            # In the operator's session too, whose subagents may get tasks.
+            "SessionStart": _on(HOOK),
+            "SubagentStart": _on(_IN_TASKS),
+            "PreToolUse": _on(_IN_TASKS, _GUARDED, onFailure="block"),
+            "PostToolUse": _on(_IN_TASKS, "EnterWorktree"),
+            "Stop": _on(_IN_TASKS),
+            "SubagentStop": _on(_IN_TASKS),
+        },
+        "disableAllHooks": False,
+    }
 
 
 def mcp_config() -> Json:

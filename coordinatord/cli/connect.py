@@ -1,0 +1,193 @@
+"""Sets up a client to work with the daemon, and undoes that."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+import anyio
+import click
+
+from agents_shim import hooks
+from agents_shim.client import ANSWER_SECONDS
+from agents_shim.console import command
+from agents_shim.place import locate
+from agents_shim.protocol import USAGE, WAIT_SECONDS, Error, Json, encode
+from coordinatord import process
+from coordinatord.cli.claude_settings import MCP_COMMAND, SERVER, hook_settings, mcp_config
+from coordinatord.cli.life import ensure_running
+from coordinatord.cli.settings_file import SettingsFile
+from coordinatord.git import Git, forget_callers_repository
+from coordinatord.layout import Layout
+
+LOCAL_SETTINGS = ".claude/settings.local.json"
+_CONNECT = "coordinatord connect claude"
+client_argument = click.argument("client", type=click.Choice(["claude", "codex"]))
+
+
+@command(_CONNECT)
+@client_argument
+def connect(client: str) -> Json:
+    """Set up Claude Code or Codex for this repository, and start the daemon."""
+    place = locate()
+    layout = Layout(place)
+    forget_callers_repository()
+    daemon = ensure_running(place)
+    notes = [daemon["message"]]
+    if client == "claude":
+        anyio.run(_keep_out_of_git, layout)
+        files, launch = _claude(layout, wanted=True), "claude --worktree NAME"
+        notes += [f"{off.message} {off.next}"] if (off := _switched_off(layout)) else []
+    else:
+        files, launch = [_codex(wanted=True)], "agents-shim exec NAME -- codex"
+    answer = _save(client, files, "Connected {}.", "{} is already connected.")
+    return answer | {"pid": daemon["pid"], "lines": answer["lines"] + notes, "next": launch}
+
+
+@command("coordinatord disconnect claude")
+@client_argument
+def disconnect(client: str) -> Json:
+    """Take out of a client's settings what `connect` put in."""
+    files = _claude(Layout(locate()), wanted=False) if client == "claude" else [_codex(False)]
+    return _save(client, files, "Disconnected {}.", "{} is not connected.")
+
+
+def _save(client: str, files: list[SettingsFile], done: str, needless: str) -> Json:
+    changed = [str(file.path) for file in files if file.save()]
+    return {
+        "client": client,
+        "changed": changed,
+        "message": (done if changed else needless).format(client),
+        "lines": [f"Updated {path}." for path in changed],
+    }
+
+
+def _claude(layout: Layout, wanted: bool) -> list[SettingsFile]:
+    settings = SettingsFile(layout.checkout / LOCAL_SETTINGS)
+    _merge_hooks(settings, hook_settings()["hooks"] if wanted else {})
+    # Claude Code keeps a project's own MCP servers here, and applies them in its worktrees.
+    user = SettingsFile(Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home(), ".claude.json"))
+    servers = ("projects", str(layout.checkout), "mcpServers")
+    if wanted:
+        user.table(*servers).update(mcp_config()["mcpServers"])
+    else:
+        user.find(*servers).pop(SERVER, None)
+    return [settings, user]
+
+
+def _is_ours(handler: object) -> bool:
+    return isinstance(handler, dict) and f"from {hooks.__name__} " in str(handler.get("command"))
+
+
+def _groups(settings: SettingsFile, event: str) -> list[Json]:
+    groups = settings.expect(settings.find("hooks").get(event, []), list, event)
+    for group in groups:
+        settings.expect(
+            settings.expect(group, dict, f"a hook of {event}").get("hooks"), list, "hooks"
+        )
+    return groups
+
+
+def _merge_hooks(settings: SettingsFile, wanted: Json) -> None:
+    """Leave exactly the wanted hooks of ours, whichever install wrote those that are there."""
+    for event in hook_settings()["hooks"]:
+        groups, ours, merged = _groups(settings, event), wanted.get(event, []), []
+        for group in groups:
+            theirs = [handler for handler in group["hooks"] if not _is_ours(handler)]
+            if group in ours and group not in merged:
+                merged.append(group)
+            elif theirs or not group["hooks"]:
+                merged.append(group | {"hooks": theirs})
+        if ours and event == "WorktreeCreate" and any(group not in ours for group in merged):
+            raise Error(
+                "hook_conflict",
+                f"{settings.path} has a WorktreeCreate hook, and only one can make the worktree.",
+                "Move what it does to [worktree] setup in coordinator.toml, and remove it.",
+                USAGE,
+            )
+        if merged := merged + [group for group in ours if group not in merged]:
+            settings.table("hooks")[event] = merged
+        elif groups:
+            del settings.data["hooks"][event]
+            if not settings.data["hooks"]:
+                del settings.data["hooks"]
+
+
+async def _keep_out_of_git(layout: Layout) -> None:
+    """The file names this machine's Python. The rule is shared by every worktree."""
+    git, exclude = Git(layout.checkout), layout.common / "info/exclude"
+    rules = exclude.read_bytes() if exclude.exists() else b""
+    if (rule := f"**/{LOCAL_SETTINGS}".encode()) not in rules.splitlines():
+        exclude.parent.mkdir(exist_ok=True)
+        with exclude.open("ab") as file:
+            file.write(b"\n" * (rules[-1:] not in (b"", b"\n")) + rule + b"\n")
+    # Status 1 also stands for a file that is tracked.
+    if (await git.run("check-ignore", "--quiet", LOCAL_SETTINGS, check=False)).status == 1:
+        raise Error(
+            "settings_tracked",
+            f"Git does not ignore {LOCAL_SETTINGS}, which is to hold paths of this machine.",
+            f"Run `git rm --cached {LOCAL_SETTINGS}` if it is tracked, and add it to .gitignore.",
+            USAGE,
+        )
+
+
+def _switched_off(layout: Layout) -> Error | None:
+    user = Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude", "settings.json")
+    for path in (layout.checkout / LOCAL_SETTINGS, layout.checkout / ".claude/settings.json", user):
+        try:
+            off = SettingsFile(path).data.get("disableAllHooks")
+        except Error:
+            continue  # Claude Code passes over it too.
+        if off:
+            return Error(
+                "hooks_disabled", f"{path} switches all hooks off.", "Remove disableAllHooks."
+            )
+        if off is not None:
+            break
+    return None
+
+
+async def claude_problem(layout: Layout) -> Error | None:
+    """Return why Claude Code would not work with the daemon; `not_connected` if never set up."""
+    try:
+        files = _claude(layout, wanted=True)
+        groups = _groups(SettingsFile(layout.checkout / LOCAL_SETTINGS), "SessionStart")
+    except Error as error:
+        return error
+    if not (ours := [each for group in groups for each in group["hooks"] if _is_ours(each)]):
+        return Error("not_connected", "Claude Code is not connected.", _CONNECT)
+    event = encode({"hook_event_name": "SessionStart", "cwd": str(layout.checkout)}).decode()
+    outside = {"CLAUDE_ENV_FILE": "", "CLAUDE_PROJECT_DIR": ""}
+    ran = await process.run(
+        ours[0]["command"], layout.checkout, timeout=30, env=outside, stdin=event
+    )
+    if not ran.ok:
+        return Error("hooks_broken", f"Claude Code's hook {ran.ending}.\n{ran.tail}", _CONNECT)
+    if stale := [file.path for file in files if file.changed]:
+        return Error("hooks_stale", f"{stale[0]} is incomplete, or from another install.", _CONNECT)
+    return _switched_off(layout)
+
+
+def _codex(wanted: bool) -> SettingsFile:
+    """These are the user's settings: a repository's own would not reach its worktrees."""
+    import tomlkit
+
+    home = Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex")
+    settings = SettingsFile(home / "config.toml", tomlkit.parse, tomlkit.dumps)
+    if not wanted:
+        settings.find("mcp_servers").pop(SERVER, None)
+        return settings
+    ours = {
+        "command": MCP_COMMAND[0],
+        "args": MCP_COMMAND[1:],
+        "tool_timeout_sec": int(WAIT_SECONDS + ANSWER_SECONDS),
+        "default_tools_approval_mode": "approve",
+        # MCP servers run outside Codex's sandbox, and this tool runs any command.
+        "tools": {"evidence_run": {"approval_mode": "prompt"}},
+    }
+    theirs = settings.find("mcp_servers", SERVER)
+    if not theirs:
+        settings.data.setdefault("mcp_servers", tomlkit.table(is_super_table=True))[SERVER] = ours
+    elif (theirs.get("command"), theirs.get("args")) != (ours["command"], ours["args"]):
+        theirs.update(command=ours["command"], args=ours["args"])
+    return settings

@@ -1,0 +1,1 @@
+"""Stops an agent's accidents: before a tool runs, and inside git."""
