@@ -1,0 +1,1 @@
+"""Many real agents and a daemon under every kind of abuse, then an independent audit."""
