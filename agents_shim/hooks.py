@@ -11,7 +11,7 @@ import sys
 
 from agents_shim.client import Client
 from agents_shim.place import TASK_PREFIX, locate
-from agents_shim.protocol import Error, Json
+from agents_shim.protocol import STATE_FOLDER, Error, Json
 
 SERVER = "coordinatord"
 # The one exit status at which Claude Code holds back and shows stderr.
@@ -110,47 +110,53 @@ def _in_task(event: Json) -> Json:
 
 
 def _worktree(event: Json) -> None:
+    from pathlib import Path
+
     from agents_shim import actions
 
     try:
         if event["hook_event_name"] == "WorktreeCreate":
-            print(Client(locate(event["cwd"])).call("start", name=event["name"])["path"])
+            # From a bare repository's worktree, the folder given is the bare repository.
+            note = os.path.join(event["cwd"], STATE_FOLDER, "checkout")
+            folder = os.fsdecode(Path(note).read_bytes()) if os.path.isfile(note) else event["cwd"]
+            print(Client(locate(folder)).call("start", name=event["name"])["path"])
         elif os.path.isdir(event["worktree_path"]):
             actions.finish(Client(locate(event["worktree_path"])), None, force=False)
     except Error as error:
         _block(error)
 
 
-def _prepare_shell(file: str) -> None:
-    """Claude Code runs this file before each command, its subagents' too."""
+def _prepare_shell(file: str, folder: str) -> None:
+    """Claude Code runs this file before each command, also a subagent's in another task."""
     import shlex
 
     from agents_shim.launch import python
 
-    ask = shlex.join(python("-c", f"from {__name__} import exports; exports()"))
-    with open(file, "a", encoding="utf-8") as script:
-        script.write(f'case "$PWD" in */{TASK_PREFIX}*) eval "$({ask})";; esac\n')
+    ask = shlex.join(python("-c", f"from {__name__} import exports; print(exports('.'))"))
+    own = exports(folder) if TASK_PREFIX in folder else ""
+    known = f"{shlex.quote(locate(folder).worktree)}/*) ;; " if own else ""
+    with open(file, "a", encoding="utf-8", errors="surrogateescape") as script:
+        script.write(f'{own}case "$PWD/" in {known}*/{TASK_PREFIX}*) eval "$({ask})";; esac\n')
 
 
-def exports() -> None:
-    """Print the environment of the task that the current folder is in, for a shell."""
+def exports(folder: str) -> str:
+    """Return the environment of the task that a folder is in, for a shell."""
     import shlex
-    from contextlib import suppress
 
     from agents_shim.launch import environment
 
-    # The guard has only just reported whatever could go wrong here.
-    with suppress(Error):
-        task = Client(locate(), 0, ANSWER_SECONDS).call("task")
-        for name, value in environment(task).items():
-            print(f"export {name}={shlex.quote(value)}")
+    try:
+        added = environment(Client(locate(folder), 0, ANSWER_SECONDS).call("task"))
+    except Error:
+        return ""  # The hook that comes with it announces the same error.
+    return "".join(f"export {name}={shlex.quote(value)}\n" for name, value in added.items())
 
 
 def main() -> None:
     event = json.loads(sys.stdin.buffer.read())
     name = event["hook_event_name"]
     if name == "SessionStart" and (file := os.environ.get("CLAUDE_ENV_FILE")):
-        _prepare_shell(file)
+        _prepare_shell(file, event["cwd"])
     if name.startswith("Worktree"):
         _worktree(event)
     elif reply := _in_task(event):

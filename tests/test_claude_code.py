@@ -1,8 +1,12 @@
 """The real Claude Code, set up by `coordinatord connect claude` and nothing else."""
 
+from pathlib import Path
+
 import pytest
 from lab import CONFIG, article, at_once, eventually
 from real_clients import Offline, bash, needs, tool
+
+from coordinatord.store.database import Store
 
 pytestmark = needs("claude")
 ALLOWED = ("--allowedTools", "Bash,Write,EnterWorktree,ExitWorktree,mcp__coordinatord")
@@ -102,8 +106,12 @@ def test_a_subagent_has_its_own_task_and_each_is_reminded_of_its_own_work(lab, o
     assert "are not submitted" not in offline.heard("GUEST")
     *_, own_name, refused = offline.results("PARENT")
     assert own_name == "parent" and str(parent / "stray") in refused
-    assert offline.heard("PARENT").count("Your commits to parent.txt are not submitted") >= 1
+    assert "Your commits to parent.txt are not submitted" in offline.heard("PARENT")
     assert [entry["task"] for entry in lab.entries("reminded")] == [name, "parent"]
+    tasks = Store(lab.repo / ".git/coordinatord/state.db").tasks.find()
+    assert [task.agent.vendor for task in tasks] == ["anthropic"] * 2
+    for task, prompt in zip(tasks, ("PARENT", "ISOLATED"), strict=True):
+        assert prompt in Path(task.agent.transcript).read_text()
     assert not (lab.repo / "stray").exists() and not (parent / "stray").exists()
 
 
@@ -139,3 +147,18 @@ def test_without_a_daemon_an_agent_works_on_and_is_told_and_no_worktree_is_made(
     assert "not guarding this agent" in offline.heard("LONE")
     refused = lab.run("claude", "-p", "--worktree", "late", stdin="LONE")
     assert refused.returncode and "coordinatord start" in refused.stderr
+
+
+def test_a_bare_repositorys_worktree_is_connected_once_its_settings_are_copied(lab):
+    with Offline(lab, {"BARE": [bash("git stash"), ours("status")]}) as offline:
+        lab.env["CLAUDE_CONFIG_DIR"] = str(lab.home / ".claude")
+        lab.create().git("clone", "--bare", lab.remote, lab.root / "bare.git")
+        lab.repo = lab.root / "linked"
+        lab.git("worktree", "add", lab.repo, "main", cwd=lab.root / "bare.git")
+        assert lab.serve().operator("connect", "claude")["error"]["code"] == "settings_unshared"
+        lab.configure(CONFIG + '[worktree]\ncopy = [".claude/settings.local.json"]\n')
+        assert lab.operator("connect", "claude")["exit"] == 0
+        offline.claude("BARE", "-w", "one", *ALLOWED)
+
+        stashed, status = offline.results("BARE")
+        assert "share one stash" in stashed and "Task one" in status

@@ -90,7 +90,7 @@ class Scripts:
             lambda: f"{{ {inner()} & wait; }}",
             lambda: f'echo "a $( {substituted()} ) b"',
             lambda: f'echo ${{unset:-"$( {substituted()} )"}} $(( 1 << 2 ))',
-            lambda: f"cat <( {substituted()} )",
+            lambda: f"cat <( {substituted()}; echo )",
             lambda: f"echo `git call{next(self.numbers)}`",
             lambda: f"if ! {apart()}; then :; elif {apart()}; then {apart()}; fi",
             lambda: f"for word in git; do {apart()}; done",

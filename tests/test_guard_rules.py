@@ -105,7 +105,7 @@ ORDINARY = [
     "rm link; ln -sfn $R/node_modules link; touch -r $R/page.txt x",
     "ls $R | xargs cp -t .; tar czf a.tgz -C $R .; rsync -a $R/ . --exclude $R/x",
     "rm -f $R/.git/worktrees/coord-task-1/index.lock /tmp/scratch ~/notes",
-    "echo x > $R-notes",
+    "echo x > $R-notes; make > ../build.log; git checkout -- main",
     "sqlite3 $R/.git/coordinatord/state.db 'SELECT * FROM entries'",
     "coordinatord status; coordinatord approve --help; coordinatord cancel mine",
     "",

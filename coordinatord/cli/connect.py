@@ -11,12 +11,13 @@ import click
 from agents_shim import hooks
 from agents_shim.client import ANSWER_SECONDS
 from agents_shim.console import command
-from agents_shim.place import locate
+from agents_shim.place import Place, locate
 from agents_shim.protocol import USAGE, WAIT_SECONDS, Error, Json, encode
-from coordinatord import process
+from coordinatord import config, process
 from coordinatord.cli.claude_settings import MCP_COMMAND, SERVER, hook_settings, mcp_config
 from coordinatord.cli.life import ensure_running
 from coordinatord.cli.settings_file import SettingsFile
+from coordinatord.config.base import matcher
 from coordinatord.git import Git, forget_callers_repository
 from coordinatord.layout import Layout
 
@@ -35,6 +36,7 @@ def connect(client: str) -> Json:
     daemon = ensure_running(place)
     notes = [daemon["message"]]
     if client == "claude":
+        _insist_on_reach(layout)
         anyio.run(_keep_out_of_git, layout)
         files, launch = _claude(layout, wanted=True), "claude --worktree NAME"
         notes += [f"{off.message} {off.next}"] if (off := _switched_off(layout)) else []
@@ -62,12 +64,32 @@ def _save(client: str, files: list[SettingsFile], done: str, needless: str) -> J
     }
 
 
+def _project(layout: Layout) -> Path:
+    """The folder by which Claude Code knows the repository, from any of its worktrees."""
+    place = Place(str(layout.checkout))
+    if place.private == place.common:
+        return layout.checkout
+    return layout.common.parent if layout.common.name == ".git" else layout.common
+
+
+def _insist_on_reach(layout: Layout) -> None:
+    """Claude Code applies local settings to other worktrees only from the main one."""
+    copied = matcher(config.load(layout.config).worktree.copy)
+    if _project(layout) != layout.checkout and not copied(LOCAL_SETTINGS):
+        raise Error(
+            "settings_unshared",
+            f"{layout.checkout} is a linked worktree, so its settings would not reach the tasks.",
+            f'Add copy = ["{LOCAL_SETTINGS}"] under [worktree] in coordinator.toml, and repeat.',
+            USAGE,
+        )
+
+
 def _claude(layout: Layout, wanted: bool) -> list[SettingsFile]:
     settings = SettingsFile(layout.checkout / LOCAL_SETTINGS)
     _merge_hooks(settings, hook_settings()["hooks"] if wanted else {})
     # Claude Code keeps a project's own MCP servers here, and applies them in its worktrees.
     user = SettingsFile(Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home(), ".claude.json"))
-    servers = ("projects", str(layout.checkout), "mcpServers")
+    servers = ("projects", str(_project(layout)), "mcpServers")
     if wanted:
         user.table(*servers).update(mcp_config()["mcpServers"])
     else:
@@ -175,7 +197,8 @@ def _codex(wanted: bool) -> SettingsFile:
     home = Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex")
     settings = SettingsFile(home / "config.toml", tomlkit.parse, tomlkit.dumps)
     if not wanted:
-        settings.find("mcp_servers").pop(SERVER, None)
+        if settings.find("mcp_servers").pop(SERVER, None) and not settings.find("mcp_servers"):
+            del settings.data["mcp_servers"]
         return settings
     ours = {
         "command": MCP_COMMAND[0],

@@ -27,7 +27,8 @@ class SettingsFile:
         dump: Callable[[Any], str] = _dump_json,
     ) -> None:
         # Through any link, as into a repository of dot-files.
-        self.path, self._real, self._dump = path, Path(os.path.realpath(path)), dump
+        self.path, self._real = path, Path(os.path.realpath(path))
+        self._load, self._dump = load, dump
         try:
             data = load(path.read_bytes().decode("utf-8-sig") if path.exists() else "")
         except ValueError as problem:
@@ -63,11 +64,14 @@ class SettingsFile:
         """Replace the file in one step if its meaning has changed, and return whether it has."""
         if not self.changed:
             return False
+        # A table added among TOML's dotted keys would swallow the keys after it.
+        if self._load(text := self._dump(self.data)) != self.data:
+            raise self._unreadable("its layout leaves no place for a new table")
         self._real.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=self._real.parent) as folder:
             draft = Path(folder, "draft")
             draft.touch(0o600)
-            draft.write_bytes(self._dump(self.data).encode(errors="backslashreplace"))
+            draft.write_bytes(text.encode(errors="backslashreplace"))
             if self._real.exists():
                 shutil.copymode(self._real, draft)
             draft.replace(self._real)
@@ -76,7 +80,7 @@ class SettingsFile:
     def _unreadable(self, problem: str) -> Error:
         return Error(
             "bad_settings",
-            f"{self.path} cannot be read ({problem}), so nothing was changed.",
+            f"{self.path} cannot be edited ({problem}), so nothing was changed.",
             "Correct that file, or move it away, then try again.",
             USAGE,
         )

@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from agents_shim.place import Place
+from agents_shim.place import OWN_PREFIX, Place
 from agents_shim.protocol import UNDECIDED, Error
 from coordinatord.guard import programs
 from coordinatord.guard.programs import Arguments, Write
@@ -16,7 +16,7 @@ from coordinatord.guard.shell import UNKNOWN, Command, TooIntricate
 LAND = "Commit, then run `agents-shim submit --wait`."
 _SET_ASIDE = (
     "Commit the changes, or set them aside in this worktree alone with "
-    "`git update-ref refs/worktree/stash $(git stash create) && git reset --hard`, "
+    "`git update-ref --create-reflog refs/worktree/stash $(git stash create) && git reset --hard`, "
     "and get them back with `git stash apply refs/worktree/stash`."
 )
 _GIT_OPTIONS = "-C -c --git-dir --work-tree --namespace --config-env"
@@ -66,7 +66,9 @@ class Guard:
 
         if path.is_relative_to(self.state):
             raise _work_log()
-        if harms(self.worktrees):
+        # A scratch file beside the worktrees is harmless; a pattern there may match them.
+        beside = re.match(rf"{re.escape(str(self.worktrees))}/({OWN_PREFIX}|[^/]*[*?[])", str(path))
+        if beside or (write.removes and self.worktrees.is_relative_to(path)):
             raise Error(
                 "other_worktree",
                 f"Changing {path} would touch worktrees other than this task's.",
@@ -194,7 +196,7 @@ def _branches_taken(verb: str, words: list[str]) -> list[str]:
     if verb in ("checkout", "switch"):
         given = Arguments(words, creating := "-b -B -c -C --create --force-create --orphan")
         switches = len(given.operands) == 1 and not given.has("-d --detach -p --patch")
-        return given.values(creating) or given.operands * switches
+        return given.values(creating) or given.operands * (switches and "--" not in words)
     given = Arguments(words, "-m" if verb == "update-ref" else "")
     operands = given.operands
     if verb == "branch" and given.has("-d -D --delete -m -M --move"):
