@@ -34,7 +34,7 @@ def test_claude_reviews_and_advises_with_a_clean_context(lab):
         "MARK-FAIL": [tool("StructuredOutput", **FAIL)],
         "MARK-PASS": [tool("StructuredOutput", **PASS)],
         "MARK-CHAT": [{"text": "Looks fine."}],
-        "MARK-DOWN": [{"status": 500}],
+        "MARK-DOWN": [{"status": 429}],
     }
     write(lab.home, {".claude/CLAUDE.md": "USER-MEMORY"})
     with Offline(lab, script) as model:
@@ -45,7 +45,7 @@ def test_claude_reviews_and_advises_with_a_clean_context(lab):
         assert [each["name"] for each in request["tools"]] == ["StructuredOutput"]
         assert lab.entries("review")[0]["data"]["cost"] > 0
         assert review(lab, "chat", "MARK-CHAT")["reason"] == "review_unavailable"
-        assert review(lab, "down", "MARK-DOWN")["reason"] == "review_unavailable"
+        assert "met a rate limit" in review(lab, "down", "MARK-DOWN")["message"]
         assert review(lab, "pass", "MARK-PASS")["state"] == "landed"
         assert lab.call("ask", lab.task("ask"), question="MARK-ASK")["advice"] == "THE-ADVICE"
         assert not model.requests("MARK-ASK")[0].get("tools")

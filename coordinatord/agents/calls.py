@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import tempfile
 import time
 from collections.abc import Mapping
@@ -90,8 +89,9 @@ def _conclude(adapter: Adapter, done: process.Finished | None) -> None:
     elif done and done.status in _NOT_RUNNABLE:
         reply.fail("missing", done.tail)
     elif done and not done.ok:
-        busy = adapter.profile.command and done.status == os.EX_TEMPFAIL
-        reply.fail("rate_limit" if busy else "crash", done.tail)
+        reply.fail("crash", done.tail)
+        if done.status == adapter.busy_status:
+            reply.stop = "rate_limit"
     reply.output = tail(reply.output)
     reply.ending = {
         None: "finished",

@@ -6,12 +6,12 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from agents_shim import launch
 from coordinatord.config.base import Paths, Seconds, Section, Text, matcher
 
 Dollars = Annotated[float, Meta(gt=0, le=1e6)]
 Severity = Literal["blocker", "major", "minor"]
 _Rate = Annotated[float, Meta(ge=0, le=1e6)]
-_VENDORS = {"claude": "anthropic", "codex": "openai", "gemini": "google"}
 
 
 class Price(Section, frozen=True):
@@ -49,7 +49,12 @@ class Profile(Section, frozen=True):
 
     @property
     def maker(self) -> str | None:
-        return self.vendor.casefold() if self.vendor else _VENDORS.get(self.client)
+        return self.vendor.casefold() if self.vendor else launch.vendor(self.client)
+
+    @property
+    def is_priced(self) -> bool:
+        """Whether a call that ends by itself is sure to tell its cost."""
+        return self.client == "claude" or bool(self.price and not self.command)
 
     def covers(self, path: str) -> bool:
         return not self.paths or matcher(self.paths)(path)

@@ -13,7 +13,7 @@ from typing import ClassVar, Literal, NamedTuple
 from agents_shim.protocol import Json
 from coordinatord.config.agents import Profile
 
-Stop = Literal["time", "money", "turns", "loop", "rate_limit", "missing", "crash"]
+Stop = Literal["time", "money", "turns", "loop", "rate_limit", "missing", "crash", "interrupted"]
 
 
 class Allowance(NamedTuple):
@@ -69,6 +69,8 @@ class Adapter(ABC):
     resumes: ClassVar[bool] = True
     cumulative: ClassVar[bool] = False
     """Whether a resumed call reports the cost of the whole conversation."""
+    busy_status: ClassVar[int | None] = None
+    """The exit status that means a rate limit."""
 
     def __init__(self, profile: Profile, allowance: Allowance) -> None:
         self.profile, self.allowance, self.reply = profile, allowance, Reply()

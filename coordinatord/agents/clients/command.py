@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 
 from agents_shim.protocol import Json
@@ -12,6 +13,7 @@ MAX_ANSWER_CHARACTERS = 1024 * 1024
 
 class Command(Adapter):
     resumes = False
+    busy_status = os.EX_TEMPFAIL
 
     def _launch(self) -> Launch:
         assert self.profile.command

@@ -11,6 +11,8 @@ _NO_TOOLS = '[[rule]]\ntoolName = "*"\ndecision = "deny"\npriority = 999\n'
 
 
 class Gemini(Adapter):
+    busy_status = 429 % 256  # It exits with the HTTP status.
+
     def _launch(self, *flags: str) -> Launch:
         command = ["gemini", "--skip-trust", "--output-format", "stream-json", *flags]
         return Launch([*command, *self.options(), "--prompt", ""])

@@ -1,0 +1,126 @@
+"""Runs a plan of tasks with the writer's client."""
+
+from __future__ import annotations
+
+import hashlib
+import shlex
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from agents_shim.console import command
+from agents_shim.place import Place, locate
+from agents_shim.protocol import USAGE, Error, Json
+from coordinatord.layout import Layout
+from coordinatord.views import plan as view
+from coordinatord.views.terminal import counted
+
+if TYPE_CHECKING:
+    from coordinatord.agents.plan.file import Plan
+    from coordinatord.config import Config
+
+
+@command(
+    "coordinatord run plan.toml --jobs 4\ncoordinatord run plan.toml --dry-run", render=view.render
+)
+@click.argument("path", metavar="PLAN", type=click.Path(path_type=Path))
+@click.option(
+    "--jobs",
+    "-j",
+    type=click.IntRange(1, 64),
+    default=4,
+    show_default=True,
+    help="Writers at once.",
+)
+@click.option("--dry-run", is_flag=True, help="Check the plan, and show its order and advice.")
+def run(path: Path, jobs: int, dry_run: bool) -> Json:
+    """Run a plan's tasks until they land, or resume it."""
+    import anyio
+
+    from coordinatord import config
+    from coordinatord.agents.plan import file
+    from coordinatord.cli.life import ensure_running
+    from coordinatord.refusal import as_error
+
+    layout = Layout(locate())
+    settings = config.load(layout.config)
+    plan = file.load(path, settings)
+    if dry_run:
+        return {
+            "message": f"{path.name} is valid: {counted(len(plan.task), 'task')}, in this order.",
+            "order": [[step.name for step in wave] for wave in file.waves(plan)],
+            "advice": list(file.advice(plan)),
+        }
+    _insist_on_writer(settings, layout)
+    ensure_running(Place(str(layout.checkout)))
+    with _alone(path.resolve(), layout):
+        try:
+            answer = anyio.run(_run, path.resolve(), plan, settings, layout, jobs)
+        except* (Error, OSError) as failure:
+            raise as_error(failure) from None
+    again = f"coordinatord run {shlex.quote(str(path))}"
+    return answer | {"next": again if answer["exit"] else None}
+
+
+def _insist_on_writer(settings: Config, layout: Layout) -> None:
+    if not (name := settings.roles.writer):
+        advice = f'Add writer = "claude" (or another agent) under [roles] in {layout.config}.'
+        raise Error("no_writer", "No agent has the writer's role.", advice, USAGE)
+    if (profile := settings.agent(name)).command:
+        return
+    if not shutil.which(profile.client):
+        advice = "Install it, or name another writer under [roles]."
+        raise Error("no_command", f"{profile.client} is not on PATH.", advice, USAGE)
+    if not profile.is_priced:
+        warning = f"{profile.client} reports no cost: limits in dollars need its agent's `price`."
+        click.echo(warning, err=True)
+
+
+@contextmanager
+def _alone(path: Path, layout: Layout) -> Iterator[None]:
+    import filelock
+
+    name = f"plan-{hashlib.sha256(bytes(path)).hexdigest()[:16]}.lock"
+    try:
+        lock = filelock.FileLock(layout.state / name, mode=0o600).acquire(timeout=0)
+    except filelock.Timeout:
+        text = f"{path.name} is already being run."
+        raise Error("already_running", text, "coordinatord status") from None
+    with lock:
+        yield
+
+
+async def _run(path: Path, plan: Plan, settings: Config, layout: Layout, jobs: int) -> Json:
+    from coordinatord import git
+    from coordinatord.agents.plan.budget import WHOLE_RUN, Budget
+    from coordinatord.agents.plan.crew import Crew, Row
+    from coordinatord.agents.plan.link import Link
+    from coordinatord.agents.plan.manager import Manager
+    from coordinatord.cli.claude_settings import hook_settings, mcp_config
+    from coordinatord.cli.life import ensure_running
+
+    def revive() -> None:
+        click.echo("The daemon has gone away; starting it again.", err=True)
+        ensure_running(home)
+
+    git.forget_callers_repository()
+    home = Place(str(layout.checkout))
+    rows = {step.name: Row(step.name) for step in plan.task}
+    with view.progress(rows) as on_change:
+        crew = Crew(
+            plan=str(path),
+            config=settings,
+            layout=layout,
+            link=Link(home, revive),
+            jobs=jobs,
+            budget=Budget("run", WHOLE_RUN, plan.run),
+            rows=rows,
+            on_change=on_change,
+            hooks=hook_settings(),
+            servers=mcp_config(),
+        )
+        return await Manager(plan, crew).run()
