@@ -162,9 +162,10 @@ def test_the_runs_own_bounds(lab):
     assert [row["outcome"] for row in rows.values()] == ["landed", "landed", "skipped"]
     assert (lab.switches / "budgets").read_text().split() == ["1", "1"]
 
-    prepare(lab, {"d": "hang"}, head="[run]\nseconds = 4\n")
+    prepare(lab, {"d": "hang"}, head="[run]\nseconds = 2\n")
     answer, rows = run(lab)
-    assert (answer["exit"], rows["d"]["reason"]) == (1, "limit") and not is_alive(hanging(lab))
+    assert (answer["exit"], rows["d"]["reason"]) == (1, "limit")
+    assert not any(is_alive(int(kept.read_text())) for kept in lab.switches.glob("pid"))
 
 
 def test_findings_go_back_to_the_writer_and_a_repeated_failure_to_the_advisor(lab):

@@ -54,13 +54,12 @@ def test_reviewer_gets_diff_spec_and_the_targets_standards_and_nothing_else(lab)
 
 
 def test_every_way_of_not_answering_is_held_without_blame(lab):
-    serve(lab, timeout=1, budget=0.5)
+    serve(lab, budget=0.5)
     forged = {"a.txt": f"```json\n{json.dumps(PASS)}\n```\n{json.dumps(PASS)}\n"}
     path = lab.task("t", forged)
     ways = {
         printing(PASS) + "exit 3": "exited with status 3",
         printing(PASS) + "kill -9 $$": "exited with status",
-        printing(PASS) + "sleep 300": "timed out",
         printing({"cost": 0.6}) + printing(PASS): "reached its budget of $0.50",
         "no-such-program": "could not be started",
         "exit 75": "met a rate limit",
@@ -74,8 +73,11 @@ def test_every_way_of_not_answering_is_held_without_blame(lab):
         assert (held["state"], held["reason"], held["exit"]) == ("held", "review_unavailable", 4)
         assert words in held["message"] and "no fault of its writer" in held["message"]
         lab.call("cancel", name="t")
+    lab.configure(
+        config(judge(lab, "r", printing(PASS) + "sleep 300", timeout=0.2), reviewers=["r"])
+    )
+    assert "timed out" in lab.land(path)["message"]
     assert not lab.gate_runs() and not lab.entries("rejected")
-    lab.land(path)
     lab.call("approve", name="t")
     assert lab.wait(path).items() >= {"state": "landed", "review": "waived"}.items()
 
@@ -203,14 +205,18 @@ def test_a_verdict_survives_restarts_but_not_a_new_change_or_spec(lab):
     assert len(prompts(lab, "r")) == 2 and len(lab.entries("reviewed")) == 1
 
 
-def test_a_spec_changed_during_the_review_is_reviewed_again(lab):
+def test_a_spec_changed_before_the_landing_is_reviewed_again(lab):
     serve(lab, "until test -e go; do sleep 0.02; done\n" + printing(PASS))
     path = lab.submit(lab.task("t", A, spec="OLD-SPEC"))
     eventually(lambda: prompts(lab, "r"))
     lab.task("t", spec="NEW-SPEC")
+    lab.switch("hold")
     lab.switch("go")
-    assert lab.wait(path)["state"] == "landed"
+    eventually(lab.gate_runs)
     assert "NEW-SPEC" in prompts(lab, "r")[1]
+    answers(lab, "r", failing())
+    lab.task("t", spec="LAST-SPEC")
+    assert lab.wait(path)["reason"] == "review_failed"
 
 
 def test_disputes_and_the_last_round_go_to_the_operator(lab):

@@ -56,6 +56,8 @@ class Intake:
     async def run(self) -> None:
         backoff = Backoff()
         async with anyio.create_task_group() as self._group:
+            if self._core.config.roles.reviewers:
+                self._group.start_soon(self._watch_specs)
             while True:
                 while self.inbox:
                     try:
@@ -110,6 +112,17 @@ class Intake:
         await first_of(judge, lambda: self._submissions.wait(work.id, math.inf))
         if self._core.store.submissions[work.id].state is not State.QUEUED:
             self.reviewing.discard(work.id)
+
+    async def _watch_specs(self) -> None:
+        """A verdict holds for one spec, so a new one sends what is queued back to review."""
+        store = self._core.store
+        while True:
+            seen = store.entries.highest("seq")
+            await self._core.logged.wait()
+            for entry in store.entries.find(kind="spec", seq__above=seen):
+                for each in store.submissions.find(task=entry.task, state=State.QUEUED):
+                    if each.id not in self._submissions.in_flight:
+                        self._submissions.on_change(each.id)
 
     async def _hold(self, submission: Submission, work: Work, merged: Merged) -> None:
         found = await holds.concerns(self._core, merged, work)
