@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import io
 import json
 import sys
 from collections.abc import Callable, Mapping
@@ -73,6 +74,8 @@ class Program(click.Group):
         return next(m for m in members if isinstance(m, click.Command) and m.name == name)
 
     def run(self) -> NoReturn:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             status = self.main(prog_name=self.name, standalone_mode=False)
         except click.exceptions.NoArgsIsHelpError as error:

@@ -23,7 +23,9 @@ def _secrets() -> re.Pattern[str]:
         and not os.path.exists(value)
     }
     longest_first = sorted(values, key=len, reverse=True)
-    return re.compile("|".join([*map(re.escape, longest_first), r"(?<=://)[^/\s]+(?=@)"]))
+    # A user name alone is no secret, except over HTTP, where it is often a token.
+    in_urls = r"(?:(?<=http://)|(?<=https://)|(?<=://)(?=[^/\s@]*:))[^/\s]+(?=@)"
+    return re.compile("|".join([*map(re.escape, longest_first), in_urls]))
 
 
 def redact(text: str) -> str:

@@ -10,6 +10,7 @@ from pathlib import Path
 import anyio
 import anyio.to_thread
 
+from agents_shim.place import TASK_PREFIX
 from agents_shim.protocol import Error
 from coordinatord import process
 from coordinatord.config import Worktree
@@ -44,6 +45,7 @@ class Checkout:
         self.path = core.worktrees / name
         self.private = core.layout.common / "worktrees" / name
         self.git = Git(self.path, core.owned)
+        self.uses_lfs: bool | None = None
         self._stamp = self.private / "coordinatord-setup"
 
     @property
@@ -64,6 +66,9 @@ class Checkout:
                     *("worktree", "add", "--quiet", "--no-checkout", "--detach", self.path, commit),
                     env=self._core.owned,
                 )
+            if not self.path.name.startswith(TASK_PREFIX):
+                # Git copies the operator's sparse patterns, and a gate must see every file.
+                (self.private / "info/sparse-checkout").unlink(missing_ok=True)
             await self.git.run(
                 "-c", "checkout.workers=0", "reset", "--quiet", "--hard", "--no-recurse-submodules"
             )
@@ -91,9 +96,9 @@ class Checkout:
 
     async def complete(self) -> None:
         """Fetch what a checkout only points to, or fail: pointers must never pass for content."""
-        attributes = self.path / ".gitattributes"
-        uses_lfs = attributes.is_file() and b"filter=lfs" in attributes.read_bytes()
-        if uses_lfs and not await self.git.config("--get-regexp", r"^filter\.lfs\."):
+        if self.uses_lfs is None:
+            self.uses_lfs = await self.git.uses_lfs()
+        if self.uses_lfs and not await self.git.has_lfs_filter():
             raise Unprepared(CHECKOUT, "failed", "Git LFS is not set up: run `git lfs install`.")
         if (self.path / ".gitmodules").exists():
             for command in (
@@ -102,7 +107,18 @@ class Checkout:
             ):
                 done = await self.git.run("submodule", "--quiet", *command, check=False)
                 if not done.ok:
+                    await self._insist_on_submodule_remotes()
                     raise Unprepared(CHECKOUT, "could not fetch a submodule", done.stderr)
+
+    async def _insist_on_submodule_remotes(self) -> None:
+        """A commit that cannot be fetched is the submission's fault only if the remote answers."""
+        asking = ("submodule", "--quiet", "foreach", "--recursive", "git ls-remote origin HEAD")
+        if not (asked := await self.git.run(*asking, timeout=60, check=False)).ok:
+            raise Error(
+                "remote_unreachable",
+                f"A submodule's remote cannot be reached.\n{asked.stderr}",
+                "Check the network and the credentials; the queue resumes by itself.",
+            )
 
     async def set_up(self) -> bool:
         """Copy files in and run the set-up command, unless their inputs are as last time."""

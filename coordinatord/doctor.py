@@ -56,12 +56,12 @@ async def _push(git: Git, config: Config) -> Check:
         timeout=CHECK_SECONDS,
         check=False,
     )
-    good = f"{target.remote} accepts the credentials; its rules show only on a real push"
+    good = f"the credentials for {target} work; its rules show only on a real push"
     return _either("push", tried.ok, good, one_line(tried.stderr), "Check the URL and credentials.")
 
 
 async def _commits(git: Git) -> Check:
-    signing = await git.config("--type=bool", "commit.gpgSign") == "true"
+    signing = await git.signs()
     made = await git.run(
         *("commit-tree", "HEAD^{tree}", "-m", "Check", *["-S"] * signing),
         timeout=CHECK_SECONDS,
@@ -94,11 +94,11 @@ async def _commands(layout: Layout, config: Config) -> AsyncIterator[Check]:
 
 
 async def _lfs(git: Git) -> Check:
-    if not (await git.run("grep", "-q", "filter=lfs", "--", "*.gitattributes", check=False)).ok:
+    if not await git.uses_lfs():
         return Check("LFS", "ok", "not used")
     version = await git.run("lfs", "version", check=False)
     hook = git.folder / await git.text("rev-parse", "--git-path", "hooks/pre-push")
-    ready = version.ok and hook.exists() and await git.config("--get-regexp", r"^filter\.lfs\.")
+    ready = version.ok and hook.exists() and await git.has_lfs_filter()
     missing = "it is used, but its program, filter or pre-push hook is missing"
     return _either("LFS", ready, version.text, missing, "Install git-lfs; run `git lfs install`.")
 

@@ -154,6 +154,33 @@ class Git:
     async def config(self, *query: str) -> str:
         return (await self.run("config", *query, check=False)).text
 
+    async def signs(self) -> bool:
+        """commit-tree ignores this setting, and has to be told."""
+        return await self.config("--type=bool", "commit.gpgSign") == "true"
+
+    async def has_lfs_filter(self) -> bool:
+        return bool(await self.config("--get-regexp", r"^filter\.lfs\."))
+
+    async def uses_lfs(self) -> bool:
+        asked = ("grep", "--cached", "-q", "filter=lfs", "--", "*.gitattributes")
+        return (await self.run(*asked, check=False)).ok
+
+    async def byte_for_byte(self, blobs: Mapping[str, str]) -> set[str]:
+        """Return the files that equal their blobs, as some do that git calls modified.
+
+        A file that was committed with CRLF before an attribute said `text` is one.
+        """
+        paths = [p for p in blobs if "\n" not in p and p[0] != '"' and (self.folder / p).is_file()]
+        if not paths:
+            return set()
+        asked = os.fsencode("\n".join(paths))
+        ids = await self.run(
+            "hash-object", "--no-filters", "--stdin-paths", stdin=asked, check=False
+        )
+        return {
+            path for path, id in zip(paths, ids.text.split(), strict=False) if id == blobs[path]
+        }
+
     async def contains(self, commit: str, ancestor: str) -> bool:
         answer = await self.run("merge-base", "--is-ancestor", ancestor, commit, check=False)
         if answer.status not in (0, 1):

@@ -25,10 +25,6 @@ class Refusal(Exception):
         self.detail = {**detail, "next": next}
 
 
-class Stalled(Error):
-    """Nobody's fault, and in the way of this submission only: the others may pass it."""
-
-
 def as_error(failure: BaseException) -> Error:
     """Name the cause of any failure; one that has no name is a bug, and is logged as such."""
     while isinstance(failure, BaseExceptionGroup):

@@ -119,8 +119,8 @@ class Server:
             id = request.id
             self._fence()
             await self._daemon.reload()
-            if earlier := self._daemon.store.replies.last(request=id):
-                return {"id": id, "result": earlier.answer}
+            if earlier := self._daemon.batcher.earlier_answer(id):
+                return {"id": id, "result": earlier}
             call = Call(self._daemon, id, request.worktree)
             if not operation.waits:
                 return {"id": id, "result": await operation.handler(call, **arguments)}

@@ -44,7 +44,7 @@ class Services:
                 self.store.runs.update(run.id, result="cancelled")
         await self.publisher.open(self.core.config)
         self.core.spawn(self.publisher.keep_watch)
-        await self.publisher.catch_up()
+        await self.publisher.catch_up(3)
         for worker in (self.queue.run, self.tasks.pool.keep_full, self.janitor.keep_watch):
             self.core.spawn(worker)
 

@@ -51,13 +51,15 @@ async def merge(git: Git, ours: str, theirs: str, *options: str) -> Merge:
     return Merge(head[-len(ours) :], result.ok, conflicts, result.stderr)
 
 
-async def merge_texts(git: Git, base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
+async def merge_texts(
+    git: Git, base: bytes, ours: bytes, theirs: bytes, *flags: str
+) -> bytes | None:
     """Return the three-way merge, or None if it conflicts."""
     with tempfile.TemporaryDirectory() as folder:
         paths = [Path(folder, name) for name in ("ours", "base", "theirs")]
         for path, content in zip(paths, (ours, base, theirs), strict=True):
             path.write_bytes(content)
-        merged = await git.run("merge-file", "--stdout", *paths, check=False)
+        merged = await git.run("merge-file", "--stdout", *flags, *paths, check=False)
     return merged.stdout if merged.ok else None
 
 

@@ -42,9 +42,11 @@ def test_a_quoted_number_stays_quoted_and_padded():
         (b'{"A": {"next": 1.5}}', "whole number"),
         (b'{"A": {"next": -1}}', "whole number"),
         (b'{"A": {"next": 1}, "A": {"next": 2}}', "two values"),
+        (b'{"A": 152}', "but not as"),
+        (b'{"a": {"next": 152}}', "but not as"),
         ('{"A": {"next": 1}}'.encode("utf-16"), "UTF-8"),
     ],
 )
 def test_a_file_that_cannot_be_trusted_says_why(content, cause):
     with pytest.raises(counter.Unreadable, match=cause):
-        counter.read(content)
+        counter.read(content, ["A"])

@@ -75,4 +75,4 @@ def test_every_promise_holds_after_a_crash_at_any_step(lab, share):
         assert [kinds.count(kind) for kind in once] == [1] * len(once)
         assert (entries[seq - 1]["text"], path.exists()) == (name, False)
     assert "coord-task" not in lab.git("worktree", "list")
-    assert lab.git("branch", "--list", "task/*") == lab.git("status", "--porcelain") == ""
+    assert lab.git("branch", "--list", "task-*") == lab.git("status", "--porcelain") == ""

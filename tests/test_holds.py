@@ -23,8 +23,9 @@ def squash_onto_target(lab, path):
         ({"mine": "x"}, {"new": "x"}),
         ({"mine": "x"}, {"page.txt": None}),
         ({"long": edited(2)}, {"long": edited(25)}),
+        ({"long": edited() + "mine\n"}, {"long": edited() + "theirs\n"}),
     ],
-    ids=["an added file", "a deletion", "one hunk of a file that both changed"],
+    ids=["an added file", "a deletion", "one hunk of a shared file", "the same place in it"],
 )
 def test_a_squash_onto_a_newer_target_is_held_for_what_it_undoes(lab, mine, theirs):
     path = lab.create({"long": edited()}).serve().task("stale", mine)
@@ -40,8 +41,20 @@ def test_ordinary_deletions_edits_and_renames_are_not_held(lab):
     lab.landed("other", {"long": edited(25), "new": "draft", "misnamed": edited(1)})
     lab.call("sync", path)
     changes = {"page.txt": None, "new": "better", "long": edited(2, 25)}
-    lab.commit(path, changes | {"misnamed": None, "renamed": edited(1)})
+    lab.commit(path, changes | {"misnamed": None, "renamed": edited(1, 2)})
     assert lab.land(path)["state"] == "landed"
+
+
+def test_taking_back_ones_own_landed_edit_of_a_shared_file_is_not_held(lab):
+    path = lab.create({"long": edited()}).serve().landed("first", {"long": edited(2)})
+    lab.landed("second", {"long": edited(2, 25)})
+    lab.call("sync", path)
+    lab.commit(path, {"long": edited(25)})
+    assert "held" not in str(lab.call("check", path))
+    assert lab.land(path)["state"] == "landed"
+    lab.commit(path, {"long": edited(9)})
+    assert "held" in lab.call("check", path)["lines"][0]
+    assert lab.land(path)["reason"] == "reverts_landed_work"
 
 
 def test_an_approval_is_for_that_commit_only(lab):

@@ -2,6 +2,7 @@
 
 import json
 import random
+import time
 
 import pytest
 from lab import CONFIG, COUNTER, GATE, TARGET, article, at_once, eventually, write
@@ -325,3 +326,66 @@ def test_clones_share_one_sequence_and_a_taken_reservation_gets_a_way_out(served
     assert sorted(tickets(at_once(served.land, paths))) == [[f"SP-{n}"] for n in range(153, 157)]
     outcome = served.land(loser)
     assert (outcome["reason"], "SP-PENDING" in outcome["next"]) == ("duplicate_ticket", True)
+
+
+def test_a_number_that_is_being_pushed_is_not_reserved(served):
+    wait = 'touch "$SWITCHES/pushing"; while test -e "$SWITCHES/slow"; do sleep 0.02; done'
+    served.hook("pre-receive", wait)
+    served.switch("slow")
+    path = served.task("picker", article("a", "SP-152"))
+    served.call("check", path)
+    served.submit(path)
+    eventually((served.switches / "pushing").exists)
+    number = reserve(served)
+    served.switch("slow", False)
+    assert (number, served.wait(path)["tickets"]) == ("SP-153", ["SP-152"])
+
+
+def test_an_outside_push_is_seen_by_the_next_reservation_and_ends_one_that_it_took(served):
+    served.task("loser", series="SP")
+    served.push_from_outside(article("a", "SP-152") | article("b", "SP-153"))
+    time.sleep(1.1)  # The daemon trusts its last look for a second.
+    assert reserve(served) == "SP-154"
+    assert served.call("start", name="loser", series="SP")["ticket"] == "SP-155"
+    assert served.operator("tickets")["tickets"][0]["state"] == "taken"
+
+
+def test_a_late_picture_joins_its_own_tasks_article_and_is_refused_from_another(served):
+    path = served.landed("writer", article("ants"))
+    served.commit(path, {"posts/sp-pending-ants-hill.png": PICTURE})
+    assert served.land(path)["tickets"] == ["SP-152"]
+    outcome = served.land(served.task("translator", {"posts/ja-sp-pending-ants.md": "x"}))
+    assert "posts/sp-152-ants" in outcome["message"]
+    assert outcome["reason"] == "ambiguous_placeholder"
+
+
+def test_a_files_own_id_is_never_mixed_up_with_a_new_articles(served):
+    files = article("new") | {"posts/sp-152-mine.md": "ticketId: SP-PENDING"}
+    assert served.land(served.task("both", files, series="SP"))["tickets"] == ["SP-152", "SP-153"]
+    assert served.read("posts/sp-152-mine.md") == b"ticketId: SP-152"
+    torn = served.task("torn", {"posts/sp-pending-torn.md": "ticketId: SP-300"})
+    assert served.land(torn)["reason"] == "ambiguous_placeholder"
+
+
+def test_a_deleted_articles_number_is_only_for_bringing_it_back(served):
+    path = served.landed("writer", {"posts/sp-pending-a.md": "SP-PENDING"})
+    served.commit(path, {"posts/sp-pending-a.md": None})
+    assert (served.land(path)["state"], served.files("posts")) == ("landed", [])
+    assert served.land(served.task("other", article("b", "SP-152")))["reason"] == "duplicate_ticket"
+    served.landed("restorer", article("a", "SP-152"))
+
+
+def test_a_generator_sees_the_date_that_lands(lab):
+    gate = {"gate.sh": "git log -1 --format=%cI | cmp - index.txt"}
+    lab.create(gate | {"index.sh": "git log -1 --format=%cI > index.txt; sleep 1"}, CONFIG + INDEX)
+    lab.serve().landed("dated", {"a": "a"})
+
+
+def test_work_that_cannot_be_built_keeps_no_slot_from_the_repair(lab):
+    lab.create({"counter.json": "{", "gate.sh": "grep next counter.json"}).serve()
+    stalled = lab.task("stalled", article("a"))
+    assert "counter.json" in lab.call("check", stalled)["message"]
+    paths = [lab.submit(stalled), lab.submit(lab.task("plain", {"a": "a"}))]
+    eventually(lambda: any(e["data"]["code"] == "target_red" for e in lab.entries("blocked")))
+    lab.landed("repair", {"counter.json": COUNTER})
+    assert [lab.wait(path)["state"] for path in paths] == ["landed", "landed"]

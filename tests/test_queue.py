@@ -119,9 +119,23 @@ def test_a_red_target_blocks_until_a_submission_fixes_it(lab):
     innocents = [lab.submit(lab.task(name, {name: "x"})) for name in "abc"]
     assert "bad is broken" in lab.blocked_by("target_red")["reason"]
     assert "blocked" in lab.wait(innocents[0], 0)["message"]
+    assert "itself" in lab.call("check", lab.task("asker", {"d": "x"}))["message"]
     lab.landed("fix", {"bad": None})
     assert states(map(lab.wait, innocents)) == ["landed"] * 3
     assert lab.queue()["state"] == "running"
+
+
+def test_pruning_unreachable_commits_blames_nobody(served):
+    served.switch("hold")
+    first = served.submit(served.task("first", {"a": "a"}))
+    eventually(served.gate_runs)
+    second = served.submit(served.task("second", {"b": "b"}))
+    eventually(lambda: "commit" in served.git("fsck", "--unreachable"))
+    served.git("gc", "-q", "--prune=now")
+    served.switch("hold", False)
+    assert [(o["state"], o["flakes"]) for o in map(served.wait, (first, second))] == [
+        ("landed", 0)
+    ] * 2
 
 
 def test_a_red_target_that_is_fixed_from_outside_resumes(lab):

@@ -54,16 +54,16 @@ def test_commits_are_signed_and_a_failing_signer_blocks(served):
 
 def lfs_lab(lab):
     lab.git("lfs", "install", cwd=lab.root)
-    files = {".gitattributes": "*.bin filter=lfs -text\n", "old.bin": "content"}
-    lab.create(files | {"gate.sh": "! grep git-lfs *.bin"})
+    files = {"art/.gitattributes": "*.bin filter=lfs -text\n", "art/old.bin": "content"}
+    lab.create(files | {"gate.sh": "! grep git-lfs art/*.bin"})
     return lab
 
 
 @needs_lfs
 def test_lfs_content_is_gated_and_uploaded(lab):
-    lfs_lab(lab).serve().landed("big", {"new.bin": "more content"})
-    assert b"git-lfs" in lab.read("new.bin")
-    assert (lab.clone() / "new.bin").read_text() == "more content"
+    lfs_lab(lab).serve().landed("big", {"art/new.bin": "more content"})
+    assert b"git-lfs" in lab.read("art/new.bin")
+    assert (lab.clone() / "art/new.bin").read_text() == "more content"
 
 
 @needs_lfs
@@ -89,13 +89,19 @@ def test_a_submodule_pointer_lands_only_once_its_remote_has_the_commit(lab):
     lab.create({"gate.sh": "test -e library/version"}).git("submodule", "add", "-q", library)
     lab.commit(lab.repo, {})
     lab.git("push", "-q")
-    path = lab.serve().task("upgrade")
+    path, bystander = lab.serve().task("upgrade"), lab.task("bystander", {"a": "a"})
     lab.commit(path / "library", {"version": "2"})
     lab.commit(path, {})
     assert "could not fetch a submodule" in lab.land(path)["message"]
     assert "library" in lab.call("finish", path, force=True)["error"]["message"]
     lab.git("push", "-q", "origin", "HEAD:refs/heads/next", cwd=path / "library")
-    assert lab.land(path)["state"] == "landed"
+    away = library.rename(lab.root / "away")
+    lab.submit(path)
+    lab.blocked_by("remote_unreachable")
+    away.rename(library)
+    assert lab.wait(path)["state"] == "landed"
+    lab.call("sync", bystander)
+    assert lab.land(bystander)["state"] == "landed"
     assert lab.call("finish", path)["exit"] == 0
 
 
@@ -150,3 +156,35 @@ def test_a_repository_with_sha256_ids_works(lab):
     path = lab.create().serve().task("t", {"posts/sp-pending-a.md": "a"})
     assert lab.land(path)["tickets"] == ["SP-152"]
     assert lab.call("sync", path)["exit"] == 0
+
+
+def test_a_gate_sees_every_file_though_the_operators_checkout_is_sparse(lab):
+    lab.create({"docs/a": "", "lib/code": "fine", "gate.sh": "! grep -r broken lib"})
+    lab.git("sparse-checkout", "set", "docs")
+    path = lab.serve().task("t")
+    lab.git("sparse-checkout", "disable", cwd=path)
+    lab.commit(path, {"lib/code": "broken"})
+    assert lab.land(path)["reason"] == "gate_failed"
+
+
+def test_line_ends_that_git_would_normalise_are_nobodys_change(lab):
+    lab.create({"old.txt": "one\r\n", "gate.sh": "touch old.txt"})
+    write(lab.repo, {".gitattributes": "*.txt text\n"})
+    lab.git("add", ".gitattributes")
+    lab.git("commit", "-qm", "Normalise")
+    lab.git("push", "-q")
+    path = lab.serve().task("t")
+    write(path, {"a": "a", "old.txt": "one\r\n"})
+    lab.git("add", "a", cwd=path)
+    lab.git("commit", "-qm", "Add", cwd=path)
+    assert lab.land(path)["state"] == "landed"
+    assert lab.call("finish", path)["exit"] == 0
+
+
+@needs_lfs
+def test_an_lfs_store_that_is_away_blames_nobody(lab):
+    lfs_lab(lab).git("config", "lfs.pushurl", (lab.root / "nowhere").as_uri())
+    path = lab.serve().submit(lab.task("big", {"art/new.bin": "more content"}))
+    lab.blocked_by("lfs_failed")
+    lab.git("config", "--unset", "lfs.pushurl")
+    assert lab.wait(path)["state"] == "landed"

@@ -103,6 +103,7 @@ def test_a_push_that_outlives_its_daemon_lands_once_and_keeps_its_number(served)
     assert served.call("cancel", name="once")["error"]["code"] == "being_pushed"
     served.crash().serve()
     assert served.call("ticket", series="SP")["ticket"] == "SP-153"
+    assert served.call("cancel", name="once")["error"]["code"] == "being_pushed"
     served.switch("slow", False)
     assert served.wait(path)["tickets"] == ["SP-152"]
     assert len(served.history()) == 2
@@ -162,3 +163,37 @@ def test_a_bare_clone_with_worktrees_keeps_its_main_worktree(lab):
     lab.repo = lab.root / "main"
     assert lab.call("finish", lab.serve().landed("t", {"a": "a"}))["exit"] == 0
     eventually((lab.repo / "a").exists)
+
+
+def test_a_hook_that_quotes_each_commit_while_refusing_all_blames_nobody(served):
+    served.hook(
+        "pre-receive", 'read old new ref; echo "frozen: $(git log -1 --format=%s $new)"; false'
+    )
+    paths = [served.submit(served.task(name, {name: "x"})) for name in ("one", "two")]
+    served.blocked_by("push_forbidden")
+    (served.remote / "hooks/pre-receive").unlink()
+    assert [served.wait(path)["state"] for path in paths] == ["landed", "landed"]
+
+
+def test_a_refusal_that_cannot_be_probed_is_charged_once_another_push_succeeds(served):
+    unwanted = 'test $ref != refs/heads/main || git cat-file -e "$new:secret" 2>/dev/null'
+    served.hook(
+        "pre-receive", f"while read old new ref; do {{ {unwanted}; }} && exit 1; done; true"
+    )
+    outcomes = served.burst([served.task(name, {name: "x"}) for name in ("secret", "good")])
+    assert [outcome["reason"] for outcome in outcomes] == ["push_refused", None]
+
+
+def test_correcting_the_committer_is_enough_to_resume(served):
+    served.hook("update", 'git log -1 --format=%ce "$3" | grep -q ^staff@')
+    path = served.submit(served.task("t", {"a": "a"}))
+    served.blocked_by("push_forbidden")
+    served.git("config", "user.email", "staff@example.invalid")
+    assert served.wait(path)["state"] == "landed"
+
+
+def test_a_tip_that_could_not_be_checked_is_announced(served):
+    path = served.task("t")
+    served.remote.rename(served.root / "away")
+    assert "could not be checked" in served.call("sync", path)["message"]
+    assert "could not be checked" in served.call("start", name="u")["lines"][0]

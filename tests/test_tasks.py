@@ -12,7 +12,7 @@ def test_thirty_two_starts_at_once_all_succeed(served):
     paths = at_once(lambda n: served.task(f"t{n}"), range(32))
     assert len(set(paths)) == 32
     assert all((path / "page.txt").exists() for path in paths)
-    assert len(served.git("branch", "--list", "task/*").splitlines()) == 32
+    assert len(served.git("branch", "--list", "task-*").splitlines()) == 32
 
 
 def test_a_task_starts_outside_the_checkout_at_the_remotes_tip_with_no_upstream(served):
@@ -119,7 +119,7 @@ def test_finish_removes_a_landed_task_and_puts_its_ignored_files_aside(served):
     answer = served.shim("finish", cwd=path)
     assert (answer["exit"], answer["saved"], path.exists()) == (0, None, False)
     assert Path(answer["leftovers"], ".env").read_text() == "edited by hand"
-    assert served.git("branch", "--list", "task/*") == ""
+    assert served.git("branch", "--list", "task-*") == ""
     assert served.task("done") != path
 
 

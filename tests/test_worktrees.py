@@ -1,5 +1,6 @@
 """Set-up, copied files, ports and the pool of ready worktrees."""
 
+import time
 from pathlib import Path
 
 from lab import CONFIG, TARGET, eventually, write
@@ -67,7 +68,7 @@ def test_a_failed_set_up_is_rolled_back_and_explained(lab):
     error = lab.call("start", name="doomed", series="SP")["error"]
     assert all(words in error["message"] for words in ("status 7", "no network"))
     assert "coord-task" not in lab.git("worktree", "list")
-    assert lab.git("branch", "--list", "task/*") == ""
+    assert lab.git("branch", "--list", "task-*") == ""
     assert lab.call("ticket", series="SP")["ticket"] == "SP-152"
 
 
@@ -76,9 +77,21 @@ def test_a_failing_filter_never_yields_a_partial_checkout(lab):
     lab.git("config", "filter.crypt.smudge", "echo locked >&2; false")
     lab.git("config", "filter.crypt.required", "true")
     assert "locked" in lab.serve().call("start", name="locked-out")["error"]["message"]
-    assert lab.git("branch", "--list", "task/*") == ""
+    assert lab.git("branch", "--list", "task-*") == ""
 
 
 def test_the_post_checkout_hook_runs_in_a_new_worktree(lab):
     lab.create().hook("post-checkout", 'mkdir -p build; echo "$1" > build/hook', lab.repo / ".git")
     assert (lab.serve().task("hooked") / "build/hook").read_text().strip() == "0" * 40
+
+
+def test_finish_keeps_what_was_changed_among_the_set_ups_files_and_hidden_edits(lab):
+    write(lab.create({"deps.lock": "v1\n"}, CONFIG + SETUP).repo, {".env": "KEY=1"})
+    path = lab.serve().task("t")
+    lab.git("update-index", "--assume-unchanged", "page.txt", cwd=path)
+    time.sleep(0.02)  # File times are coarser than the clock.
+    edits = {".env": "KEY=2", "build/notes": "mine", "page.txt": "hidden"}
+    write(path, edits)
+    aside = Path(lab.call("finish", path)["leftovers"])
+    kept = {str(f.relative_to(aside)): f.read_text() for f in aside.rglob("*") if f.is_file()}
+    assert kept == edits

@@ -11,13 +11,14 @@ from agents_shim.protocol import REFUSED, UNDECIDED, USAGE, WAIT_SECONDS, Error,
 from agents_shim.text import redact, some, tail
 from coordinatord.api.base import Call, Count, Pid, Prose, Timeout, Word, operation
 from coordinatord.checkout import ports
-from coordinatord.landing import wording
+from coordinatord.landing import holds, wording
 from coordinatord.landing.candidate import Candidate
 from coordinatord.landing.submissions import outcome
 from coordinatord.layout import submission_ref
 from coordinatord.refusal import Refusal
 from coordinatord.services import Services
 from coordinatord.store.records import Task
+from coordinatord.tasks.handover import stale_note
 from coordinatord.tasks.names import find_task
 from coordinatord.tasks.state import agents_git, snapshot
 from coordinatord.worklog.evidence import describe_source
@@ -45,10 +46,11 @@ async def start(
     spec: Prose | None = None,
     read_only: bool = False,
 ) -> Json:
-    task, resumed = await call.daemon.tasks.start(name, series, spec, read_only)
+    task, resumed, fresh = await call.daemon.tasks.start(name, series, spec, read_only)
     ticket = f", with ticket {task.ticket}" if task.ticket else ""
     return describe(call.daemon, task) | {
         "resumed": resumed,
+        "lines": [] if fresh else [stale_note(call.daemon.core.config.target)],
         "message": f"{'Resumed' if resumed else 'Started'} {task.name} on {task.branch}{ticket}.",
         "next": f"cd {shlex.quote(task.path)}",
     }
@@ -87,6 +89,7 @@ async def task_status(call: Call) -> Json:
     tickets = [each.ticket for each in daemon.store.tickets.find(task=task.name, state="reserved")]
     unsubmitted = bool(picture.committed) and not (last and last.commit == picture.head)
     facts = {
+        "spec": task.spec,
         "reserved": some(tickets),
         "uncommitted": some(sorted(picture.uncommitted)),
         "not landed": some(sorted(picture.committed)),
@@ -115,6 +118,7 @@ async def ticket(call: Call, series: Word) -> Json:
         reserved = call.daemon.desk.reserve(series, task.name if task else None)
         return {"ticket": reserved.ticket, "message": reserved.ticket}
 
+    await call.daemon.publisher.glance()
     return await call.once(reserve)
 
 
@@ -200,24 +204,32 @@ def _with_queue(daemon: Services, answer: Json) -> Json:
 @operation("check", waits=True)
 async def check(call: Call, timeout: Timeout = WAIT_SECONDS) -> Json:
     daemon, task, built = call.daemon, call.task, None
-    work, _ = await daemon.handover.collect(task, "agents-shim check")
+    work, merged = await daemon.handover.collect(task, "agents-shim check")
     with anyio.move_on_after(timeout):
         await daemon.publisher.catch_up()
         built = await daemon.queue.check(work)
     answer = {"task": task.name, "commit": work.commit, "reason": None}
     if isinstance(built, Candidate) and built.verdict and built.verdict.failed:
-        built = wording.gate_failed(built.verdict, [])
+        built = daemon.queue.red_cause or wording.gate_failed(built.verdict, [])
     if isinstance(built, Refusal):
-        told = {"reason": built.reason, "message": f"Would be rejected. {built.message}"}
-        return answer | told | built.detail | {"state": "failed", "exit": REFUSED}
-    if built:
-        told = {
+        told = {"reason": built.reason, "message": built.message, **built.detail}
+        return answer | told | {"state": "failed", "exit": REFUSED}
+    if isinstance(built, Candidate):
+        concerns = await holds.concerns(daemon.core, merged, work) if merged else {}
+        return answer | {
+            "state": "passed",
             "message": "The gates pass on what would land.",
+            "lines": [f"It will be held for the operator. {text}" for text, _ in concerns.values()],
             "next": "agents-shim submit --wait",
         }
-        return answer | told | {"state": "passed"}
-    told = {"message": "The check did not end in time.", "next": "agents-shim check"}
-    return answer | told | {"state": "undecided", "exit": UNDECIDED}
+    cause, _, output = (built.message if built else "It did not end in time.").partition("\n")
+    return answer | {
+        "state": "undecided",
+        "message": f"The check cannot say. {cause}",
+        "output": output,
+        "next": "agents-shim check",
+        "exit": UNDECIDED,
+    }
 
 
 @operation("sync")

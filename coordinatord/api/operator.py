@@ -94,6 +94,9 @@ async def cancel(call: Call, name: Word) -> Json:
     if task.path != call.worktree:  # An agent may withdraw its own.
         _insist_on_operator(call)
 
+    if call.daemon.submissions.in_flight:
+        await call.daemon.publisher.catch_up(1)
+
     def withdraw() -> Json:
         if cancelled := call.daemon.submissions.cancel(task):
             return outcome(cancelled[-1]) | {"exit": 0}

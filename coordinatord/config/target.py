@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from agents_shim.text import redact
 from coordinatord.config.base import Section, Text
 
 _Name = Annotated[str, Meta(pattern=r"^(?!-)[^\x00-\x1f]*\Z")]
@@ -34,7 +35,7 @@ class Target(Section, frozen=True):
             raise ValueError('[target.forge] needs route = "pull-request"')
 
     def __str__(self) -> str:
-        return f"{self.remote}/{self.branch}" if self.remote else self.branch
+        return f"{redact(self.remote)}/{self.branch}" if self.remote else self.branch
 
     @property
     def ref(self) -> str:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 import anyio
 
@@ -67,19 +69,24 @@ def generator_name(generated: Generated) -> str:
     return f"generator of {generated.paths[0]}"
 
 
+async def committer(git: Git) -> str:
+    """Return the settings that go into a commit."""
+    return await git.config("--get-regexp", r"^(user|committer|gpg|commit)\.")
+
+
 class Builder:
     def __init__(self, core: Core, config: Config, desk: Desk) -> None:
         self._core, self._config, self._desk = core, config, desk
         self._merger = Merger(core, desk)
         self._workshop = Slot(core, MAX_SLOTS)
-        self._lock = anyio.Lock()
-        self._tip, self._git, self._signing = "", core.git, False
+        self._lock, self._signing = anyio.Lock(), False
+        self._tip, self._git, self._committer = "", core.git, ""
 
     async def _settle_in(self, tip: str) -> Git:
         """Git takes merge attributes and drivers from where it runs, so run at the tip."""
         if tip != self._tip:
             git, common = self._core.git, self._core.layout.common
-            self._signing = await git.config("--type=bool", "commit.gpgSign") == "true"
+            self._committer, self._signing = await committer(git), await git.signs()
             names = await git.run("ls-tree", "-r", "-z", "--name-only", tip)
             if b".gitattributes\0" in names.stdout or (common / "info/attributes").exists():
                 await self._workshop.checkout.move_to(tip)
@@ -91,6 +98,15 @@ class Builder:
                 self._git = Git(common, {"GIT_DIR": str(common)})
             self._tip = tip
         return self._git
+
+    async def are_stale(self, commits: Sequence[str]) -> bool:
+        """No ref holds a candidate, so it can be pruned; and its committer can be corrected."""
+        git, asked = self._core.git, "\n".join(commits).encode()
+        found = await git.run("rev-list", "--no-walk", "--ignore-missing", "--stdin", stdin=asked)
+        if len(found.text.split()) == len(set(commits)) and await committer(git) == self._committer:
+            return False
+        self._tip = ""
+        return bool(commits)
 
     async def merge(self, tip: str, work: Work) -> Merged:
         async with self._lock:
@@ -121,17 +137,16 @@ class Builder:
         if len(tickets) == 1:
             text = text.replace(desk.catalogue[numbered.numbers[0].series].placeholder, tickets[0])
         parents = [base.commit] if squash else [base.commit, work.commit]
-        commit = await self._commit(tree, parents, text, commits[0])
+        # One date for both commits, so that a generator reads the history that will land.
+        commit_of = partial(self._commit, parents, text, commits[0], time.strftime("@%s %z"))
+        commit = await commit_of(tree)
         changes = merged.changes | dict.fromkeys(numbered.edits, Change(None, None))
         failure = None
         if self._config.generated:
             failure, regenerated = await self._regenerate(commit, self._config.generated)
             if not failure and regenerated != tree:
                 changes |= await git.diff(tree, regenerated)
-                tree, commit = (
-                    regenerated,
-                    await self._commit(regenerated, parents, text, commits[0]),
-                )
+                tree, commit = regenerated, await commit_of(regenerated)
         landing = Landing(work.id, commit, numbered.numbers, tickets, numbered.renames)
         itself = Submission(work.id, work.task.id, work.task.name, work.commit, 0, landing=landing)
         as_base = Base(commit, numbered.ledger, [*base.ahead[-MAX_CHAIN:], itself])
@@ -150,9 +165,8 @@ class Builder:
                 f"Run `git rebase --onto {target} {newest[:12]}`, {RESUBMIT}.",
             )
 
-    async def _commit(self, tree: str, parents: list[str], text: str, by: Commit) -> str:
+    async def _commit(self, parents: list[str], text: str, by: Commit, date: str, tree: str) -> str:
         try:
-            # commit-tree ignores commit.gpgSign.
             made = await self._core.git.run(
                 *("-c", "i18n.commitEncoding=UTF-8", "commit-tree", tree),
                 *(word for parent in parents for word in ("-p", parent)),
@@ -160,6 +174,7 @@ class Builder:
                 stdin=os.fsencode(text),
                 env={
                     "GIT_AUTHOR_NAME": by.name or "unknown",
+                    "GIT_COMMITTER_DATE": date,
                     "GIT_AUTHOR_EMAIL": by.email,
                     "GIT_AUTHOR_DATE": f"@{by.date}" if by.date else "",
                 },

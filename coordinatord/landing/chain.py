@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from agents_shim.protocol import Error
 from coordinatord.landing.candidate import MAX_CHAIN, Base, Builder, Candidate
 from coordinatord.landing.work import Work
-from coordinatord.refusal import Refusal, Stalled
+from coordinatord.refusal import Refusal
 
-Built = Candidate | Refusal | Stalled
+Built = Candidate | Refusal | Error
 
 
 @dataclass
@@ -19,7 +20,8 @@ class Walk:
     """What to build next."""
     unbuilt: int = 0
     refused: dict[int, Refusal] = field(default_factory=dict)
-    stalled: Stalled | None = None
+    stalled: Error | None = None
+    """Why a submission cannot be built, through no fault of its own."""
 
 
 class Chain:
@@ -40,7 +42,7 @@ class Chain:
                     walk.missing = walk.missing or (tip, works[submission])
                 elif isinstance(alone, Refusal):
                     walk.refused[submission] = alone
-            elif isinstance(built, Stalled):
+            elif isinstance(built, Error):
                 walk.stalled = built
             elif built is None:
                 walk.missing = walk.missing or (base, works[submission])
@@ -59,7 +61,7 @@ class Chain:
             self.building += 1
             try:
                 built: Built = await self._builder.build(tip.commit, base, work)
-            except (Refusal, Stalled) as failure:
+            except (Refusal, Error) as failure:
                 built = failure.with_traceback(None)
             finally:
                 self.building -= 1
@@ -77,6 +79,13 @@ class Chain:
 
     def forget(self, unwanted: Callable[[Built], bool]) -> None:
         self._built = {key: each for key, each in self._built.items() if not unwanted(each)}
+
+    async def forget_stale(self) -> bool:
+        """After a failure: start again, and say so, if the candidates may be its cause."""
+        commits = [each.commit for each in self._built.values() if isinstance(each, Candidate)]
+        if stale := await self._builder.are_stale(commits):
+            self._built.clear()
+        return stale
 
     def keep_only(self, parents: set[str], works: Mapping[int, Work]) -> None:
         self._built = {

@@ -6,13 +6,14 @@ and a crash are all handled by starting a new engine.
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Sequence
 
 import anyio
 
 from agents_shim.protocol import Error
-from agents_shim.text import some
+from coordinatord.checkout import CHECKOUT
 from coordinatord.config import Config
 from coordinatord.core import Core
 from coordinatord.landing import wording
@@ -21,17 +22,17 @@ from coordinatord.landing.candidate import Base, Builder, Candidate
 from coordinatord.landing.chain import Built, Chain, Walk
 from coordinatord.landing.gates import Gates
 from coordinatord.landing.intake import Intake
+from coordinatord.landing.lander import PUSH, Lander
 from coordinatord.landing.planner import Job, Link, Planner, Purpose, Ruling, Verdict
-from coordinatord.landing.publish import PAUSED, TARGET, Publisher
+from coordinatord.landing.publish import PAUSED, Publisher
 from coordinatord.landing.submissions import Submissions
 from coordinatord.landing.work import Work
-from coordinatord.refusal import Refusal, Stalled
+from coordinatord.refusal import Refusal
 from coordinatord.store.records import State
 from coordinatord.tickets.desk import Desk
 from coordinatord.waiting import MAX_BACKOFF_SECONDS, Backoff, Bell
 
-BUILD, STALL, RED, PUSH, JOB = "build", "stall", "red", "push", "job"
-MAX_LOST_RACES = 5
+STALL, RED, JOB = "stall", "red", "job"
 # A run waits this long at least for its prefix to be built, and at most as long as a run takes.
 MIN_BUILD_WAIT = 0.5
 
@@ -55,8 +56,8 @@ class Engine:
         )
         last = core.store.runs.last(result="passed")
         self.planner = Planner(config.queue.slots, *([last.seconds] if last else []))
-        self.walk = Walk()
-        self.pushing = False
+        self._lander = Lander(core, publisher, blocks, self._chain, self.planner)
+        self._walk, self._pushing = Walk(), False
         self._tip, self._moves = Base(publisher.tip, desk.ledger), publisher.outside_moves
         self._works: dict[int, Work] = {}
         self._changed = [each.id for each in core.store.submissions.find(state=State.QUEUED)]
@@ -65,7 +66,7 @@ class Engine:
         self._answers: dict[int, Bell] = {}
         self._checked: dict[int, Built] = {}
         self._steering, self._building, self._red = Bell(), Bell(), Bell()
-        self._push_backoff, self._lost_races = Backoff(), 0
+        self._red_cause: Error | None = None
         self._idle_since = time.monotonic()
 
     async def run(self) -> None:
@@ -103,6 +104,10 @@ class Engine:
         self._drop(id)
         self.intake.refuse(id, refusal, self._moves)
 
+    @property
+    def red_cause(self) -> Error | None:
+        return self._red_cause if self.planner.red_gate else None
+
     async def check(self, work: Work) -> Built:
         """Gate some work alone on the target, when the queue can spare a slot."""
         self._works[work.id], self._answers[work.id] = work, Bell()
@@ -123,12 +128,12 @@ class Engine:
                 self._forget_failures()
             if landed := self._chain.path_to(self._publisher.tip, self._tip.commit):
                 self.planner.landed([_link(candidate) for candidate in landed])
-                self._lost_races = 0
+                self._lander.note_landing()
             else:
                 self.planner.moved()
             self._tip = Base(self._publisher.tip, self._desk.ledger)
             self._moves = self._publisher.outside_moves
-            for candidate in self.walk.candidates:
+            for candidate in self._walk.candidates:
                 candidate.refusal = None  # It may have been for what it was pushed with.
         changed, self._changed = tuple(self._changed), []
         for submission in self._core.store.submissions.find(id=changed) if changed else ():
@@ -141,7 +146,7 @@ class Engine:
         self._sync()
         paused = self._core.store.fact(PAUSED, False)
         while True:
-            self.walk = walk = self._chain.walk(self._tip, self.planner.lineup, self._works)
+            self._walk = walk = self._chain.walk(self._tip, self.planner.lineup, self._works)
             for id, refusal in walk.refused.items():
                 self._reject(id, refusal)
             if walk.refused:
@@ -156,8 +161,8 @@ class Engine:
             if job not in self._jobs:
                 self._jobs[job] = anyio.CancelScope()
                 self._group.start_soon(self._run_job, job, self._jobs[job], self._tip, chain)
-        if plan.land and not self.pushing:
-            self.pushing = True
+        if plan.land and not self._pushing:
+            self._pushing = True
             self._group.start_soon(self._land, chain[: plan.land])
         self._tidy(walk, plan.land)
 
@@ -177,9 +182,9 @@ class Engine:
 
     def _coming(self) -> int:
         """Count the candidates that are worth waiting for, because they are quickly built."""
-        coming = self.walk.unbuilt + len(self.intake.inbox)
+        coming = self._walk.unbuilt + len(self.intake.inbox)
         now = time.monotonic()
-        if not coming or self._jobs or not self.walk.candidates:
+        if not coming or self._jobs or not self._walk.candidates:
             self._idle_since = now
         in_time = now - self._idle_since < max(MIN_BUILD_WAIT, self.planner.gate_seconds)
         return coming if in_time and not self._blocks.first else 0
@@ -194,16 +199,15 @@ class Engine:
             self._core.record("suspected", text, work.task.name, submission=work.id)
 
     def _tidy(self, walk: Walk, landing: int) -> None:
-        if walk.missing or walk.stalled or BUILD in self._blocks:
+        if walk.missing or (walk.stalled and STALL not in self._blocks):
             self._building.ring()
         self._blocks.set(STALL, walk.stalled)
-        if not (self.planner.red_gate and self.planner.lineup):
-            self._blocks.set(RED, None)
-        if not (landing or self.pushing):
+        self._blocks.set(RED, self.red_cause if self.planner.lineup else None)
+        if not (landing or self._pushing):
             self._blocks.set(PUSH, None)
         if not self._jobs:
             self._blocks.set(JOB, None)
-        if not (self._chain.building or self.pushing):
+        if not (self._chain.building or self._pushing):
             parents = {self._tip.commit, *(candidate.commit for candidate in walk.candidates)}
             self._chain.keep_only(parents, self._works)
             self._desk.keep_offers(candidate.landing for candidate in walk.candidates)
@@ -219,25 +223,26 @@ class Engine:
         )
 
     async def _build(self) -> None:
-        backoff = Backoff()
+        """Extend the chain, and now and then try again whatever could not be built."""
+        backoff, retry_at = Backoff(), math.inf
         while True:
-            if not await self._building.wait(backoff.next() if self.walk.stalled else None):
-                self._chain.forget(lambda built: isinstance(built, Stalled))
-            try:
+            with anyio.CancelScope(deadline=retry_at):
+                await self._building.wait()
+            if anyio.current_time() >= retry_at:
+                self._chain.forget(lambda built: isinstance(built, Error))
+                await self._chain.forget_stale()
+                retry_at = math.inf
+            while True:
                 self._sync()
-                while wanted := self._chain.walk(
-                    self._tip, self.planner.lineup, self._works
-                ).missing:
-                    await self._chain.build(self._tip, *wanted)
-                    self._blocks.set(BUILD, None)
-                    self.wake()
-                    self._sync()
-                self._blocks.set(BUILD, None)
-            except Error as error:
-                self._blocks.set(BUILD, error)
+                walk = self._chain.walk(self._tip, self.planner.lineup, self._works)
                 self.wake()
-                await anyio.sleep(backoff.next())
-                self._building.ring()
+                if not walk.missing:
+                    break
+                await self._chain.build(self._tip, *walk.missing)
+            if not walk.stalled:
+                backoff.reset()
+            elif retry_at == math.inf:
+                retry_at = anyio.current_time() + backoff.next()
 
     async def _run_job(
         self, job: Job, scope: anyio.CancelScope, tip: Base, chain: Sequence[Candidate]
@@ -250,20 +255,20 @@ class Engine:
                     break
                 except Error as error:
                     self._blocks.set(JOB, error)
-                    self.planner.postpone(job)
-                    self.wake()
                     await anyio.sleep(backoff.next())
             self._blocks.set(JOB, None)
+            pruned = verdict.failed == CHECKOUT and await self._chain.forget_stale()
             self._sync()
             if not scope.cancel_called:
                 del self._jobs[job]
-                self._conclude(job, subject, verdict)
+                if not pruned:
+                    self._conclude(job, subject, verdict)
                 self._cancel_unwanted()
         self.wake()
 
     async def _gate(
         self, job: Job, tip: Base, chain: Sequence[Candidate]
-    ) -> tuple[Candidate | Refusal | None, Verdict]:
+    ) -> tuple[Built | None, Verdict]:
         if job.purpose is Purpose.CONTROL:
             tree = await self._core.git.text("rev-parse", f"{tip.commit}^{{tree}}")
             verdict = await self._builder.control(tip.commit, job.name)
@@ -276,11 +281,8 @@ class Engine:
             if job.purpose is Purpose.RERUN:
                 self._chain.forget(lambda b: isinstance(b, Candidate) and b.broken)
             built = await self._chain.build(tip, tip, self._works[job.submission])
-            if isinstance(built, Stalled):
-                self._chain.forget(lambda each: each is built)
-                raise built
-            if isinstance(built, Refusal):
-                return built, Verdict(built.reason)
+            if not isinstance(built, Candidate):
+                return built, Verdict("build")
             if built.verdict and (built.broken or job.purpose is Purpose.TRIAL):
                 return built, built.verdict
             chain = [built]
@@ -288,7 +290,7 @@ class Engine:
         due = frozenset().union(*(candidate.gates for candidate in chain))
         return last, await self._gates.run(last.commit, last.tree, due, job.purpose, tasks)
 
-    def _conclude(self, job: Job, subject: Candidate | Refusal | None, verdict: Verdict) -> None:
+    def _conclude(self, job: Job, subject: Built | None, verdict: Verdict) -> None:
         id = job.submission
         if isinstance(subject, Candidate):
             subject.verdict = verdict
@@ -297,6 +299,9 @@ class Engine:
             self._answers[id].ring()
         elif isinstance(subject, Refusal):
             self._reject(id, subject)
+            return
+        elif isinstance(subject, Error) and job.purpose is Purpose.RERUN:
+            self.planner.send_back(id)  # In the chain it waits without holding a slot.
             return
         match self.planner.finished(job, verdict):
             case Ruling.GUILTY:
@@ -307,7 +312,7 @@ class Engine:
             case Ruling.FLAKE:
                 self._submissions.note_flake(id, self._failures[id].failed or "")
             case Ruling.TARGET_RED:
-                self._blocks.set(RED, wording.target_red(self._config.target, verdict))
+                self._red_cause = wording.target_red(self._config.target, verdict)
                 self._red.ring()
             case Ruling.TARGET_GREEN:
                 self._forget_failures()
@@ -330,32 +335,10 @@ class Engine:
                     self._publisher.ask()
 
     async def _land(self, candidates: Sequence[Candidate]) -> None:
-        began, moves = time.monotonic(), self._publisher.outside_moves
         try:
-            if TARGET in self._blocks:
-                await self._publisher.recovered()
-            else:
-                landings = [candidate.landing for candidate in candidates]
-                await self._publisher.publish(
-                    candidates[0].parent, landings, lambda: self._still_valid(candidates)
-                )
-                self.planner.push_seconds = time.monotonic() - began
-                self._lost_races += self._publisher.outside_moves != moves
-                if self._lost_races >= MAX_LOST_RACES:
-                    raise wording.target_busy(self._config.target, self._lost_races)
-                self._push_backoff.reset()
-                self._blocks.set(PUSH, None)
-        except Refusal as refusal:
-            candidates[-1].refusal = refusal
-            tasks = some(candidate.work.task.name for candidate in candidates)
-            text = f"The batch of {tasks} was turned down."
-            self._core.record("declined", text, output=refusal.detail["output"])
-            self._blocks.set(PUSH, None)
-        except Error as error:
-            self._blocks.set(PUSH, error)
-            await anyio.sleep(self._push_backoff.next())
+            await self._lander.land(candidates, lambda: self._still_valid(candidates))
         finally:
-            self.pushing = False
+            self._pushing = False
             self.wake()
 
     def _still_valid(self, candidates: Sequence[Candidate]) -> bool:

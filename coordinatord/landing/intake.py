@@ -20,7 +20,7 @@ from coordinatord.landing.merging import Merged
 from coordinatord.landing.publish import Publisher
 from coordinatord.landing.submissions import Submissions
 from coordinatord.landing.work import Work, read_work
-from coordinatord.refusal import Refusal, Stalled
+from coordinatord.refusal import Refusal
 from coordinatord.store.records import State, Submission
 from coordinatord.waiting import Backoff, Bell, first_of
 
@@ -87,7 +87,7 @@ class Intake:
                 task = self._core.store.tasks[submission.task_id]
                 work = await read_work(self._core.git, task, tip, submission.commit, submission.id)
                 merged = await self._builder.merge(tip, work)
-            with suppress(Stalled):  # The chain meets it again, and lets the others pass.
+            with suppress(Error):  # The chain meets it again, and lets the others pass.
                 merged.insist(self._core.config.target)
             await self._hold(submission, work, merged)
         except Refusal as refusal:

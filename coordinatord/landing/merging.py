@@ -8,13 +8,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from agents_shim.protocol import Error
 from agents_shim.text import some
 from coordinatord import trees
 from coordinatord.config.base import matcher
 from coordinatord.core import Core
 from coordinatord.git import Change, Entry, Git, GitError
 from coordinatord.landing.work import Commit, Work
-from coordinatord.refusal import RESUBMIT, Refusal, Stalled
+from coordinatord.refusal import RESUBMIT, Refusal
 from coordinatord.store.records import Rename, State, Submission
 from coordinatord.tickets import counter, placeholders
 from coordinatord.tickets.desk import Desk
@@ -65,7 +66,7 @@ class Merged:
         """Raise unless there is something to land, free of conflicts."""
         if not self.clean and "not found" in self.git_merge.stderr:
             cause = " ".join(self.git_merge.stderr.split())
-            raise Stalled("missing_tool", f"A merge driver cannot run: {cause}", "Install it.")
+            raise Error("missing_tool", f"A merge driver cannot run: {cause}", "Install it.")
         if not self.clean:
             files = sorted(self.conflicts)
             raise Refusal(
@@ -181,7 +182,8 @@ class Merger:
         touched = merged.changes.keys() | merged.conflicts
         for path, rename in merged.earlier.items():
             series, new_path = self._desk.catalogue.get(rename.number.series), rename.path
-            if not series or touched.isdisjoint((path, new_path)):
+            # A deletion leaves no trace in the merge, so look at all until the task has synced.
+            if not series or (merged.base == merged.onto and touched.isdisjoint((path, new_path))):
                 continue
             now, then, own_copy, landed = await git.read(
                 [
@@ -192,14 +194,18 @@ class Merger:
                 ]
             )
             renamed = path != new_path
-            if now is None or landed is None or not (renamed or placeholders.mentions(series, now)):
+            if landed is None or not (renamed or placeholders.mentions(series, now or b"")):
+                continue
+            if now is None and (then is None or own_copy is not None):
                 continue
             links = placeholders.numbers_by_slug(series, merged.earlier)
             numbered, was = (
                 placeholders.rewrite(series, path, text, rename.number.number, links)
-                for text in (now, then or b"")
+                for text in (now or b"", then or b"")
             )
-            edited = numbered != landed and now != then
+            edited = now is None or (numbered != landed and now != then)
+            if not edited and touched.isdisjoint((path, new_path)):
+                continue
             has_both = renamed and own_copy is not None
             if edited and (has_both or was != landed):
                 continue  # Both files were edited, which only the agent can reconcile.
@@ -207,6 +213,6 @@ class Merger:
                 old = (await git.files(merged.onto, new_path))[new_path]
                 merged.changes[new_path] = Change(old, old)
                 new = await trees.store(git, File(old.mode, numbered)) if edited else old
-                merged.settle(new_path, new)
+                merged.settle(new_path, None if now is None else new)
             if renamed:
                 merged.settle(path, None)

@@ -9,7 +9,7 @@ from agents_shim.text import redact
 from coordinatord.landing.work import Commit
 
 _TRAILER = re.compile(r"[A-Za-z][\w-]*: \S.*")
-_OURS = re.compile(r"(?im)^(?=(task|ticket)[ \t]*:)")
+_OURS = re.compile(r"(?i)(?<=\n)(?=(task|ticket)[ \t]*:)")
 
 
 def authored(commits: Sequence[Commit]) -> list[Commit]:

@@ -138,10 +138,11 @@ class Planner:
         self.red_gate = None
         self._tried.clear()
 
-    def postpone(self, job: Job) -> None:
-        """A job cannot start for now; it must not hold its slot against the queue."""
-        if suspect := self.suspects.get(job.submission):
-            suspect.waited = 0
+    def send_back(self, submission: int) -> None:
+        """Move a submission that cannot go on for now behind all the others."""
+        if submission in self.lineup or submission in self.suspects:
+            self.remove(submission)
+            self.add(submission)
 
     def finished(self, job: Job, verdict: Verdict) -> Ruling | None:
         witnessed = self.running.pop(job)

@@ -6,6 +6,7 @@ next look at the target settles it: a submission has landed if the target holds 
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Sequence
 
 import anyio
@@ -24,7 +25,10 @@ from coordinatord.tickets.desk import Desk
 from coordinatord.waiting import Backoff, Bell, Signal
 
 TARGET, PAUSED = "target", "paused"
-CATCH_UP_SECONDS = 2.0
+CATCH_UP_SECONDS = 5.0
+SLOW_SECONDS = 10.0
+# A dead daemon's push may still be under way for this long.
+STRAGGLER_SECONDS = 120.0
 CHECKOUT_SECONDS = 1.0
 
 
@@ -40,9 +44,12 @@ class Publisher:
         self._lock, self._checkout_lock = anyio.Lock(), anyio.Lock()
         self._stale, self._looked = Bell(), Signal()
         self._asked = self._answered = 0
+        self._looking = anyio.CancelScope()
+        self._seen_at = self._stragglers_until = 0.0
 
     async def open(self, config: Config) -> None:
         """Take up the configured target, from the last tip that is known of it."""
+        self._looking.cancel()
         async with self._lock:
             settings = config.target
             target, key = _route(self._core, settings), f"tip of {settings}"
@@ -53,8 +60,9 @@ class Publisher:
                 raise Error(error.code, error.message, error.next, USAGE) from None
             await self._desk.follow(tip, config)
             self._config, self._target, self._key, self.tip = config, target, key, tip
-            pushes = self._store.pushes.find()
+            pushes = self._store.pushes.find() if settings.route == "push" else []
             self._submissions.in_flight = {e.submission for p in pushes for e in p.landings}
+            self._stragglers_until = time.monotonic() + STRAGGLER_SECONDS * bool(pushes)
             self.moved.notify()
             self.ask()
 
@@ -72,13 +80,20 @@ class Publisher:
         self._asked += 1
         self._stale.ring()
 
-    async def catch_up(self, seconds: float = CATCH_UP_SECONDS) -> None:
-        """Look at the target, but go on with the last known tip if that is slow or fails."""
+    async def catch_up(self, seconds: float = CATCH_UP_SECONDS) -> bool:
+        """Look at the target. Return False if that was slow or failed, so the tip may be stale."""
         self.ask()
         wanted = self._asked
-        with anyio.move_on_after(seconds):
+        with anyio.move_on_after(min(1, seconds) if TARGET in self._blocks else seconds):
             while self._answered < wanted:
                 await self._looked.wait()
+        return self._answered >= wanted and TARGET not in self._blocks
+
+    async def glance(self) -> None:
+        """Catch up, unless the target was seen a moment ago, is being pushed to, or is away."""
+        busy = TARGET in self._blocks or self._submissions.in_flight
+        if time.monotonic() - self._seen_at > 1 and not busy:
+            await self.catch_up()
 
     async def recovered(self) -> None:
         while TARGET in self._blocks:
@@ -90,18 +105,34 @@ class Publisher:
             await self._stale.wait(backoff.next() if TARGET in self._blocks else None)
             async with self._lock:
                 asked = self._asked
-                if await self._refresh():
-                    backoff.reset()
-            self._answered = asked
+                with anyio.CancelScope() as self._looking:
+                    if await self._refresh():
+                        backoff.reset()
+                    self._answered = asked
             self._looked.notify()
+
+    async def _look(self) -> str:
+        async def announce_slowness() -> None:
+            await anyio.sleep(SLOW_SECONDS)
+            text = f"{self._config.target} has not answered in {SLOW_SECONDS:.0f} s."
+            self._blocks.set(TARGET, Error("remote_unreachable", text, "Check the network."))
+
+        async with anyio.create_task_group() as group:
+            if TARGET not in self._blocks:
+                group.start_soon(announce_slowness)
+            tip = await self._target.look(self.tip)
+            group.cancel_scope.cancel()
+        return tip
 
     async def _refresh(self) -> bool:
         try:
-            await self._advance(await self._target.look(self.tip))
+            await self._advance(await self._look())
         except Exception as failure:
             self._blocks.set(TARGET, as_error(failure))
             return False
-        self._submissions.in_flight.clear()
+        self._seen_at = time.monotonic()
+        if self._seen_at > self._stragglers_until:
+            self._submissions.in_flight.clear()
         self._blocks.set(TARGET, None)
         return True
 
@@ -119,6 +150,7 @@ class Publisher:
                 push = pushes.last(base=old, **same) or pushes.add(
                     commit=landings[-1].commit, base=old, landings=list(landings)
                 )
+            self._desk.add_offers(push.landings)
             if not isinstance(target, PullRequests):
                 return await self._push(push)
         try:
@@ -141,7 +173,6 @@ class Publisher:
                 raise
         else:
             await self._advance(push.commit, ours=True)
-            self._submissions.in_flight.clear()
 
     def _still_wanted(self, push: Push) -> bool:
         ids = tuple(landing.submission for landing in push.landings)
@@ -198,7 +229,9 @@ class Publisher:
             # The lease of any other push has now run out.
             self._store.pushes.delete(id=tuple(push.id for push in overtaken))
             self._store.set_fact(self._key, tip)
-        self.tip, self.rewound_to = tip, None
+        if overtaken:
+            self._submissions.in_flight.clear()
+        self.tip, self.rewound_to, self._seen_at = tip, None, time.monotonic()
         self.moved.notify()
 
     async def _update_checkout(self, tip: str, done: anyio.Event) -> None:

@@ -46,7 +46,7 @@ class PullRequests(RemoteTarget):
         return Request(self._core, self.settings, f"coordinatord/{_name(push)}", push.commit)
 
     async def see_through(
-        self, push: Push, wanted: Callable[[], bool], look: Callable[[], Awaitable[None]]
+        self, push: Push, wanted: Callable[[], bool], look: Callable[[], Awaitable[object]]
     ) -> None:
         """Return once the target has moved or the push is not wanted. Forges must be polled."""
         request, backoff, tries = self._request(push), Backoff(), 0

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import anyio
 
-from agents_shim.protocol import Json
+from agents_shim.protocol import Error, Json
 from coordinatord.core import Core
 from coordinatord.landing.blocks import Blocks
 from coordinatord.landing.chain import Built
@@ -123,6 +123,10 @@ class Queue:
         while not answers:
             await first_of(ask, self._replaced.wait)
         return answers[0]
+
+    @property
+    def red_cause(self) -> Error | None:
+        return self._engine.red_cause if self._engine else None
 
     def describe(self) -> Json:
         cause = self.blocks.first

@@ -9,6 +9,7 @@ from agents_shim.place import OWN_PREFIX
 from coordinatord import process
 from coordinatord.checkout import Checkout
 from coordinatord.core import Core
+from coordinatord.git import raw_changes
 from coordinatord.landing import editable
 
 
@@ -21,18 +22,22 @@ class Slot:
 
     async def prepare(self, commit: str) -> bool:
         """Check the commit out and set it up. Return whether the set-up had to run."""
+        changed = [*map(Path, await self._changed_since_last(commit))]
+        if any(path.name == ".gitattributes" for path in changed):
+            self.checkout.uses_lfs = None
+        # Python takes a file of the same size, rewritten in the same second, to be unchanged.
+        for folder in {path.parent for path in changed if path.suffix == ".py"}:
+            for cached in (self.checkout.path / folder).glob("__pycache__/*.pyc"):
+                cached.unlink(missing_ok=True)
+        self._last = commit
         await self.checkout.move_to(commit)
-        await self._forget_bytecode(commit)
         return await self.checkout.set_up()
 
-    async def _forget_bytecode(self, commit: str) -> None:
-        """Python takes a file of the same size, rewritten in the same second, to be unchanged."""
-        if self._last and self._last != commit:
-            for path in map(Path, await self.git.diff(self._last, commit)):
-                if path.suffix == ".py":
-                    for cached in (self.checkout.path / path.parent).glob("__pycache__/*.pyc"):
-                        cached.unlink(missing_ok=True)
-        self._last = commit
+    async def _changed_since_last(self, commit: str) -> list[str]:
+        if self._last in (None, commit):
+            return []
+        asked = ("diff-tree", "-r", "-z", "--name-only", str(self._last), commit)
+        return (await self.git.run(*asked, check=False)).fields
 
     @cached_property
     def _python_path(self) -> dict[str, str]:
@@ -48,6 +53,12 @@ class Slot:
     async def altered(self, commit: str) -> list[str]:
         """Return the tracked files that no longer match the commit."""
         listing = await self.git.run(
-            "diff", "--name-only", "-z", "--ignore-submodules=untracked", commit, "--", check=False
+            *("diff", "--raw", "-z", "--no-abbrev", "--no-renames"),
+            *("--ignore-submodules=untracked", commit, "--"),
+            check=False,
         )
-        return listing.fields if listing.ok else ["the repository itself"]
+        if not listing.ok:
+            return ["the repository itself"]
+        changes = dict(raw_changes(listing.fields))
+        blobs = {p: c.old.blob for p, c in changes.items() if c.old and c.new}
+        return sorted(changes.keys() - await self.git.byte_for_byte(blobs))

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import os
 import re
 from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import NamedTuple
 
 from agents_shim.protocol import Error
-from coordinatord import config, trees
+from coordinatord import config
 from coordinatord.core import Core
 from coordinatord.git import Git, Result
 from coordinatord.landing import wording
 from coordinatord.layout import REFS
+from coordinatord.refusal import Refusal
 from coordinatord.store.records import Landing, Push
 from coordinatord.waiting import unstoppable
 
@@ -20,6 +22,14 @@ LOOK_SECONDS = 60.0
 _PROTECTED = re.compile(r"(?i)protected|GH006|GH013|pull request|merge request|\b403\b")
 # Servers refuse a name with one level, so an atomic push that includes it changes nothing.
 _IMPOSSIBLE_REF = "refs/coordinatord-probe"
+
+
+class Doubt(Error):
+    """A push was refused, and nothing shows whether any other would be taken."""
+
+    def __init__(self, cause: Error, refusal: Refusal, may_blame: bool = True) -> None:
+        super().__init__(cause.code, cause.message, cause.next)
+        self.refusal, self.may_blame = refusal, may_blame
 
 
 class Arrival(NamedTuple):
@@ -101,8 +111,8 @@ class RemoteTarget(Route):
         if seen.ok and not seen.text:
             raise Error(
                 "no_target",
-                f"{remote} has no branch {self.settings.branch}.",
-                f"Run `git push {remote} {self.settings.branch}`, or correct [target].",
+                f"The branch {self.settings} does not exist.",
+                "Push it first, or correct [target] in coordinator.toml.",
             )
         # A fetch can trip over another fetch, or over a worktree that is being added.
         for _ in range(3 if seen.ok else 0):
@@ -115,7 +125,7 @@ class RemoteTarget(Route):
                 return await self._git.text("rev-parse", f"{REFS}/target")
         raise Error(
             "remote_unreachable",
-            f"{remote} cannot be reached: {one_line(seen.stderr)}",
+            f"{self.settings} cannot be reached: {one_line(seen.stderr)}",
             "Check the network and the credentials; the queue resumes by itself.",
         )
 
@@ -130,8 +140,12 @@ class RemoteTarget(Route):
         if pushed.status != 1 or "[remote failure]" in pushed.text:
             raise self._blocked("push_failed", "failed", pushed, ref)
         await self._insist_on_tip(push.base)
-        if await self._refuses_everything(push.base, ref, lease, pushed):
-            raise self._blocked("push_forbidden", "is refused, whatever it holds", pushed, ref)
+        refusal = wording.push_refused(self.settings, _said(pushed, ref))
+        if not _status(pushed, ref) and (trouble := await self._lfs_trouble(push.commit)):
+            raise Doubt(trouble, refusal, may_blame=False)
+        if not await self._would_take_another(push, ref, lease, pushed):
+            cause = self._blocked("push_forbidden", "is refused, even for no change", pushed, ref)
+            raise cause if _PROTECTED.search(pushed.stderr) else Doubt(cause, refusal)
         # As with a gate: refused, seen to work without the submission, and refused again.
         pushed = await self._push(push.commit, ref, lease)
         if pushed.status == 1 and "stale info" not in pushed.text:
@@ -148,15 +162,41 @@ class RemoteTarget(Route):
             check=False,
         )
 
-    async def _refuses_everything(self, tip: str, ref: str, lease: str, refusal: Result) -> bool:
-        """Offer a commit that changes nothing, in a push that cannot succeed, and compare."""
-        message = await self._git.text("rev-list", "-1", "--no-commit-header", "--format=%B", tip)
-        blank = await trees.scaffold(self._git, f"{tip}^{{tree}}", [tip], message)
-        probe = await self._push(blank, ref, lease, f"{blank}:{_IMPOSSIBLE_REF}")
-        if probe.status != 1:
-            return "--atomic" not in probe.stderr or bool(_PROTECTED.search(refusal.stderr))
-        status = _status(probe, ref)
-        return "atomic" not in status and _remarks(refusal) <= _remarks(probe)
+    async def _lfs_trouble(self, commit: str) -> Error | None:
+        """Its hook fails alike for a store that is away and for an object that is lost."""
+        if not await self._git.has_lfs_filter():
+            return None
+        upload = await self._git.run("lfs", "push", self.settings.remote, commit, check=False)
+        text = f"Git LFS cannot upload: {one_line(upload.stderr)}"
+        return None if upload.ok else Error("lfs_failed", text, "Check the LFS store.")
+
+    async def _would_take_another(self, push: Push, ref: str, lease: str, refusal: Result) -> bool:
+        """Offer commits that change nothing, in pushes that cannot succeed, and compare.
+
+        The first is worded like the tip, which was taken. The second is worded like the refused
+        commit, so that a hook which only quotes it does not seem to have a reason of its own.
+        """
+        for model in (push.base, push.commit):
+            blank = await self._blank_like(model, push.base)
+            probe = await self._push(blank, ref, lease, f"{blank}:{_IMPOSSIBLE_REF}")
+            if "atomic" in _status(probe, ref):
+                break  # The hooks passed it, and only the impossible ref was refused.
+            if probe.status != 1 or _remarks(refusal) <= _remarks(probe):
+                return False
+        return True
+
+    async def _blank_like(self, model: str, tip: str) -> str:
+        about = await self._git.text(
+            "rev-list", "-1", "--no-commit-header", "--format=%an%n%ae%n%B", model
+        )
+        name, email, message = about.split("\n", 2)
+        made = await self._git.run(
+            *("commit-tree", *["-S"] * await self._git.signs(), "-p", tip, f"{tip}^{{tree}}"),
+            stdin=os.fsencode(message),
+            env={"GIT_AUTHOR_NAME": name or "unknown", "GIT_AUTHOR_EMAIL": email},
+            timeout=LOOK_SECONDS,
+        )
+        return made.text
 
     def _blocked(self, code: str, how: str, pushed: Result, ref: str) -> Error:
         said = one_line(_said(pushed, ref))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -11,7 +12,7 @@ import anyio.lowlevel
 from agents_shim.protocol import Json
 from coordinatord.store.database import Store
 
-KEPT_REPLIES = 100_000
+KEPT_REPLIES = 50_000
 
 
 @dataclass
@@ -25,6 +26,14 @@ class Batcher:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._waiting: list[_Write] = []
+        # In memory, because an index of random ids would dirty a page of the file for each one.
+        self._rows = OrderedDict(store.replies.pairs("request"))
+
+    def earlier_answer(self, request: str) -> Json | None:
+        # The row is checked, since its transaction may have failed and its id gone to another.
+        row = self._rows.get(request)
+        reply = self._store.replies.last(id=row, request=request) if row else None
+        return reply.answer if reply else None
 
     async def once(self, request: str, effect: Callable[[], Json]) -> Json:
         """Apply an effect and store its answer in one transaction, or repeat the stored answer."""
@@ -55,11 +64,13 @@ class Batcher:
                 write.outcome = error
 
     def _apply(self, write: _Write) -> Json:
-        replies = self._store.replies
-        if earlier := replies.last(request=write.request):
-            return earlier.answer
-        with self._store.transaction():
-            reply = replies.add(request=write.request, answer=write.effect())
-            if reply.id % 100 == 0:
-                replies.delete(id__below=reply.id - KEPT_REPLIES)
-            return reply.answer
+        if earlier := self.earlier_answer(write.request):
+            return earlier
+        with self._store.savepoint():
+            reply = self._store.replies.add(request=write.request, answer=write.effect())
+        self._rows[write.request] = reply.id
+        if len(self._rows) > KEPT_REPLIES:
+            self._rows.popitem(last=False)
+        if reply.id % 100 == 0:
+            self._store.replies.delete(id__below=reply.id - KEPT_REPLIES)
+        return reply.answer

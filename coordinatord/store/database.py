@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +53,12 @@ class Store:
         if health != "ok":
             raise self._damaged(" ".join(health.split()))
         # fullfsync is for macOS, whose fsync stops at the drive's cache.
-        for pragma in ("journal_mode = WAL", "synchronous = FULL", "fullfsync = ON"):
+        for pragma in (
+            "journal_mode = WAL",
+            "synchronous = FULL",
+            "fullfsync = ON",
+            "temp_store = MEMORY",
+        ):
             self._execute(f"PRAGMA {pragma}")
         if not self.version:
             schema = Path(__file__).with_name("schema.sql").read_text()
@@ -76,19 +81,31 @@ class Store:
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        """All or nothing; may nest. Never await inside one."""
-        nested = self._db.in_transaction
-        self._execute("SAVEPOINT part" if nested else "BEGIN IMMEDIATE")
+        """All or nothing. One inside another is part of it. Never await inside one."""
+        if self._db.in_transaction:
+            yield
+            return
+        with self._atomically("BEGIN IMMEDIATE", "COMMIT", "ROLLBACK"):
+            yield
+            if self._fence:
+                self._fence()
+
+    def savepoint(self) -> AbstractContextManager[None]:
+        """A part of a transaction that can fail alone."""
+        return self._atomically(
+            "SAVEPOINT part", "RELEASE part", "ROLLBACK TO part", "RELEASE part"
+        )
+
+    @contextmanager
+    def _atomically(self, begin: str, commit: str, *undo: str) -> Iterator[None]:
+        self._execute(begin)
         try:
             yield
-            if not nested and self._fence:
-                self._fence()
-            self._execute("RELEASE part" if nested else "COMMIT")
+            self._execute(commit)
         except BaseException:
             # After some errors, such as a full disk, SQLite has already rolled everything back.
-            if self._db.in_transaction:
-                for statement in ("ROLLBACK TO part", "RELEASE part") if nested else ("ROLLBACK",):
-                    self._execute(statement)
+            for statement in undo if self._db.in_transaction else ():
+                self._execute(statement)
             raise
 
     @property

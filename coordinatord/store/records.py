@@ -117,7 +117,8 @@ class Ticket(Struct, frozen=True):
     number: int
     ticket: str
     task: str | None
-    state: Literal["reserved", "landed", "released"]
+    state: Literal["reserved", "landed", "released", "taken"]
+    """Taken: it was reserved here, and reached the target by an outside push."""
     at: float
     commit: str | None = None
 

@@ -116,6 +116,6 @@ BEGIN SELECT RAISE(ABORT, 'the work log is append-only'); END;
 
 CREATE TABLE replies (
     id INTEGER PRIMARY KEY,
-    request TEXT NOT NULL UNIQUE,
+    request TEXT NOT NULL,
     answer JSON_TEXT NOT NULL
 );

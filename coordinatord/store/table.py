@@ -18,8 +18,7 @@ PAGE_ROWS = 1000
 sqlite3.register_converter("JSON_TEXT", json.loads)
 
 
-def to_json(value: object) -> str:
-    return json.dumps(value, default=msgspec.structs.asdict)
+to_json = json.JSONEncoder(default=msgspec.structs.asdict).encode
 
 
 class Table(Generic[R]):
@@ -30,14 +29,13 @@ class Table(Generic[R]):
         self._fields = record.__struct_fields__
         self._key = self._fields[0]
         self._columns = ", ".join(f'"{field}"' for field in self._fields)
+        marks = ", ".join("?" * len(self._fields))
+        self._insert = f"INSERT INTO {name} ({self._columns}) VALUES ({marks})"
 
     def add(self, **values: Any) -> R:
         draft = self._record(**{self._key: None, **values})
-        marks = ", ".join("?" * len(self._fields))
-        [(key,)] = self._execute(
-            f"INSERT INTO {self._name} ({self._columns}) VALUES ({marks}) RETURNING {self._key}",
-            [_stored(value) for value in msgspec.structs.astuple(draft)],
-        )
+        self._execute(self._insert, [*map(_stored, msgspec.structs.astuple(draft))])
+        [(key,)] = self._execute("SELECT last_insert_rowid()", ())
         return msgspec.structs.replace(draft, **{self._key: key})
 
     def update(self, key: int, **values: Any) -> R:
@@ -74,6 +72,10 @@ class Table(Generic[R]):
 
     def highest(self, column: str, **filters: Any) -> int:
         return int(self._query(f'SELECT max("{column}")', filters)[0][0] or 0)
+
+    def pairs(self, column: str) -> list[tuple[Any, int]]:
+        """Return one column of every row, each value with its row's key."""
+        return self._query(f'SELECT "{column}", {self._key}', {}, f"ORDER BY {self._key}")
 
     def total(self, column: str, **filters: Any) -> int:
         return int(self._query(f'SELECT sum("{column}")', filters)[0][0] or 0)

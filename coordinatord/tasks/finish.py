@@ -3,30 +3,24 @@
 from __future__ import annotations
 
 import shlex
-import shutil
-import tempfile
 import time
-from pathlib import Path
 
 import anyio
 import anyio.to_thread
 
 from agents_shim.protocol import Error, Json
 from agents_shim.text import some
-from coordinatord import process, trees
+from coordinatord import process
 from coordinatord.checkout import Checkout
 from coordinatord.core import Core
-from coordinatord.git import Git
 from coordinatord.landing.submissions import Submissions
-from coordinatord.layout import REFS
 from coordinatord.store.records import Task
+from coordinatord.tasks import salvage
 from coordinatord.tasks.handover import Handover
 from coordinatord.tasks.registry import Tasks
 from coordinatord.tasks.repair import repair
 from coordinatord.tasks.state import Snapshot, agents_git, snapshot
 from coordinatord.waiting import unstoppable
-
-LEFTOVERS = "leftovers"
 
 
 class Finisher:
@@ -79,6 +73,8 @@ class Finisher:
                 f"The worktree is in use by {some(users)}.",
                 "Finish it once they have ended.",
             )
+        if (checkout.private / "locked").exists():
+            raise Error("busy", "The worktree is locked.", f"git worktree unlock {checkout.path}")
         # A ref of ours cannot hold another repository's files or commits.
         nested = [path for path in state.untracked if path.endswith("/")]
         if (checkout.path / ".gitmodules").exists():
@@ -99,10 +95,10 @@ class Finisher:
         self, task: Task, checkout: Checkout, state: Snapshot, branch: str | None, unlanded: bool
     ) -> Json:
         self._submissions.cancel(task)
-        saved = await self._save(task, checkout, state, branch, unlanded)
-        leftovers = await self._put_aside_ignored(task, checkout)
+        saved = await salvage.save_commits(self._core, task, checkout, state, branch, unlanded)
+        leftovers = await salvage.put_aside(self._core, task, checkout)
         # Unless all is saved, git checks once more, and its refusal is final.
-        checked_by_us = unlanded or (checkout.private / "modules").exists()
+        checked_by_us = unlanded or state.miscalled or (checkout.private / "modules").exists()
         async with self._core.worktree_lock:
             await self._core.git.run(
                 *("-c", "status.showUntrackedFiles=all", "worktree", "remove"),
@@ -124,51 +120,6 @@ class Finisher:
             "saved": saved,
             "leftovers": leftovers,
             "message": text,
-            "lines": [f"Its ignored files are in {leftovers}."] if leftovers else [],
+            "lines": [f"Files that git does not track are in {leftovers}."] if leftovers else [],
             "next": f"To get it back, in any task: git merge {saved}" if unlanded else None,
         }
-
-    async def _save(
-        self, task: Task, checkout: Checkout, state: Snapshot, branch: str | None, unlanded: bool
-    ) -> str | None:
-        """Put under one ref what would otherwise become unreachable, and return its name."""
-        git, ref = agents_git(checkout), f"{REFS}/saved/{task.branch.removeprefix('task/')}"
-        visited = (await git.run("rev-list", "--walk-reflogs", "HEAD", check=False)).text.split()
-        heads = list(dict.fromkeys([state.head, *filter(None, [branch]), *visited]))
-        pinned = [each.commit for each in self._store.submissions.find(task_id=task.id)]
-        asked = "\n".join([*heads, *(f"^{commit}" for commit in (task.base, *pinned))])
-        unpinned = await git.run(
-            *("rev-list", "--ignore-missing", "--no-merges", "--stdin", "--not", "--remotes"),
-            f"refs/heads/{self._core.config.target.branch}",
-            stdin=asked.encode(),
-        )
-        if not (unlanded or unpinned.text):
-            return None
-        parents = (await git.text("merge-base", "--independent", *heads)).split()
-        tree = f"{state.head}^{{tree}}"
-        if state.dirty:
-            tree, staged = await _worktree_trees(git, checkout.private / "index")
-            if staged and staged != tree:
-                parents.append(await trees.scaffold(git, staged, [state.head], "Staged changes"))
-        commit = await trees.scaffold(git, tree, [state.head, *parents], f"Save {task.name}")
-        await git.run("update-ref", "--create-reflog", ref, commit)
-        return ref
-
-    async def _put_aside_ignored(self, task: Task, checkout: Checkout) -> str | None:
-        """Git would delete ignored files, and some are not caches: an edited .env, or notes."""
-        provided = self._store.worktrees[task.worktree].provided
-        names = [name for name in await checkout.ignored() if name not in provided]
-        aside = self._core.worktrees / LEFTOVERS / checkout.path.name
-        for name in names:
-            (aside / name).parent.mkdir(parents=True, exist_ok=True)
-            (checkout.path / name).replace(aside / name)
-        return str(aside) if names else None
-
-
-async def _worktree_trees(git: Git, index: Path) -> tuple[str, str | None]:
-    """Return trees of all the files and of the staged ones, leaving the real index alone."""
-    with tempfile.TemporaryDirectory() as folder:
-        env = {"GIT_INDEX_FILE": str(shutil.copy2(index, folder))}
-        staged = await git.run("write-tree", env=env, check=False)
-        await git.run("add", "--all", env=env)
-        return (await git.run("write-tree", env=env)).text, staged.text if staged.ok else None

@@ -10,7 +10,7 @@ from agents_shim.protocol import REFUSED, Error, Json
 from agents_shim.text import some
 from coordinatord.core import Core
 from coordinatord.git import Git, GitError
-from coordinatord.landing.merging import Merged, Merger
+from coordinatord.landing.merging import REMOVED, Merged, Merger
 from coordinatord.landing.publish import Publisher
 from coordinatord.landing.work import Work, read_work
 from coordinatord.refusal import RESUBMIT, Refusal, as_error
@@ -19,6 +19,12 @@ from coordinatord.tasks.registry import Tasks
 from coordinatord.tasks.state import Snapshot, agents_git, snapshot
 from coordinatord.tickets.desk import Desk
 from coordinatord.waiting import unstoppable
+
+SYNC_SECONDS = 60.0
+
+
+def stale_note(target: object) -> str:
+    return f"{target} could not be checked just now, so its last known tip was used."
 
 
 class Handover:
@@ -56,6 +62,10 @@ class Handover:
             cause = f"{self._core.config.target} already has all that this branch holds"
             if last and last.landing and last.commit == work.commit:
                 cause = f"this commit has landed, as {last.landing.commit[:10]}"
+                if last.landing.commit in self._core.store.fact(REMOVED, ()):
+                    cause += (
+                        ", and was then removed; to land it again, cherry-pick it in a new task"
+                    )
             elif merged.settled:
                 cause = f"only the queue changes {some(merged.settled)}"
             raise Error(
@@ -69,20 +79,23 @@ class Handover:
         checkout, target = self._tasks.intact(task), self._core.config.target
         git, state = agents_git(checkout), await snapshot(checkout)
         state.insist_on_committed(state.modified, "agents-shim sync")
-        await self._publisher.catch_up()
-        tip = self._publisher.tip
+        fresh = await self._publisher.catch_up(SYNC_SECONDS)
+        tip, note = self._publisher.tip, "" if fresh else f" {stale_note(target)}"
         try:
             merged = await self._merger.merge(git, tip, await read_work(git, task, tip, state.head))
         except Refusal as refusal:
             raise Error(refusal.reason, refusal.message, refusal.detail["next"]) from None
-        answer = {"task": task.name, "target": tip, "files": []}
+        answer = {"task": task.name, "target": tip, "files": [], "stale": not fresh}
         if merged.base == tip and await git.contains(state.head, tip):
-            return answer | {"message": f"Already up to date with {target}."}
+            return answer | {"message": f"Nothing new on {target}.{note}"}
         files = await unstoppable(_merge_in(git, merged, f"Merge {target}"))
+        if (checkout.path / ".gitmodules").exists():
+            # A pointer that moved would otherwise look like the agent's own change, backwards.
+            await git.run("submodule", "--quiet", "update", "--init", "--recursive", check=False)
         text = f"Merged {target} at {tip[:10]}" + (f"; {some(files)} conflict." if files else ".")
         self._core.record("synced", text, task.name, commit=tip, files=files)
         if not files:
-            return answer | {"message": text}
+            return answer | {"message": text + note}
         return answer | {
             "reason": "conflict",
             "files": files,

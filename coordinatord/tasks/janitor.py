@@ -16,8 +16,9 @@ from coordinatord.core import Core
 from coordinatord.landing.submissions import Submissions
 from coordinatord.layout import submission_ref
 from coordinatord.store.records import State, Task
-from coordinatord.tasks.finish import LEFTOVERS, Finisher
+from coordinatord.tasks.finish import Finisher
 from coordinatord.tasks.registry import Tasks
+from coordinatord.tasks.salvage import LEFTOVERS
 
 SWEEP_SECONDS = 30.0
 # An agent's user may well come straight back to the same worktree.

@@ -18,7 +18,6 @@ from agents_shim.place import TASK_PREFIX
 from agents_shim.protocol import Error
 from coordinatord.checkout import Checkout
 from coordinatord.config import MAX_SLOTS
-from coordinatord.config.base import matcher
 from coordinatord.core import Core
 from coordinatord.landing.publish import Publisher
 from coordinatord.refusal import as_error
@@ -52,7 +51,7 @@ class Pool:
         with self._store.transaction():
             spare = self._table.last(state="spare", commit=tip) or self._table.last(state="spare")
             worktree = spare or self._add()
-            branch = f"task/{worktree.id}-{label}"
+            branch = f"task-{worktree.id}-{label}"
             self._table.update(worktree.id, state="making", branch=branch, commit=tip)
         self._taking += 1
         try:
@@ -83,9 +82,8 @@ class Pool:
         checkout = checkout_of(self._core, worktree)
         if worktree.commit != tip or not checkout.exists:
             await checkout.move_to(tip)
-        if await checkout.set_up() and self._core.config.worktree.setup:
-            copied = matcher(self._core.config.worktree.copy)
-            provided = [path for path in await checkout.ignored() if not copied(path)]
+        if await checkout.set_up():
+            provided = await checkout.ignored()
             with self._store.transaction():
                 self._table.update(worktree.id, provided=provided)
 

@@ -7,6 +7,7 @@ import shlex
 import time
 from collections import defaultdict
 from pathlib import Path
+from typing import NamedTuple
 
 import anyio
 import msgspec
@@ -26,6 +27,13 @@ from coordinatord.tickets.desk import Desk
 from coordinatord.waiting import Bell
 
 MAX_TASKS = 1000
+
+
+class Start(NamedTuple):
+    task: Task
+    resumed: bool
+    fresh: bool
+    """Whether the target could be checked first."""
 
 
 class Tasks:
@@ -56,18 +64,16 @@ class Tasks:
 
     async def start(
         self, name: str, series: str | None, spec: str | None, read_only: bool
-    ) -> tuple[Task, bool]:
-        """Start or resume a task, and say whether it was resumed."""
+    ) -> Start:
         name = tidy_name(name)
         async with self.locks[name]:
             existing = self._store.tasks.last(name=name, finished=None)
-            if not existing:
-                await self._publisher.catch_up()
+            fresh = bool(existing and not series) or await self._publisher.catch_up()
             if series:
                 self._desk.ready(series)
             if existing:
-                return await self._resume(existing, series, spec, read_only), True
-            return await self._create(name, series, spec or "", read_only), False
+                return Start(await self._resume(existing, series, spec, read_only), True, fresh)
+            return Start(await self._create(name, series, spec or "", read_only), False, fresh)
 
     async def _create(self, name: str, series: str | None, spec: str, read_only: bool) -> Task:
         if self._store.worktrees.count() >= MAX_TASKS:

@@ -26,6 +26,8 @@ class Snapshot:
     modified: list[str]
     untracked: list[str]
     operation: str | None
+    miscalled: bool
+    """Git calls some files modified that are not."""
 
     @property
     def dirty(self) -> list[str]:
@@ -56,11 +58,16 @@ async def snapshot(checkout: Checkout) -> Snapshot:
         *("status", "--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames"),
         *("--untracked-files=all", "--ignore-submodules=none"),
     )
-    head, modified, untracked = "", list[str](), list[str]()
+    head, modified, untracked, blobs = "", list[str](), list[str](), {}
     for row in listing.fields:
         if row.startswith("# branch.oid "):
             head = row.split()[2]
         elif row[0] in _PATH_AT:
-            (untracked if row[0] == "?" else modified).append(row.split(" ", _PATH_AT[row[0]])[-1])
+            *facts, path = row.split(" ", _PATH_AT[row[0]])
+            (untracked if row[0] == "?" else modified).append(path)
+            if facts[:2] == ["1", ".M"] and facts[4] == facts[5]:
+                blobs[path] = facts[7]
+    same = await agents_git(checkout).byte_for_byte(blobs)
+    modified = [path for path in modified if path not in same]
     started = (name for file, name in _OPERATIONS.items() if (checkout.private / file).exists())
-    return Snapshot(head, modified, untracked, next(started, None))
+    return Snapshot(head, modified, untracked, next(started, None), bool(same))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 _TOKEN = re.compile(rb'"(?:[^"\\]|\\.)*"|[{}\[\]:,]|[^\s{}\[\]:,"]+')
 
@@ -43,8 +43,14 @@ def _numbers(content: bytes) -> Iterator[tuple[str, slice]]:
         previous = token[0]
 
 
-def read(content: bytes) -> dict[str, int]:
-    return {series: int(content[digits]) for series, digits in _numbers(content)}
+def read(content: bytes, expected: Iterable[str] = ()) -> dict[str, int]:
+    """An `expected` series may be absent, but not present in some other shape or spelling."""
+    numbers = {series: int(content[digits]) for series, digits in _numbers(content)}
+    keys = {key.strip().casefold(): key for key in json.loads(content)}
+    for series in expected:
+        if series not in numbers and (key := keys.get(series.casefold())):
+            raise Unreadable(f'has "{key}", but not as "{series}": {{"next": NUMBER}}')
+    return numbers
 
 
 def write(content: bytes, numbers: Mapping[str, int]) -> bytes:

@@ -45,14 +45,23 @@ class Desk:
             catalogue, ledger = Catalogue(config.series), Ledger(next=self._store.fact(_FLOORS, {}))
             if catalogue:
                 files = await git.files(tip)
-        ledger = ledger.with_claims(await scan(git, catalogue, files)).flattened()
+        claims = await scan(git, catalogue, files)
+        ledger = ledger.with_claims(claims).flattened()
         if config.counter_file and config.counter_file in files:
             [content] = await git.read([f"{tip}:{config.counter_file}"])
-            ledger = ledger.with_counter(files[config.counter_file], content)
+            ledger = ledger.with_counter(files[config.counter_file], content, catalogue)
+        self._note_taken(frozenset().union(*claims.values()))
         if ledger.next != self.ledger.next:
             self._store.set_fact(_FLOORS, ledger.next)
         self.catalogue, self.counter_file, self.ledger = catalogue, config.counter_file, ledger
         self._commit, self._rules = tip, rules
+
+    def _note_taken(self, numbers: Iterable[Number]) -> None:
+        """A reservation ends when its number is on the target. If we landed it, that comes next."""
+        if taken := [t for t in map(self.holder, numbers) if t and t.state == "reserved"]:
+            with self._store.transaction():
+                for ticket in taken:
+                    self._store.tickets.update(ticket.id, state="taken")
 
     def ready(self, name: str) -> Series:
         """Return a series, or raise if its numbers cannot be given now."""
@@ -107,7 +116,7 @@ class Desk:
     def release(self, name: str) -> Ticket:
         """End a reservation. The daemon never hands the number out again, but anyone may use it."""
         ticket = self._store.tickets.last(ticket=name, state="reserved")
-        if not ticket or self.ledger.files(Number(ticket.series, ticket.number)):
+        if not ticket:
             raise Error(
                 "not_reserved", f"{name} is not an unused reservation.", "coordinatord tickets"
             )
@@ -130,7 +139,11 @@ class Desk:
     def keep_offers(self, landings: Iterable[Landing]) -> None:
         """Withdraw every offer but those of these landings and of pushes that may yet arrive."""
         pushed = [landing for push in self._store.pushes.find() for landing in push.landings]
-        self._offered = {number for each in (*landings, *pushed) for number in each.numbers}
+        self._offered.clear()
+        self.add_offers([*landings, *pushed])
+
+    def add_offers(self, landings: Iterable[Landing]) -> None:
+        self._offered.update(number for landing in landings for number in landing.numbers)
 
     def mark_landed(self, landing: Landing, task: str) -> None:
         for number, name in zip(landing.numbers, landing.tickets, strict=True):

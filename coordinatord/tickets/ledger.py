@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 import anyio.to_thread
@@ -43,11 +43,13 @@ class Ledger:
             claims[path] = numbers
         return replace(self, claims=claims, holders=holders, next=upcoming)
 
-    def with_counter(self, entry: Entry | None, content: bytes | None) -> Ledger:
+    def with_counter(
+        self, entry: Entry | None, content: bytes | None, series: Iterable[str] = ()
+    ) -> Ledger:
         if entry is None or content is None:
             return replace(self, counter=None, counter_problem=Ledger.counter_problem)
         try:
-            numbers = counter.read(content)
+            numbers = counter.read(content, series)
         except counter.Unreadable as problem:
             return replace(self, counter=None, counter_problem=str(problem))
         upcoming = {**self.next, **{s: max(n, self.next.get(s, 1)) for s, n in numbers.items()}}

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from agents_shim.text import some
 from coordinatord.git import Change, Entry, Git
-from coordinatord.refusal import RESUBMIT, Refusal, Stalled
+from coordinatord.refusal import RESUBMIT, Refusal
 from coordinatord.store.records import Number, Rename
 from coordinatord.tickets import counter, placeholders
 from coordinatord.tickets.desk import Desk
 from coordinatord.tickets.ledger import Ledger, claims_of, read_documents
-from coordinatord.tickets.series import Series
+from coordinatord.tickets.series import Series, is_attachment, longest_start, without_language
 from coordinatord.trees import Edits, File
 
 
@@ -37,7 +37,7 @@ async def number(
     covered = {path: change for path, change in changes.items() if desk.catalogue.covering(path)}
     if desk.counter_file and (edit := changes.get(desk.counter_file)):
         [content] = await git.read([edit.new.blob]) if edit.new else [None]
-        ledger = ledger.with_counter(edit.new, content)
+        ledger = ledger.with_counter(edit.new, content, desk.catalogue)
     if not covered:
         return Numbered(ledger)
     files = {path: change.new for path, change in covered.items()}
@@ -54,7 +54,30 @@ async def number(
             draft.fill_in(series, covered, before, earlier)
     except placeholders.Ambiguous as why:
         raise Refusal("ambiguous_placeholder", f"{why}.", f"Do so, {RESUBMIT}.") from None
-    return draft.finish()
+    numbered = draft.finish()
+    for each in numbered.numbers:
+        # The number of a deleted article stays spent, unless that very file is brought back.
+        holder, paths = desk.holder(each), numbered.ledger.files(each)
+        deleted = holder and holder.task != task and not ledger.files(each)
+        if deleted and holder and holder.commit and not await git.files(holder.commit, *paths):
+            cause = f"was given to task {holder.task}, whose article has since been deleted"
+            raise _duplicate(desk.catalogue[each.series], each, cause, holder.task, paths)
+    return numbered
+
+
+def _duplicate(
+    series: Series, number: Number, cause: str, owner: str | None, files: Iterable[str]
+) -> Refusal:
+    ticket = series.ticket(number.number)
+    return Refusal(
+        "duplicate_ticket",
+        f"{ticket} {cause}.",
+        f"Replace it with {series.placeholder} in the text and {series.placeholder.lower()} in the "
+        f"file name, or with a number from `agents-shim ticket {series.name}`; {RESUBMIT}.",
+        files=sorted(files),
+        ticket=ticket,
+        owner=owner,
+    )
 
 
 class _Draft:
@@ -89,14 +112,19 @@ class _Draft:
             and not (change.old and series.pending.search(path))
             and not placeholders.mentions(series, before.get(path, b""))
         ]
-        articles = placeholders.group(series, [p for p in fresh if self._is_pending(series, p)])
-        numbers = self._pick(series, articles, earlier)
+        standing = {path: each for path, each in earlier.items() if self._before.files(each.number)}
+        landed = placeholders.numbers_by_slug(series, standing)
+        pending = [path for path in fresh if self._is_pending(series, path)]
+        articles = placeholders.group(series, pending, landed)
+        numbers = self._pick(series, articles, standing)
         own = {path: numbers[slug] for slug, paths in articles.items() for path in paths}
         only = numbers[next(iter(articles))] if len(articles) == 1 else None
         for path in fresh:
             content = self._contents.get(path, b"")
             if placeholders.mentions(series, content):
-                mine = own.get(path, only or self._held_by(series, path))
+                # In a numbered article it means the new one, unless it stands as the file's own id.
+                stated, held = series.in_front_matter(content), self._held_by(series, path)
+                mine = own.get(path, held if stated and not stated.lastindex else only or held)
                 self._contents[path] = placeholders.rewrite(series, path, content, mine, numbers)
                 self._rewritten.add(path)
         for path, value in own.items():
@@ -104,10 +132,16 @@ class _Draft:
             self._result.renames[path] = Rename(new_path, Number(series.name, value))
 
     def _is_pending(self, series: Series, path: str) -> bool:
-        if named := self._desk.catalogue.named_in(path):
-            return named[0] is series and not named[1].lastindex
         stated = series.in_front_matter(self._contents.get(path, b""))
-        return bool(stated and not stated.lastindex)
+        if not (named := self._desk.catalogue.named_in(path)):
+            return bool(stated and not stated.lastindex)
+        pending = named[0] is series and not named[1].lastindex
+        if pending and stated and stated.lastindex:
+            raise placeholders.Ambiguous(
+                f"{path} has a placeholder in its name and an id in its front matter; "
+                "use the one or the other in both"
+            )
+        return pending
 
     def _held_by(self, series: Series, path: str) -> int | None:
         claims = self._desk.catalogue.claims(path, self._contents[path])
@@ -116,17 +150,30 @@ class _Draft:
     def _pick(
         self, series: Series, articles: Mapping[str, list[str]], earlier: Mapping[str, Rename]
     ) -> dict[str, int]:
-        """Give each article the next free number; a late twin gets its article's."""
-        standing = {path: each for path, each in earlier.items() if self._before.files(each.number)}
-        numbers = placeholders.numbers_by_slug(series, standing)
-        for path, original in series.slugs([*standing, *(f[0] for f in articles.values())]).items():
-            if original in numbers and path not in standing:
-                numbers[series.slug(path)] = numbers[original]
+        """Give each article the next free number; the task's own late twin gets its article's."""
+        numbers = placeholders.numbers_by_slug(series, earlier)
+        together = series.slugs([*earlier, *(files[0] for files in articles.values())])
+        known = {together[path]: each.number.number for path, each in earlier.items()}
+        for slug, files in articles.items():
+            if slug not in numbers and together[files[0]] in known:
+                numbers[slug] = known[together[files[0]]]
+            elif slug not in numbers:
+                self._refuse_stray_twin(series, slug, files)
         claims = claims_of(self._desk.catalogue, self._files, self._contents)
         picked = {n.number for held in claims.values() for n in held if n.series == series.name}
         offers = (n for n in self._desk.offers(series.name, self._before) if n not in picked)
         numbers |= {slug: next(offers) for slug in articles if slug not in numbers}
         return numbers
+
+    def _refuse_stray_twin(self, series: Series, slug: str, files: list[str]) -> None:
+        """A translation or picture that comes alone may be meant for an article on the target."""
+        if all(is_attachment(path) or without_language(path) != path for path in files):
+            for path, held in self._before.claims.items():
+                if held and series.covers(path) and longest_start(slug, [series.slug(path)]):
+                    raise placeholders.Ambiguous(
+                        f"{files[0]} could be a twin of {path} or a new article; "
+                        "give it that article's id, or another name"
+                    )
 
     def finish(self) -> Numbered:
         result = self._result
@@ -177,22 +224,12 @@ class _Draft:
             cause = f"is reserved by task {owner}"
         else:
             return
-        ticket = series.ticket(number.number)
-        raise Refusal(
-            "duplicate_ticket",
-            f"{ticket} {cause}.",
-            f"Replace it with {series.placeholder} in the text and {series.placeholder.lower()} "
-            f"in the file name, or with a number from `agents-shim ticket {series.name}`; "
-            f"{RESUBMIT}.",
-            files=sorted(new - old),
-            ticket=ticket,
-            owner=owner,
-        )
+        raise _duplicate(series, number, cause, owner, new - old)
 
     def _bump_counter(self) -> None:
         ledger, path = self._result.ledger, self._desk.counter_file
         if error := self._desk.counter_error(ledger):
-            raise Stalled(error.code, error.message, error.next)
+            raise error
         if path and ledger.counter:
             used = {number.series: ledger.next[number.series] for number in self._result.numbers}
             if (content := counter.write(ledger.counter, used)) != ledger.counter:

@@ -7,20 +7,19 @@ from collections.abc import Collection, Mapping
 
 from agents_shim.text import some
 from coordinatord.store.records import Rename
-from coordinatord.tickets.series import LANGUAGE, Series, is_attachment
+from coordinatord.tickets.series import LANGUAGE, Series, is_attachment, longest_start
 
 
 class Ambiguous(ValueError):
     """Says what cannot be told apart, and how to make it plain."""
 
 
-def group(series: Series, paths: Collection[str]) -> dict[str, list[str]]:
-    """Return each article's files by slug, with the articles in path order."""
-    slugs = series.slugs(paths)
+def group(series: Series, paths: Collection[str], landed: Collection[str]) -> dict[str, list[str]]:
+    """Return each article's files by slug, in path order. A picture may be for a `landed` slug."""
+    slugs, texts = series.slugs(paths), series.documents(paths)
     articles: dict[str, list[str]] = {}
-    for path in sorted(paths):
-        if not is_attachment(path):
-            articles.setdefault(slugs[path], []).append(path)
+    for path in sorted(texts):
+        articles.setdefault(texts[path], []).append(path)
     for slug, files in articles.items():
         original = re.sub(rf"[-_]{LANGUAGE}\Z", "", slug)
         if original != slug and original in articles:
@@ -30,8 +29,8 @@ def group(series: Series, paths: Collection[str]) -> dict[str, list[str]]:
                 "or give another article another name"
             )
     documents = list(articles)
-    for path in sorted(filter(is_attachment, paths)):
-        owner = _longest_start(slugs[path], documents or articles)
+    for path in sorted(slugs.keys() - texts.keys()):
+        owner = longest_start(slugs[path], [*(documents or articles), *landed])
         if owner is None and len(documents) > 1:
             raise Ambiguous(
                 f"{path} could belong to any of {some(articles[slug][0] for slug in documents)}; "
@@ -45,11 +44,6 @@ def group(series: Series, paths: Collection[str]) -> dict[str, list[str]]:
 
 def _plainest(path: str) -> tuple[bool, int, str]:
     return is_attachment(path), len(path), path
-
-
-def _longest_start(name: str, slugs: Collection[str]) -> str | None:
-    starts = (slug for slug in slugs if slug and re.match(rf"{re.escape(slug)}(?![^\W_])", name))
-    return max(starts, key=len, default=None)
 
 
 def numbers_by_slug(series: Series, renames: Mapping[str, Rename]) -> dict[str, int]:
@@ -78,7 +72,7 @@ def rewrite(
 
     def numbered(found: re.Match[str]) -> str:
         word, gap = found[1], found[2]
-        linked = _longest_start(text[found.end() : found.end() + 255].casefold(), numbers)
+        linked = longest_start(text[found.end() : found.end() + 255].casefold(), numbers)
         if gap and linked:
             return series.spelled(numbers[linked], word) + (series.suffix or gap)
         if own is None:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
-from pathlib import PurePosixPath
+from collections.abc import Collection, Iterable, Mapping
 
 from coordinatord import config
 from coordinatord.config.base import matcher
@@ -17,11 +16,28 @@ _ATTACHMENT = re.compile(
     r"|mp[34]|m4a|wav|ogg|flac|mov|webm|woff2?|ttf|drawio|excalidraw)\Z"
 )
 _EXTENSIONS = re.compile(r"(\.[A-Za-z]\w{0,9}(-[A-Za-z]{2,4})?)+\Z")
-LANGUAGE = r"[a-z]{2}(?:[-_](?:[A-Z]{2}|cn|tw|hk|br|us|gb|[Hh]an[st]))?"
+_DATA = re.compile(r"(?i)\.(csv|tsv|json|ya?ml|toml|xml|xlsx|css|js|txt|bib|srt|vtt)\Z")
+_LANGUAGES = (
+    "ar cn cs da de el en es fa fi fr he hi hu id it ja jp ko kr nb nl pl pt ro ru sv th tr"
+)
+LANGUAGE = (
+    rf"(?i:(?:{_LANGUAGES.replace(' ', '|')}|tw|uk|vi|zh)(?:[-_](?:br|cn|gb|hk|tw|us|han[st]))?)"
+)
 
 
 def is_attachment(path: str) -> bool:
     return bool(_ATTACHMENT.search(path))
+
+
+def longest_start(name: str, slugs: Iterable[str]) -> str | None:
+    """Return the longest slug that the name starts with, in whole words."""
+    starts = (slug for slug in slugs if slug and re.match(rf"{re.escape(slug)}(?![^\W_])", name))
+    return max(starts, key=len, default=None)
+
+
+def without_language(path: str) -> str:
+    """Drop a folder such as en/, and a prefix such as en- from the file's name."""
+    return re.sub(rf"(?<![^/]){LANGUAGE}(/|[-_](?=[^/]*\Z))", "", path)
 
 
 class Series:
@@ -66,28 +82,30 @@ class Series:
         return self._in_front_matter.search(block)
 
     def slug(self, path: str) -> str:
-        """Return what an article's twins have in common: its name after the id."""
-        if found := self.in_name(path):
-            name = path[found.end() :].partition("/")[0]
-        else:
-            file = PurePosixPath(path)
-            name = file.parent.name if re.match(r"_?index\.|README\.", file.name) else file.name
-        return _EXTENSIONS.sub("", name).strip("-_ ").casefold()
+        """Return what an article's twins have in common: its name after the id, if there is one."""
+        if not (found := self.in_name(path)):
+            return _EXTENSIONS.sub("", path).casefold()
+        after = _EXTENSIONS.sub("", path[found.end() :].partition("/")[0]).strip("-_ ")
+        return (after or without_language(path[: found.start()])).casefold()
 
     def slugs(self, paths: Iterable[str]) -> dict[str, str]:
-        """Like slug, and `en-cats` is the twin of `cats` where neither name holds the id."""
+        """Like slug; and where no name holds the id, `en-cats` or `en/cats` is a twin of `cats`."""
         slugs = {path: self.slug(path) for path in paths}
-        known = set(slugs.values())
-        for path, slug in slugs.items():
-            bare = re.sub(rf"^{LANGUAGE}[-_]", "", slug)
-            if bare in known and not self.in_name(path):
-                slugs[path] = bare
-        return slugs
+        nameless = {path: slug for path, slug in slugs.items() if not self.in_name(path)}
+        bare = {path: without_language(slug) for path, slug in nameless.items()}
+        # The plainest name comes last, and so stands for its twins.
+        ranked = sorted(nameless, key=lambda path: (-len(nameless[path]), path))
+        originals = {bare[path]: nameless[path] for path in ranked}
+        return slugs | {path: originals[bare[path]] for path in nameless}
 
-    def count_articles(self, paths: Iterable[str]) -> int:
-        files = list(paths)
-        documents = [path for path in files if not is_attachment(path)]
-        return len(set(self.slugs(documents).values())) or min(1, len(files))
+    def documents(self, paths: Iterable[str]) -> dict[str, str]:
+        """Return the slugs of all but pictures, and data files that are named after a document."""
+        slugs = self.slugs(path for path in paths if not is_attachment(path))
+        prose = [slug for path, slug in slugs.items() if not _DATA.search(path)]
+        return {p: s for p, s in slugs.items() if not (_DATA.search(p) and longest_start(s, prose))}
+
+    def count_articles(self, paths: Collection[str]) -> int:
+        return len(set(self.documents(paths).values())) or min(1, len(paths))
 
 
 class Catalogue(dict[str, Series]):

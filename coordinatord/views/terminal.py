@@ -17,8 +17,10 @@ from agents_shim.text import printable
 
 _COLOURS = {
     "green": "landed running passed ok",
-    "yellow": "held paused overlap behind flake suspected warning abandoned no_gate reserved",
-    "red": "rejected blocked stopped failed vanished bad_config bad_counter declined breach",
+    "yellow": "held paused overlap behind flake suspected warning abandoned no_gate "
+    "reserved skipped",
+    "red": "rejected blocked stopped failed vanished bad_config bad_counter task_failed "
+    "declined breach",
     "cyan": "queued gating pushing reviewing",
 }
 _COLOUR_OF = {word: colour for colour, words in _COLOURS.items() for word in words.split()}

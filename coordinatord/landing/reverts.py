@@ -1,0 +1,82 @@
+"""Finds files in which some work has others' landings in its history, but not in its tree."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from itertools import pairwise
+from pathlib import Path
+
+from coordinatord import trees
+from coordinatord.git import Change, Git, raw_changes
+from coordinatord.landing.work import Work
+
+# Each costs a git call or two. Beyond the newest, only whole files are compared.
+MAX_HUNK_CHECKS = 200
+
+
+async def undone_files(
+    git: Git, tip: str, work: Work, changes: Mapping[str, Change], own: Collection[str]
+) -> list[str]:
+    """`changes` are what the work would do to the tip; `own` are its task's earlier landings."""
+    start = work.task.base
+    if {p for c in work.commits for p in c.parents} - {c.id for c in work.commits} <= {start}:
+        return []
+    fork = await git.text("merge-base", tip, work.commit)
+    landed = (await git.text("rev-list", "--first-parent", f"{start}..{fork}")).split()
+    history = await git.run(
+        *("diff-tree", "--stdin", "-r", "-z", "--no-commit-id", "--diff-merges=first-parent"),
+        stdin="".join(f"{commit}\n" for commit in landed if commit not in own).encode(),
+    )
+    shared = [(path, change) for path, change in raw_changes(history.fields) if path in changes]
+    if not shared:
+        return []
+    unmerged = await _skipped_a_merge(git, work, landed)
+    undone = {path for path, theirs in shared if changes[path].new == theirs.old}
+    for path, theirs in shared[:MAX_HUNK_CHECKS]:
+        if path not in undone and await _lacks(git, changes[path], theirs, unmerged):
+            undone.add(path)
+    if undone and not unmerged:
+        renames = await git.run("diff-tree", "-r", "-z", "-M", "--diff-filter=R", fork, work.commit)
+        undone -= set(renames.fields[1::3])
+    return sorted(undone)
+
+
+async def _skipped_a_merge(git: Git, work: Work, landed: Collection[str]) -> bool:
+    """Say whether landings may have entered the history without their changes.
+
+    Commits cannot tell `reset --soft` from a merge and a later edit, but the reflog can.
+    """
+    head = f"worktrees/{Path(work.task.path).name}/HEAD"
+    log = await git.run("log", "-g", "--no-show-signature", "--format=%H %gs", head, check=False)
+    moves = [line.partition(" ")[::2] for line in log.text.split("\n")]
+    for (commit, how), (before, _) in pairwise(moves):
+        jumped = how.startswith("reset:") and commit in landed
+        if "'ours' strategy" in how or (jumped and not await git.contains(before, commit)):
+            return True
+    return work.commit not in dict(moves)
+
+
+async def _lacks(git: Git, ours: Change, theirs: Change, unmerged: bool) -> bool:
+    """Say whether our version lacks a hunk of their change that the tip still has.
+
+    Rewriting a hunk is an ordinary edit, unless the writer may never have seen it.
+    """
+    versions = (*theirs, *ours)
+    if not all(entry.is_file for entry in versions if entry):
+        return False
+    if not ours.new:
+        return unmerged
+    blobs = await git.read(entry.blob if entry else "0" * 64 for entry in versions)
+    before, after, on_tip, mine = (blob or b"" for blob in blobs)
+    if any(b"\0" in text for text in (before, after, mine)):
+        return unmerged
+    if unmerged and (set(after.splitlines()) - set(before.splitlines())) & (
+        set(on_tip.splitlines()) - set(mine.splitlines())
+    ):
+        return True
+    # Merging their change in again alters only a version from which it was taken out.
+    altered = [
+        await trees.merge_texts(git, before, text, after, "--ours") != text
+        for text in (mine, on_tip)
+    ]
+    return altered == [True, False]
