@@ -132,6 +132,7 @@ def test_the_operators_own_claude_is_free_until_it_enters_a_worktree(lab, offlin
 
     *_, stashed, name, _ = offline.results("OPERATOR")
     assert lab.history()[0] == "Mine" and lab.queue()["state"] == "paused"
+    assert "Status:\n(clean)" in offline.heard("OPERATOR")
     assert 'working on the task "aside"' in offline.heard("OPERATOR")
     assert "share one stash" in stashed and name == "aside"
     assert [entry["task"] for entry in lab.entries("finished")] == ["aside"]

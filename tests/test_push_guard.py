@@ -70,3 +70,12 @@ def test_a_locked_config_is_announced_and_the_guard_comes_with_the_next_reload(l
     path = lab.task("late")
     assert REFUSAL in lab.run("git", "push", cwd=path).stderr
     assert "Git does not stop tasks from pushing" not in str(lab.call("status"))
+
+
+def test_a_bare_clones_worktrees_still_work_and_its_tasks_are_guarded(lab):
+    lab.create().git("clone", "--bare", lab.remote, lab.root / "bare.git")
+    lab.repo = lab.root / "linked"
+    lab.git("worktree", "add", lab.repo, "main", cwd=lab.root / "bare.git")
+    path = lab.serve().task("eager", {"new.txt": "1"})
+    assert REFUSAL in lab.run("git", "push", "origin", "HEAD:main", cwd=path).stderr
+    assert lab.git("status", "--porcelain") == "" and lab.git("push", "origin", "main:spare") == ""

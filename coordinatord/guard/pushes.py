@@ -19,16 +19,27 @@ _CONDITION = f"includeIf.gitdir:**/worktrees/{TASK_PREFIX}*.path"
 _SETTINGS = f'[push]\n\trecurseSubmodules = "coordinatord does not let tasks push. {LAND}"\n'
 
 
+def guard(private: Path) -> None:
+    """Add the setting to a task's own config, which its set-up command may have written too."""
+    with (private / "config.worktree").open("a+", errors="surrogateescape") as file:
+        file.seek(0)
+        if _SETTINGS not in file.read():
+            file.write(f"\n{_SETTINGS}")
+
+
 async def install(git: Git, state: Path) -> Error | None:
-    """Return what stood in the way, if anything: the daemon can serve without this."""
-    file = state / "task.gitconfig"
-    # Relative to the repository's config file, so that it survives a move.
-    include = str(file.relative_to(state.parent))
+    """Have git read the setting. Return what stood in the way: the daemon can serve without."""
     try:
-        if not (file.exists() and file.read_text() == _SETTINGS):
-            file.write_text(_SETTINGS)
-        if await git.config("--local", "--get", _CONDITION) != include:
-            await git.run("config", "--local", "--replace-all", _CONDITION, include)
+        # An includeIf stops Claude Code's own `git status`, so it is only for repositories
+        # whose worktrees the extension would break, by applying these two settings to them.
+        name, value = "extensions.worktreeConfig", "true"
+        bare = await git.config("--local", "--type=bool", "core.bare") == "true"
+        if bare or await git.config("--local", "core.worktree"):
+            (file := state / "task.gitconfig").write_text(_SETTINGS)
+            # Relative to the repository's config file, so that it survives a move.
+            name, value = _CONDITION, str(file.relative_to(state.parent))
+        if await git.config("--local", "--get", name) != value:
+            await git.run("config", "--local", "--replace-all", name, value)
     except (GitError, OSError) as cause:
         return Error(
             UNGUARDED,

@@ -18,6 +18,7 @@ from agents_shim.text import redact
 from coordinatord import process
 from coordinatord.checkout import Checkout
 from coordinatord.core import Core
+from coordinatord.guard import pushes
 from coordinatord.landing.publish import Publisher
 from coordinatord.store.records import Agent, Task
 from coordinatord.tasks.names import tidy_name
@@ -80,6 +81,7 @@ class Tasks:
             raise Error("too_many_tasks", f"There are {MAX_TASKS} live tasks.", "coordinatord gc")
         worktree = await self.pool.take(re.sub(r"\W+", "-", name)[:40].strip("-") or "task")
         try:
+            pushes.guard(checkout_of(self._core, worktree).private)
             with self._store.transaction():
                 self._store.worktrees.update(worktree.id, state="taken")
                 task = self._store.tasks.add(

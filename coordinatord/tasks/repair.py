@@ -8,6 +8,7 @@ from pathlib import Path
 from coordinatord.checkout import Checkout
 from coordinatord.core import Core
 from coordinatord.git import Git
+from coordinatord.guard import pushes
 from coordinatord.store.records import Task
 
 
@@ -15,6 +16,7 @@ async def repair(core: Core, task: Task, checkout: Checkout) -> None:
     """Overwrite nothing: whatever survives, in the folder or in git's index, is kept."""
     if not (checkout.private / "HEAD").exists():
         await _register(core, task, checkout)
+    pushes.guard(checkout.private)
     (checkout.private / "gitdir").write_bytes(bytes(checkout.path / ".git") + b"\n")
     checkout.path.mkdir(parents=True, exist_ok=True)
     git = Git(checkout.path, {"GIT_DIR": str(checkout.private), "GIT_WORK_TREE": "."})
