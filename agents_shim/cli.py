@@ -157,12 +157,11 @@ def mcp() -> Json:
     return {}
 
 
-def main() -> None:
-    Program(
-        "agents-shim",
-        "Work on a task, and hand evidence and finished branches to the coordinator.",
-        {
-            __name__: "start status ticket evidence context ask "
-            "sync check submit wait dispute finish exec mcp",
-        },
-    ).run()
+program = Program(
+    "agents-shim",
+    "Work on a task, and hand evidence and finished branches to the coordinator.",
+    {
+        __name__: "start status ticket evidence context ask "
+        "sync check submit wait dispute finish exec mcp"
+    },
+)

@@ -1,22 +1,19 @@
-"""What both command lines share: --json, one exit point, and commands that load on demand."""
+"""What both command lines share: --json, examples, and commands that load on demand."""
 
 from __future__ import annotations
 
-import gc
-import io
 import json
-import sys
 from collections.abc import Callable, Mapping
 from importlib import import_module
-from typing import Any, NoReturn
+from typing import Any
 
 import click
 
 from agents_shim import __version__
-from agents_shim.protocol import REFUSED, USAGE, Error, Json
-from agents_shim.words import explain, say
+from agents_shim.entry import conclude
+from agents_shim.protocol import USAGE, Error, Json
+from agents_shim.words import say
 
-INTERRUPTED = 130
 SECONDS = click.FloatRange(0, 7 * 24 * 3600)
 
 
@@ -41,11 +38,8 @@ class Command(click.Command):
         )
 
     def invoke(self, context: click.Context) -> int:
-        answer: Json = super().invoke(context)
-        status: int = answer.pop("exit", 0)
-        if text := json.dumps(answer) if wants_json() else self._render(answer):
-            click.echo(text)
-        return status
+        answer = super().invoke(context)
+        return conclude(answer, json.dumps if wants_json() else self._render, click.echo)
 
 
 def command(
@@ -73,32 +67,14 @@ class Program(click.Group):
         members = vars(import_module(self._homes[name])).values()
         return next(m for m in members if isinstance(m, click.Command) and m.name == name)
 
-    def run(self) -> NoReturn:
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(errors="backslashreplace")
+    def run(self) -> int:
         try:
-            status = self.main(prog_name=self.name, standalone_mode=False)
+            return int(self.main(prog_name=self.name, standalone_mode=False))
         except click.exceptions.NoArgsIsHelpError as error:
             error.show()
-            status = USAGE
+            return USAGE
         except click.UsageError as error:
             path = error.ctx.command_path if error.ctx else self.name
-            status = _fail(Error("usage", error.format_message(), f"{path} --help", USAGE))
-        except Error as error:
-            status = _fail(error)
-        except OSError as error:
-            status = _fail(Error("os_error", f"{error}.", "Fix that, then try again.", REFUSED))
+            raise Error("usage", error.format_message(), f"{path} --help", USAGE) from None
         except click.Abort:
-            status = INTERRUPTED
-        # Spares the interpreter a last walk over every object: some milliseconds of each call.
-        gc.freeze()
-        sys.exit(status)
-
-
-def _fail(error: Error) -> int:
-    words = sys.argv[1:]
-    if "--json" in (words[: words.index("--")] if "--" in words else words):
-        click.echo(json.dumps({"error": error.as_json()}))
-    else:
-        click.echo(explain(error), err=True)
-    return error.status
+            raise KeyboardInterrupt from None

@@ -50,6 +50,10 @@ def oversized() -> Error:
     )
 
 
+def os_error(failure: OSError) -> Error:
+    return Error("os_error", f"{failure}.", "Fix that, then try again.")
+
+
 def encode(message: Json) -> bytes:
     return json.dumps(message, separators=(",", ":")).encode() + b"\n"
 

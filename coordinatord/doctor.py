@@ -8,8 +8,9 @@ import shutil
 from collections.abc import AsyncIterator
 from typing import Literal, NamedTuple
 
-from agents_shim.protocol import REFUSED, Json
+from agents_shim.protocol import Json
 from coordinatord import process
+from coordinatord.agents.clients import executables
 from coordinatord.config import Config
 from coordinatord.git import OLDEST_VERSION, Git
 from coordinatord.landing.editable import editable_roots
@@ -36,8 +37,7 @@ async def examine(layout: Layout, config: Config, *known: Check) -> Json:
     checks = [*known, await _version(git), await _push(git, config), await _commits(git)]
     checks += [check async for check in _commands(layout, config)]
     checks += [await _lfs(git), _disk(layout), _editables(layout)]
-    failed = any(check.result == "failed" for check in checks)
-    return {"ok": not failed, "checks": [c._asdict() for c in checks], "exit": REFUSED * failed}
+    return {"checks": [check._asdict() for check in checks]}
 
 
 async def _version(git: Git) -> Check:
@@ -77,6 +77,7 @@ async def _commands(layout: Layout, config: Config) -> AsyncIterator[Check]:
     commands += [("generator", generated.run) for generated in config.generated]
     commands += [("set-up", config.worktree.setup or "")]
     commands += [("notify", config.notify.run if config.notify else "")]
+    commands += [(f"{role} {agent}", program) for role, agent, program in executables(config)]
     if config.target.route == "pull-request":
         commands += [("forge", config.target.forge.open if config.target.forge else "gh")]
     if not config.gates:

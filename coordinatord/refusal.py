@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from typing import Any
 
-from agents_shim.protocol import Error
+from agents_shim.protocol import Error, os_error
 from coordinatord.store.records import State
 
 RESUBMIT = "commit, then run `agents-shim submit --wait`"
@@ -32,7 +32,7 @@ def as_error(failure: BaseException) -> Error:
     if isinstance(failure, Error):
         return failure
     if isinstance(failure, OSError):
-        return Error("os_error", f"{failure}.", "Fix that, then try again.")
+        return os_error(failure)
     logging.getLogger("coordinatord").error("A bug", exc_info=failure)
     return Error(
         "internal_error",

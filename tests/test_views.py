@@ -151,7 +151,10 @@ def test_a_running_gates_output_can_be_followed(lab):
 
 
 def test_doctor_examines_the_daemons_environment_not_the_callers(lab):
-    lab.create(config='[[gate]]\nname = "lint"\nrun = "CI=1 linter src"\n').serve()
+    reviewer = '[agents.r]\nclient = "command"\ncommand = "critic"\n[roles]\nreviewers = ["r"]\n'
+    lab.create(config='[[gate]]\nname = "lint"\nrun = "CI=1 linter src"\n' + reviewer).serve()
+    lab.operator("connect", "claude")
+    write(lab.repo, {".claude/settings.local.json": "{"})
     write(lab.root, {"bin/linter": "#!/bin/sh\n"})
     lab.env["PATH"] += f":{lab.root}/bin"
     lab.remote.rename(lab.root / "away")
@@ -161,9 +164,9 @@ def test_doctor_examines_the_daemons_environment_not_the_callers(lab):
         assert answer["exit"] == 1
         return [check["name"] for check in answer["checks"] if check["result"] == "failed"]
 
-    assert failures() == ["push", "gate lint"]
+    assert failures() == ["push", "gate lint", "reviewer r", "Claude Code"]
     lab.operator("stop")
-    assert failures() == ["push"]
+    assert failures() == ["push", "reviewer r", "Claude Code"]
 
 
 def test_gc_removes_old_logs_but_no_unlanded_work_however_old(served):

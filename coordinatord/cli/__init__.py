@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from agents_shim.client import Client
-from agents_shim.console import Program
+from agents_shim.entry import enter
 from agents_shim.place import locate
 
 _COMMANDS = {
@@ -24,9 +24,15 @@ def client() -> Client:
     return Client(locate(), patience=0)
 
 
-def main() -> None:
-    Program(
+def _in_full() -> int:
+    from agents_shim.console import Program
+
+    return Program(
         "coordinatord",
         "Let many coding agents work on one git repository: they contribute, one daemon writes.",
         {f"{__name__}.{module}": names for module, names in _COMMANDS.items()},
     ).run()
+
+
+def main() -> None:
+    enter({"pause": ("pause",), "resume": ("resume",)}, client, _in_full)

@@ -4,10 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+import anyio
+
 from agents_shim.console import command
 from agents_shim.place import locate
-from agents_shim.protocol import Error, Json
+from agents_shim.protocol import REFUSED, Error, Json
+from coordinatord import config
 from coordinatord.cli import client
+from coordinatord.cli.connect import claude_problem
+from coordinatord.doctor import Check, examine
 from coordinatord.layout import Layout
 from coordinatord.views import terminal
 
@@ -25,16 +30,22 @@ def _lines(answer: Json) -> Iterator[str]:
 @command("coordinatord doctor", render=lambda answer: "\n".join(_lines(answer)))
 def doctor() -> Json:
     """Check that the daemon has all that it needs."""
+    layout = Layout(locate())
     try:
-        return client().call("doctor")
+        answer = client().call("doctor")
     except Error as error:
         if error.code != "no_daemon":
             raise
-    import anyio
-
-    from coordinatord import config
-    from coordinatord.doctor import Check, examine
-
-    layout, text = Layout(locate()), "not running, so this shell was checked in its place"
-    stand_in = Check("daemon", "warning", text, "coordinatord start")
-    return anyio.run(examine, layout, config.load(layout.config), stand_in)
+        text = "not running, so this shell was checked in its place"
+        stand_in = Check("daemon", "warning", text, "coordinatord start")
+        answer = anyio.run(examine, layout, config.load(layout.config), stand_in)
+    # Hooks run in the operator's environment, not in the daemon's.
+    problem = anyio.run(claude_problem, layout)
+    hooks = Check("Claude Code", "ok", "connected, and its hooks run")
+    if problem and problem.code == "not_connected":
+        hooks = Check("Claude Code", "ok", "not connected", problem.next)
+    elif problem:
+        hooks = Check("Claude Code", "failed", problem.message, problem.next)
+    checks = [*answer["checks"], hooks._asdict()]
+    failed = any(check["result"] == "failed" for check in checks)
+    return {"ok": not failed, "checks": checks, "exit": REFUSED * failed}

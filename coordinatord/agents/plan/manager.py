@@ -11,7 +11,7 @@ from pathlib import Path
 
 import anyio
 
-from agents_shim.console import INTERRUPTED
+from agents_shim.entry import INTERRUPTED
 from agents_shim.protocol import REFUSED, UNDECIDED, Error, Json
 from agents_shim.text import some
 from coordinatord.agents.plan.budget import EACH_TASK, Budget
