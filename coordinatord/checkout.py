@@ -69,9 +69,7 @@ class Checkout:
             if not self.path.name.startswith(TASK_PREFIX):
                 # Git copies the operator's sparse patterns, and a gate must see every file.
                 (self.private / "info/sparse-checkout").unlink(missing_ok=True)
-            await self.git.run(
-                "-c", "checkout.workers=0", "reset", "--quiet", "--hard", "--no-recurse-submodules"
-            )
+            await self.git.run("reset", "--quiet", "--hard", "--no-recurse-submodules")
             await self.git.run(
                 *("hook", "run", "--ignore-missing", "post-checkout"),
                 *("--", "0" * len(commit), commit, "1"),

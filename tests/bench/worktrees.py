@@ -34,6 +34,7 @@ def main():
     with scratch() as lab:
         create(lab, source_tree(2500, 14_400)).serve()
         compare("2,500 files of 36 MB, warm pool", lab, 9, 1, 2)
+        compare("the same, nine at once, two spares", lab, 7, 9, 2)
         lab.configure(CONFIG + "[worktree]\npool = 0\n")
         compare("the same, nine at once, no spare", lab, 7, 9, 0)
     with scratch() as lab:
