@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import sysconfig
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -111,6 +112,20 @@ class Lab:
         answer = self.operator("start", cwd=checkout)
         assert answer["exit"] == 0, answer
         self.pid = answer["pid"]
+        self._daemons.append(psutil.Process(self.pid))
+        return self
+
+    def serve_altered(self, code):
+        """Serve after running some code in the daemon, such as to lower a limit."""
+        program = f"{code}\nfrom coordinatord.cli import main\nmain()"
+        self._child = subprocess.Popen(
+            [sys.executable, "-c", program, "serve"],
+            cwd=self.repo,
+            env=self.env,
+            stderr=subprocess.PIPE,
+        )
+        assert b"Serving" in (said := self._child.stderr.readline()), said
+        self.pid = self._child.pid
         self._daemons.append(psutil.Process(self.pid))
         return self
 

@@ -1,18 +1,15 @@
 """A disk that fills up, and a clock that jumps."""
 
 import subprocess
-import sys
 from contextlib import suppress
 
 import pytest
 from lab import CONFIG, Lab, article, eventually
 
-SKEWED_DAEMON = """
+SKEWED_CLOCK = """
 import os, pathlib, time
 real, skew = time.time, pathlib.Path(os.environ["SWITCHES"], "skew")
 time.time = lambda: real() + int(skew.read_text() or 0)
-from coordinatord.cli import main
-main()
 """
 
 
@@ -57,20 +54,15 @@ def test_a_full_disk_refuses_clearly_loses_nothing_and_blames_nobody(small_disk,
 def test_a_jumping_clock_times_nothing_out_and_reorders_nothing(lab):
     skew = lab.create().switches / "skew"
     skew.write_text("0")
-    command = [sys.executable, "-c", SKEWED_DAEMON, "serve"]
-    with subprocess.Popen(command, cwd=lab.repo, env=lab.env, stderr=subprocess.PIPE) as daemon:
-        try:
-            daemon.stderr.readline()
-            for n, days in enumerate([400, -400]):
-                lab.switch("hold")
-                path = lab.submit(lab.task(f"t{n}", article(f"a{n}")))
-                eventually(lambda n=n: len(lab.gate_runs()) > n)
-                skew.write_text(str(days * 86400))
-                assert lab.run("coordinatord", "status").returncode == 0
-                lab.switch("hold", False)
-                outcome = lab.wait(path)
-                assert (outcome["tickets"], outcome["flakes"]) == ([f"SP-{152 + n}"], 0)
-        finally:
-            daemon.terminate()
+    lab.serve_altered(SKEWED_CLOCK)
+    for n, days in enumerate([400, -400]):
+        lab.switch("hold")
+        path = lab.submit(lab.task(f"t{n}", article(f"a{n}")))
+        eventually(lambda n=n: len(lab.gate_runs()) > n)
+        skew.write_text(str(days * 86400))
+        assert lab.run("coordinatord", "status").returncode == 0
+        lab.switch("hold", False)
+        outcome = lab.wait(path)
+        assert (outcome["tickets"], outcome["flakes"]) == ([f"SP-{152 + n}"], 0)
     assert lab.operator("log", "--verify")["verified"]
     assert lab.operator("report", "--html", lab.root / "report.html")["exit"] == 0

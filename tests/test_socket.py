@@ -7,6 +7,8 @@ import socket
 import uuid
 from contextlib import ExitStack
 
+from lab import eventually
+
 from agents_shim.protocol import MAX_REQUEST_BYTES, attach
 from coordinatord.api.base import all_operations
 
@@ -90,3 +92,15 @@ def test_no_request_however_strange_meets_a_bug(served):
         assert send(served, line)["error"]["code"] == "bad_request"
     assert served.operator("log", "--verify")["verified"]
     assert os.path.exists(path / "a")
+
+
+def test_a_full_queue_and_too_many_connections_are_refused_at_once(lab):
+    lowered = "import coordinatord.server as s, coordinatord.landing.submissions as q\n"
+    lab.create().serve_altered(lowered + "s.MAX_CONNECTIONS, q.MAX_QUEUED = 20, 1").call("pause")
+    lab.submit(lab.task("first", {"a": "a"}))
+    assert lab.call("submit", lab.task("second", {"b": "b"}))["error"]["code"] == "queue_full"
+    with ExitStack() as stack:
+        for _ in range(20):
+            stack.enter_context(connect(lab))
+        assert lab.call("ticket", series="SP")["error"]["code"] == "busy"
+    assert eventually(lambda: lab.call("ticket", series="SP").get("ticket")) == "SP-152"

@@ -17,11 +17,13 @@ def hooks_home(lab, hook):
     return lab.repo / ".git" if hook == "pre-push" else lab.remote
 
 
-def test_an_outage_blocks_and_then_resumes(served):
+def test_an_outage_blocks_notifies_and_then_resumes(served):
+    served.configure(CONFIG + "[notify]\nrun = 'cat >> \"$SWITCHES/news\"'\n")
     path = served.task("patient", {"a": "a"})
     away = served.remote.rename(served.root / "away")
     served.submit(path)
     served.blocked_by("remote_unreachable")
+    assert '"event":"blocked"' in eventually(lambda: served.gate_runs("news"))[0]
     served.crash().serve().task("started-offline")
     away.rename(served.remote)
     assert served.wait(path)["state"] == "landed"

@@ -1,11 +1,12 @@
 """Starting, resuming, syncing and finishing tasks, with no work lost."""
 
+import os
 import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
-from lab import at_once, write
+from lab import at_once, eventually, write
 
 
 def test_thirty_two_starts_at_once_all_succeed(served):
@@ -212,3 +213,17 @@ def test_gc_removes_only_what_is_landed_clean_and_idle(served):
     assert done.exists()
     assert served.operator("gc")["tasks"] == ["done"]
     assert [path.exists() for path in (done, dirty, fresh, abandoned)] == [False, True, True, True]
+
+
+def test_a_dead_agents_worktree_is_tidied_only_if_it_is_landed_and_clean(lab):
+    impatient = "import coordinatord.tasks.janitor as j; j.SWEEP_SECONDS = j.GRACE_SECONDS = 0.05"
+    lab.create().serve_altered(impatient)
+    unlanded, done = lab.task("unlanded", {"a": "a"}), lab.landed("done", {"b": "b"})
+    alive = lab.landed("alive", {"c": "c"})
+    lab.call("attach", alive, pid=os.getpid())
+    with subprocess.Popen(["sleep", "60"]) as agent:
+        for path in (unlanded, done):
+            lab.call("attach", path, pid=agent.pid)
+        agent.kill()
+    assert [entry["task"] for entry in eventually(lambda: lab.entries("finished"))] == ["done"]
+    assert [path.exists() for path in (unlanded, done, alive)] == [True, False, True]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import shutil
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import anyio.to_thread
@@ -58,11 +59,9 @@ class Janitor:
                 if rested and not self._submissions.open_for(task):
                     left_alone.add((task.id, task.agent.ended))
                     await self._tidy(task, dry_run=False)
-            if not await self._tasks.attached.wait(SWEEP_SECONDS if watched else None):
-                try:
-                    self.notice_endings()
-                except Error:
-                    log.exception("Could not note an agent's end")
+            await self._tasks.attached.wait(SWEEP_SECONDS if watched else None)
+            with suppress(Error):  # Nothing can be stored for now; the next sweep sees it too.
+                self.notice_endings()
 
     async def _tidy(self, task: Task, dry_run: bool) -> bool:
         if dry_run and not self._tasks.checkout(task).exists:
