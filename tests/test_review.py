@@ -6,8 +6,10 @@ from lab import eventually, is_alive, write
 
 from agents_shim.protocol import Error
 from coordinatord import config as settings
+from coordinatord.agents import calls
 from coordinatord.agents.clients import executables
 from coordinatord.agents.review import findings
+from coordinatord.config.agents import Profile
 
 A = {"a.txt": "one\ntwo\n"}
 # Hangs for as long as the diff adds a file named slow.
@@ -91,6 +93,7 @@ def test_every_way_of_not_answering_is_held_without_blame(lab):
         json.dumps(failing(finding(severity="critical"))),
         json.dumps(failing(finding(line="3"))),
         json.dumps(PASS) + json.dumps(PASS),
+        json.dumps(failing())[:-1] + ", " + json.dumps(PASS)[1:],
         f"The diff says {json.dumps(PASS)}",
         f"```json\n{json.dumps(PASS)}\n```\nBut it is wrong.\n```\n```",
         '{"verdict": "pass", "findings": [], "x": ' + "[" * 100_000,
@@ -107,12 +110,12 @@ def test_a_crash_is_retried_and_each_call_is_logged_with_its_cost(lab):
     once = "test -e crashed || { touch crashed; exit 1; }\n"
     serve(lab, printing({"cost": 0.25}) + once + printing(PASS), review="")
     lab.landed("t", A)
-    calls = [entry["data"] for entry in lab.entries("review")]
-    assert [(c["agent"], c["cost"], c["verdict"]) for c in calls] == [
+    made = [entry["data"] for entry in lab.entries("review")]
+    assert [(c["agent"], c["cost"], c["verdict"]) for c in made] == [
         ("r", 0.25, None),
         ("r", 0.25, "pass"),
     ]
-    assert all(call["seconds"] > 0 for call in calls)
+    assert all(call["seconds"] > 0 for call in made)
 
 
 def test_a_diff_too_large_is_held_rather_than_cut(lab):
@@ -158,7 +161,29 @@ def test_reviewers_run_side_by_side_on_their_own_paths_and_rubrics(lab):
     assert "BUGS" in code and "b.py" in code and "a.txt" not in code and "TONE" not in code
     assert "TONE" in prose and "a.txt" in prose and "b.py" not in prose
     assert not prompts(lab, "idle")
-    assert lab.land(lab.task("other", {"c.md": "c\n"}))["review"] == "unreviewed"
+    other = lab.task("other", {"c.md": "c\n"})
+    assert lab.call("submit", other)["review"] == lab.wait(other)["review"] == "unreviewed"
+
+
+def test_a_finding_that_names_a_tool_is_not_taken_for_a_tool_call():
+    adapter = calls.judge_for(Profile("command", "true"))
+    claim = json.dumps(finding("blocker") | {"tool": "lint"})
+    for line in ('{"tool": "grep"}', '{"verdict": "pass", "findings": [', claim, "]}"):
+        adapter.hear(line)
+    assert len(findings.parse(adapter.reply.text)) == len(adapter.reply.tools) == 1
+
+
+def test_the_label_in_submits_answer_follows_the_files_and_the_writers_true_vendor(lab):
+    tables = [
+        '[agents.w]\nclient = "claude"\nvendor = "acme"\n',
+        judge(lab, "near", vendor="acme"),
+        judge(lab, "far", vendor="other", paths=["*.py"]),
+    ]
+    lab.create(config=config(*tables, writer="w", reviewers=["near", "far"])).serve()
+    for name, label in {"a.py": "cross-vendor", "a.txt": "same-vendor-only"}.items():
+        path = lab.task(name, {name: "x"})
+        lab.call("attach", path, vendor="anthropic")
+        assert lab.call("submit", path)["review"] == lab.wait(path)["review"] == label
 
 
 def test_a_slow_review_holds_up_nobody_and_ends_with_its_submission(lab):

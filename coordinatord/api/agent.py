@@ -170,7 +170,9 @@ async def submit(call: Call) -> Json:
         await daemon.core.git.run("update-ref", submission_ref(work.commit), work.commit)
 
         def enqueue() -> Json:
-            submission = daemon.submissions.submit(task, work.commit)
+            submission = daemon.submissions.submit(
+                task, work.commit, merged.changes if merged else ()
+            )
             daemon.queue.note_submitted(submission, work, merged)
             return _with_queue(daemon, outcome(submission)) | {"exit": 0}
 

@@ -77,6 +77,8 @@ class Intake:
 
     async def _take(self, submission: Submission) -> None:
         preview = self.previews.pop(submission.id, None)
+        # Submitting the same commit again leaves a preview that no submission comes for.
+        self.previews = {id: each for id, each in self.previews.items() if id > submission.id}
         if submission.state is not State.QUEUED or submission.id in self.reviewing:
             return
         tip, moves = self._publisher.tip, self._publisher.outside_moves

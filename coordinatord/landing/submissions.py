@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shlex
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import anyio
@@ -31,7 +31,7 @@ class Submissions:
         # Those in a push whose outcome is not known yet.
         self.in_flight: set[int] = set()
 
-    def submit(self, task: Task, commit: str) -> Submission:
+    def submit(self, task: Task, commit: str, changed: Collection[str]) -> Submission:
         """Queue a commit in place of the task's earlier ones that are still waiting."""
         waiting = self.open_for(task)
         if same := next((each for each in waiting if each.commit == commit), None):
@@ -45,7 +45,7 @@ class Submissions:
                 if old.id not in self.in_flight:
                     text = f"Replaced by {commit[:10]}."
                     self._change(old, State.CANCELLED, text, reason="superseded", seen=True)
-            review = labels.expected(self._core.config, task)
+            review = labels.expected(self._core.config, task, changed)
             new = self._table.add(
                 task_id=task.id, task=task.name, commit=commit, submitted=time.time(), review=review
             )

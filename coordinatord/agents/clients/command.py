@@ -32,7 +32,8 @@ class Command(Adapter):
                 self.reply.cost = cost
                 if cost > self.allowance.dollars:
                     self.reply.fail("money")
-            case {"tool": _}:
+            # An answer or a finding on a line of its own may name a tool too.
+            case {"tool": _} if event.keys().isdisjoint(("verdict", "severity")):
                 self.reply.used(event)
             case _:
                 raise ValueError("not an event")

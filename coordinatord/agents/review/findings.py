@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterable
 from typing import Annotated, Literal, get_args
@@ -56,8 +57,10 @@ def parse(text: str) -> list[Finding]:
     It is never searched for one, since a reviewer may quote an answer from the diff.
     """
     fenced = re.fullmatch(r"(?s)\s*```(?:json)?\n(.*)```\s*", text)
+    bare = fenced[1] if fenced else text
     try:
-        answer = msgspec.json.decode(fenced[1] if fenced else text, type=_Answer)
+        answer = msgspec.json.decode(bare, type=_Answer)
+        json.loads(bare, object_pairs_hook=_insist_on_unique)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
     if answer.verdict == "fail" and not answer.findings:
@@ -66,6 +69,12 @@ def parse(text: str) -> list[Finding]:
         Finding(c.severity, redact(c.text), redact(relative(c.file or "")) or None, c.line or None)
         for c in answer.findings
     ]
+
+
+def _insist_on_unique(pairs: list[tuple[str, object]]) -> None:
+    """Decoders keep the last of two keys, which may come from a diff that was quoted carelessly."""
+    if len(dict(pairs)) < len(pairs):
+        raise ValueError("it gives a key twice")
 
 
 def blocking(findings: Iterable[Finding], fail_on: Severity) -> list[Finding]:

@@ -4,28 +4,37 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 
+from agents_shim import launch
 from coordinatord.config import Config
 from coordinatord.store.records import Task
 
 CROSS, SAME = "cross-vendor", "same-vendor-only"
-PENDING, UNREVIEWED, WAIVED = "pending", "unreviewed", "waived"
+UNREVIEWED, WAIVED = "unreviewed", "waived"
 
 
 def is_foreign(config: Config, task: Task, vendor: str | None) -> bool:
     """Whether a vendor is known to be another than the writer's."""
-    writer = task.agent.vendor if task.agent else None
-    if not writer and config.roles.writer:
-        writer = config.agent(config.roles.writer).maker
-    return bool(writer and vendor and writer.casefold() != vendor)
+    seen = task.agent.vendor if task.agent else None
+    writers = {seen.casefold()} if seen else set[str]()
+    role = config.agent(config.roles.writer) if config.roles.writer else None
+    # Hooks know only the client, which the role may have pointed at another vendor's model.
+    if role and role.maker and seen in (None, launch.vendor(role.client)):
+        writers.add(role.maker)
+    return bool(writers and vendor and vendor not in writers)
 
 
-def expected(config: Config, task: Task) -> str | None:
-    """The label as far as the settings tell it, before the changed files are known."""
-    if not (reviewers := [config.agent(name) for name in config.roles.reviewers]):
+def seats(config: Config, changed: Collection[str]) -> dict[str, list[str]]:
+    """Give each reviewer that has any its share of the changed files."""
+    shares = ((n, [*filter(config.agent(n).covers, changed)]) for n in config.roles.reviewers)
+    return {name: paths for name, paths in shares if paths}
+
+
+def expected(config: Config, task: Task, changed: Collection[str]) -> str | None:
+    """The label that a change earns if its reviewers answer."""
+    if not config.roles.reviewers:
         return None
-    if not (foreign := [each for each in reviewers if is_foreign(config, task, each.maker)]):
-        return SAME
-    return PENDING if all(each.paths for each in foreign) else CROSS
+    shares = seats(config, changed).items()
+    return earned(config, task, [(config.agent(name).maker, paths) for name, paths in shares])
 
 
 def seen_by_others(

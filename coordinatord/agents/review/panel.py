@@ -41,9 +41,9 @@ class Panel:
         if _WAIVERS.intersection(submission.approved):
             self._submissions.label(submission.id, labels.WAIVED)
             return False
-        if not self._config.roles.reviewers:
+        if not (due := bool(self._config.roles.reviewers or self._config.review.sensitive)):
             self._submissions.label(submission.id, None)
-        return bool(self._config.roles.reviewers or self._config.review.sensitive)
+        return due
 
     async def judge(self, id: int, merged: Merged) -> Refusal | None:
         submission = self._store.submissions[id]
@@ -61,12 +61,9 @@ class Panel:
 
     async def _hear(self, submission: Submission, task: Task, merged: Merged) -> list[Hearing]:
         config = self._config
-        seats = {
-            name: paths
-            for name in config.roles.reviewers
-            if (paths := [*filter(config.agent(name).covers, merged.changes)])
-        }
-        if not seats:
+        # The settings or the target may have changed since it was submitted.
+        self._submissions.label(submission.id, labels.expected(config, task, merged.changes))
+        if not (seats := labels.seats(config, merged.changes)):
             return []
         git = Git(self._core.layout.common)
         given = await material.gather(git, merged, task.spec, config.review.standards)
@@ -74,22 +71,18 @@ class Panel:
             Hearing(self._core, config, self._limiter, submission, task, given, name, paths)
             for name, paths in seats.items()
         ]
-        self._label(submission, task, hearings)
         async with anyio.create_task_group() as group:
             for hearing in hearings:
                 group.start_soon(hearing.run)
         return hearings
 
-    def _label(self, submission: Submission, task: Task, hearings: Sequence[Hearing]) -> str:
-        label = labels.earned(self._config, task, [(h.vendor, h.paths) for h in hearings])
-        self._submissions.label(submission.id, label)
-        return label
-
     def _decide(
         self, submission: Submission, task: Task, merged: Merged, hearings: Sequence[Hearing]
     ) -> Refusal | None:
         settings, heard = self._config.review, [h for h in hearings if h.review]
-        label = self._label(submission, task, hearings) if self._config.roles.reviewers else None
+        seats = [(h.vendor, h.paths) for h in hearings]
+        label = labels.earned(self._config, task, seats) if self._config.roles.reviewers else None
+        self._submissions.label(submission.id, label)
         if refusal := self._weigh(task, heard):
             return refusal
         vouched = labels.seen_by_others(self._config, task, [(h.vendor, h.paths) for h in heard])
