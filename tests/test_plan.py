@@ -1,6 +1,7 @@
 import json
 import signal
 import subprocess
+import sys
 from fnmatch import fnmatchcase
 
 import pytest
@@ -223,6 +224,36 @@ def test_daemon_restarts_disturb_neither_writing_nor_waiting(lab):
         lab.serve()
         runner.communicate(timeout=90)
     assert (runner.returncode, calls(lab), len(lab.entries("writer"))) == (0, ["a"], 1)
+
+
+def test_a_crashed_daemon_is_started_again_and_a_stopped_one_ends_the_run(lab):
+    lab.create(config=config(AGENT, writer="w")).serve()
+    stop = f"{PLAIN}; cd {lab.repo}; coordinatord stop"
+    prepare(lab, {"a": f"kill -9 {lab.pid}; {PLAIN}", "b": (stop, 'after = ["a"]')})
+    hasty = (
+        "from coordinatord.agents.plan import link; link.ABSENT_SECONDS = 0.05\n"
+        "import runpy; runpy.run_module('coordinatord', run_name='__main__')"
+    )
+    done = lab.run(sys.executable, "-c", hasty, "run", "../plan.toml")
+    assert lab.operator("stop")["pid"] is None
+    assert done.returncode == 130 and done.stderr.count("starting it again") == 1
+    assert "1 of 2 landed, 1 stopped; the run ended because the daemon was stopped" in done.stdout
+
+
+def test_a_writer_may_finish_its_task_and_cannot_replace_its_spec(lab):
+    tasks = {
+        "tidy": f"{PLAIN}; agents-shim submit --wait; agents-shim finish",
+        "quit": f"{PLAIN}; agents-shim finish --force",
+        "wreck": 'rm -rf "$PWD"',
+        "lax": f"agents-shim start lax --spec ANYTHING; {PLAIN}",
+        "next": (PLAIN, 'after = ["tidy", "lax"]'),
+    }
+    prepare(lab, tasks, judge(lab, "r"), reviewers=["r"])
+    _, rows = run(lab)
+    lost = {name: row["reason"] for name, row in rows.items() if row["outcome"] != "landed"}
+    assert lost == {"quit": "finished", "wreck": "no_worktree"}
+    assert rows["tidy"]["commit"] in lab.history("%H")
+    assert not any("ANYTHING" in prompt for prompt in prompts(lab, "r"))
 
 
 def test_a_name_that_landed_with_another_spec_is_another_task(lab):

@@ -104,7 +104,7 @@ async def _run(path: Path, plan: Plan, settings: Config, layout: Layout, jobs: i
     from coordinatord.cli.life import ensure_running
 
     def revive() -> None:
-        click.echo("The daemon has gone away; starting it again.", err=True)
+        click.echo("The daemon has crashed; starting it again.", err=True)
         ensure_running(home)
 
     git.forget_callers_repository()

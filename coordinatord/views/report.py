@@ -14,22 +14,10 @@ from coordinatord.store.database import Store
 from coordinatord.store.records import Entry, State, Submission
 from coordinatord.views import terminal
 from coordinatord.views.entries import provenance
+from coordinatord.views.stages import stage_of
 from coordinatord.views.terminal import bold, clock, coloured, counted, dim, plain, span
 
 EVIDENCE_SHOWN = 3
-_STAGES = {
-    "conflict": "merge",
-    "nothing_to_land": "merge",
-    "duplicate_ticket": "numbering",
-    "ambiguous_placeholder": "numbering",
-    "bad_counter": "numbering",
-    "gate_failed": "gate",
-    "push_refused": "push",
-    "check_failed": "forge",
-    "request_closed": "forge",
-    "protected_path": "approval",
-    "reverts_landed_work": "approval",
-}
 _NOTEWORTHY = ("blocked", "breach", "rewind", "warning", "plan")
 
 
@@ -99,7 +87,7 @@ def _failed(store: Store, submission: Submission) -> Json:
     return {
         "task": submission.task,
         "state": submission.state.value,
-        "stage": _STAGES.get(submission.reason or "", "review"),
+        "stage": stage_of(submission.reason),
         "reason": submission.reason,
         "at": submission.decided,
         "message": submission.message,

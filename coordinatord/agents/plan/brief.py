@@ -53,6 +53,6 @@ def _file(file: Json) -> str:
 
 
 def _evidence(past: Json) -> str:
-    lines = [past["landed"]["message"]]
+    lines = [past["landed"]["message"]] if past["landed"] else []
     lines += [printable(f"- {each['text']} ({each['source']})") for each in past["evidence"]]
     return start_of("\n".join(lines), EVIDENCE_CHARACTERS)

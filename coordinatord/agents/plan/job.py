@@ -21,6 +21,7 @@ from coordinatord.agents.plan.writer import Writer
 from coordinatord.agents.prompts import start_of
 from coordinatord.git import Git
 from coordinatord.refusal import as_error
+from coordinatord.views.stages import stage_of
 from coordinatord.waiting import Backoff
 
 CONTEXT_SECONDS = 120.0
@@ -29,12 +30,6 @@ LONGEST_REST_SECONDS = 900.0
 RIVAL_CHARACTERS = 20_000
 # The same failure, word for word, is no progress however much the files change.
 SAME_WORDS = 3
-_STAGES = {
-    "conflict": "merge",
-    "gate_failed": "gate",
-    "push_refused": "push",
-    "review_failed": "review",
-}
 _GO_ON = {"SETBACK": "You were interrupted. See what is already done, and go on from there."}
 
 
@@ -165,6 +160,8 @@ class Job:
             self._writer.spend("attempts", 1)
             self.show("write", f"Attempt {self.row.attempts}.")
             reply = await self._writer.call(self._task, self._opening, news)
+            if not await self._take_back():
+                return None
             if reply.stop != "rate_limit" and not self._writer.rationed:
                 break
             self._writer.spend("attempts", -1)
@@ -182,6 +179,20 @@ class Job:
             if not setback or setback.stage != "submit":
                 return setback
         return await self._cut_short(reply)
+
+    async def _take_back(self) -> bool:
+        """Return whether there is still a task, since its writer may have finished it."""
+        if (past := await self.past())["live"]:
+            if not past["begun"]:  # Reviewers must get the plan's spec, not the writer's own.
+                await self._link.call("start", name=self.step.name, spec=self.step.full_spec)
+            await self._writer.attach(self._task)
+            return True
+        self.row.path = None
+        if past["landed"]:
+            self.landed(past["landed"])
+        else:
+            await self.fail("write", "finished", "The task was finished before anything landed.")
+        return False
 
     async def _cut_short(self, reply: Reply) -> Setback:
         message = f"The writer {reply.ending}."
@@ -228,7 +239,7 @@ class Job:
         elif answer["state"] == "cancelled":
             await self.fail("queue", "cancelled", "Its submission was cancelled.")
         else:
-            stage, files = _STAGES.get(reason, "queue"), tuple(answer.get("files", ()))
+            stage, files = stage_of(reason), tuple(answer.get("files", ()))
             output = "\n".join(answer.get("lines", ())) or answer.get("output", "")
             return Setback(stage, reason, answer["message"], say(answer), files, output)
         return None

@@ -40,7 +40,7 @@ class Manager:
         with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, *hang_up) as signals:
 
             async def interruption() -> None:
-                await anext(signals)
+                await first_of(signals.__anext__, self._crew.link.dismissed.wait)
                 self._interrupted = True
 
             with anyio.move_on_after(self._crew.budget.limit["seconds"]):
@@ -90,12 +90,13 @@ class Manager:
             await job.fail(job.row.stage, "limit", late)
 
     async def _conclude(self, seconds: float) -> Json:
-        rows = self._crew.rows.values()
+        rows, link = self._crew.rows.values(), self._crew.link
         counts = Counter(row.outcome for row in rows)
         landed = counts.pop("landed", 0)
         message = ", ".join(
             [f"{landed} of {len(rows)} landed", *(f"{n} {o}" for o, n in counts.items())]
         )
+        message += "; the run ended because the daemon was stopped" * link.dismissed.is_set()
         costs = [row.cost for row in rows if row.cost is not None]
         totals = {
             "plan": Path(self._crew.plan).name,
@@ -106,7 +107,7 @@ class Manager:
         }
         with suppress(Error):  # The summary matters more than its entry in the log.
             outcomes = {row.name: row.outcome for row in rows}
-            await self._crew.link.record("plan_end", outcomes=outcomes, **totals)
+            await link.record("plan_end", outcomes=outcomes, **totals)
         undecided = not counts["failed"] and (counts["held"] or counts["queued"])
         status = INTERRUPTED if self._interrupted else UNDECIDED if undecided else REFUSED
         return totals | {"tasks": [*map(asdict, rows)], "exit": status if counts else 0}

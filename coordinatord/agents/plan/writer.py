@@ -59,7 +59,7 @@ class Writer:
         crew, row, worktree = self._crew, self._row, Path(task["path"])
         log = crew.layout.run_logs / f"{worktree.name}.log"
         row.log = str(log)
-        await self._attach(task, transcript=row.log)
+        await self.attach(task, transcript=row.log)
         await crew.link.call("plan_attempt", name=row.name, agent=self._name, attempt=row.attempts)
         shares = {what: crew.share(what) for what in ("dollars", "turns")}
         allowance = self._allowance(shares)
@@ -82,10 +82,9 @@ class Writer:
         spent = {"dollars": reply.cost or 0, "turns": len(reply.tools)}
         what = "dollars" if reply.stop == "money" else "turns"
         self.rationed = reply.stop in ("money", "turns") and spent[what] >= shares[what] > 0
-        await self._attach(task)
         return reply
 
-    async def _attach(self, task: Json, **more: str) -> None:
+    async def attach(self, task: Json, **more: str) -> None:
         """In the runner's name, so that the task does not look abandoned between calls."""
         vendor = self.profile.maker
         await self._crew.link.call("attach", task["path"], pid=os.getpid(), vendor=vendor, **more)
