@@ -59,6 +59,13 @@ def test_connecting_twice_and_disconnecting_leaves_everything_else(lab):
     assert lab.operator("disconnect", "claude")["changed"] == []
 
 
+def test_disconnecting_leaves_no_empty_tables(lab):
+    write(lab.home, {".claude.json": '{"theme": "dark"}'})
+    for verb in ("connect", "disconnect"):
+        lab.operator(verb, "claude")
+    assert read(lab.home / ".claude.json") == {"theme": "dark"}
+
+
 @pytest.mark.parametrize(
     ("text", "code"),
     [

@@ -62,6 +62,9 @@ REFUSED = {
         "git worktree add $R/extra",
         "echo x > link/page.txt",
         "rm -r link/",
+        "cp a file-link",
+        "ln -s a link",
+        "chmod -x $R/page.txt",
         "echo x > $R/.git/hooks/pre-push",
     ],
     "other_worktree": ["touch $O/x", "rm -rf ../*", "rm -rf ..", "git worktree remove $O"],
@@ -103,6 +106,7 @@ ORDINARY = [
     "case $1 in git) push;; (a|b) ls;; esac",
     "words=(git push); echo ${words[@]}",
     "rm link; ln -sfn $R/node_modules link; touch -r $R/page.txt x",
+    "ln -sf $R/page.txt file-link; mv draft file-link; coordinatord run plan.toml --dry-run",
     "ls $R | xargs cp -t .; tar czf a.tgz -C $R .; rsync -a $R/ . --exclude $R/x",
     "rm -f $R/.git/worktrees/coord-task-1/index.lock /tmp/scratch ~/notes",
     "echo x > $R-notes; make > ../build.log; git checkout -- main",
@@ -123,6 +127,7 @@ def verdict(tmp_path_factory):
     state = lab.repo / ".git/coordinatord"
     write(lab.root, {own / "src/a.py": "", state / "state.db": ""})
     (own / "link").symlink_to(lab.repo)
+    (own / "file-link").symlink_to(lab.repo / "page.txt")
     guard = Guard("mine", own, lab.repo, own.parent, state, "main")
 
     def judge(script):

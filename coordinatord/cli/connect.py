@@ -93,7 +93,7 @@ def _claude(layout: Layout, wanted: bool) -> list[SettingsFile]:
     if wanted:
         user.table(*servers).update(mcp_config()["mcpServers"])
     else:
-        user.find(*servers).pop(SERVER, None)
+        user.remove(*servers, SERVER)
     return [settings, user]
 
 
@@ -130,9 +130,7 @@ def _merge_hooks(settings: SettingsFile, wanted: Json) -> None:
         if merged := merged + [group for group in ours if group not in merged]:
             settings.table("hooks")[event] = merged
         elif groups:
-            del settings.data["hooks"][event]
-            if not settings.data["hooks"]:
-                del settings.data["hooks"]
+            settings.remove("hooks", event)
 
 
 async def _keep_out_of_git(layout: Layout) -> None:
@@ -197,8 +195,7 @@ def _codex(wanted: bool) -> SettingsFile:
     home = Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex")
     settings = SettingsFile(home / "config.toml", tomlkit.parse, tomlkit.dumps)
     if not wanted:
-        if settings.find("mcp_servers").pop(SERVER, None) and not settings.find("mcp_servers"):
-            del settings.data["mcp_servers"]
+        settings.remove("mcp_servers", SERVER)
         return settings
     ours = {
         "command": MCP_COMMAND[0],

@@ -56,6 +56,14 @@ class SettingsFile:
             table = self.expect(table.get(key, {}), dict, key)
         return table
 
+    def remove(self, *keys: str) -> None:
+        """Take an entry out, and with it each table that held nothing else."""
+        *above, last = keys
+        if last in (table := self.find(*above)):
+            del table[last]
+            if above and not table:
+                self.remove(*above)
+
     @property
     def changed(self) -> bool:
         return self._dump(self.data) != self._before

@@ -143,9 +143,11 @@ def _found(words: Sequence[str]) -> list[str]:
 
 def writes(command: Command) -> Iterator[Write]:
     yield from (Write(command.path(word)) for word in command.writes)
-    for write in _operands_written(program(command), command.words[1:]):
+    for write in _operands_written(name := program(command), command.words[1:]):
         if write.path not in ("", "-"):
-            yield write._replace(path=command.path(write.path))
+            path = command.path(write.path)
+            # These two replace a link to a file, where others write through it.
+            yield Write(path, write.removes or (name in ("ln", "mv") and os.path.isfile(path)))
 
 
 def _operands_written(name: str, words: Sequence[str]) -> Iterator[Write]:
@@ -156,7 +158,9 @@ def _operands_written(name: str, words: Sequence[str]) -> Iterator[Write]:
     elif name in _CHANGERS:
         yield from map(Write, Arguments(words, _CHANGERS[name]).operands)
     elif name in ("chmod", "chown", "chgrp"):
-        yield from map(Write, Arguments(words).operands[1:])
+        given = Arguments(words)
+        # A mode such as -x reads as an option.
+        yield from map(Write, given.operands[not given.has("-r -w -x") :])
     elif name in _COPIERS:
         yield from _copies(name, Arguments(words, f"{_COPIERS[name]} --target-directory"))
     elif name in ("sed", "perl"):

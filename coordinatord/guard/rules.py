@@ -101,7 +101,11 @@ class Guard:
     def _check_decision(self, given: Arguments) -> None:
         verb = "".join(given.operands[:1])
         decides = verb in _DECISIONS.split() or given.has("--release")
-        if decides and not given.has("-h --help") and given.operands != ["cancel", self.task]:
+        if (
+            decides
+            and not given.has("-h --help --dry-run")
+            and given.operands != ["cancel", self.task]
+        ):
             raise Error(
                 "operator_only",
                 f"`coordinatord {verb}` is the operator's decision.",
