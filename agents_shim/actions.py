@@ -27,8 +27,7 @@ def evidence(
     folder: str | None = None,
 ) -> Json:
     if run and not source:
-        client.call("task")  # Learn of a missing task or daemon before the command runs.
-        outcome = _run(run, timeout, folder)
+        outcome = _run(run, timeout, folder, client.call("task")["env"])
         return client.call("evidence", text=redact(text or run), source=redact(run), run=outcome)
     if text and source and not run:
         return client.call("evidence", text=redact(text), source=redact(source))
@@ -40,7 +39,7 @@ def evidence(
     )
 
 
-def _run(command: str, timeout: float, folder: str | None) -> Json:
+def _run(command: str, timeout: float, folder: str | None, env: dict[str, str]) -> Json:
     """Run it here, in the agent's own environment, where a daemon restart cannot reach it."""
     import signal
     import subprocess
@@ -52,6 +51,7 @@ def _run(command: str, timeout: float, folder: str | None) -> Json:
             command,
             shell=True,
             cwd=folder,
+            env=os.environ | env,
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,

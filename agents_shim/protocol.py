@@ -51,7 +51,8 @@ def oversized() -> Error:
 
 
 def os_error(failure: OSError) -> Error:
-    return Error("os_error", f"{failure}.", "Fix that, then try again.")
+    cause = f"{failure.filename}: {failure.strerror}" if failure.filename else failure
+    return Error("os_error", f"{cause}.", "Fix that, then try again.")
 
 
 def encode(message: Json) -> bytes:

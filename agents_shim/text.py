@@ -54,7 +54,8 @@ def uncoloured(output: str) -> str:
 def tail(output: str) -> str:
     """Return the end of a command's output, without colours or secrets."""
     plain = redact(uncoloured(output))
-    return "\n".join(plain.rstrip().split("\n")[-TAIL_LINES:])[-TAIL_CHARACTERS:]
+    end = "\n".join(plain.rstrip().split("\n")[-TAIL_LINES:])
+    return end if len(end) <= TAIL_CHARACTERS else f"…{end[1 - TAIL_CHARACTERS :]}"
 
 
 def some(names: Iterable[str], most: int = 5) -> str:

@@ -12,10 +12,11 @@ import anyio.to_thread
 
 from agents_shim.place import TASK_PREFIX
 from agents_shim.protocol import Error
+from agents_shim.text import some
 from coordinatord import process
-from coordinatord.config import Worktree
 from coordinatord.config.base import relative
 from coordinatord.core import Core
+from coordinatord.editable import python_path
 from coordinatord.git import Git, GitError
 
 CHECKOUT, SETUP = "checkout", "worktree.setup"
@@ -31,26 +32,29 @@ class Unprepared(Error):
         )
 
 
-def ports(settings: Worktree, block: int) -> dict[str, str]:
-    first = settings.first_port + block * settings.ports
-    return {
-        "COORDINATORD_PORT": str(first),
-        "COORDINATORD_PORT_LAST": str(first + settings.ports - 1),
-    }
-
-
 class Checkout:
     def __init__(self, core: Core, name: str, block: int) -> None:
         self._core, self.block = core, block
         self.path = core.worktrees / name
         self.private = core.layout.common / "worktrees" / name
         self.git = Git(self.path, core.owned)
+        # Once an agent has the worktree, git there must complete even if the daemon dies.
+        self.agents_git = Git(self.path, core.guest)
         self.uses_lfs: bool | None = None
         self._stamp = self.private / "coordinatord-setup"
 
     @property
     def env(self) -> dict[str, str]:
-        return self._core.owned | ports(self._core.config.worktree, self.block)
+        return self._core.owned | self.agents_env
+
+    @property
+    def agents_env(self) -> dict[str, str]:
+        settings = self._core.config.worktree
+        first = settings.first_port + self.block * settings.ports
+        return python_path(self._core.layout.checkout, self.path) | {
+            "COORDINATORD_PORT": str(first),
+            "COORDINATORD_PORT_LAST": str(first + settings.ports - 1),
+        }
 
     @property
     def exists(self) -> bool:
@@ -142,7 +146,21 @@ class Checkout:
                 raise Unprepared(SETUP, done.ending, done.tail)
             await self.git.run("checkout-index", "--all", "--force", "--index")
         # What it made but git does not ignore will be cleaned away, and must be made again.
-        if not await self.git.text("ls-files", "--others", "--exclude-standard", "--directory"):
+        litter = await self.git.run(
+            "ls-files",
+            "-z",
+            "--others",
+            "--exclude-standard",
+            "--directory",
+            "--no-empty-directory",
+        )
+        text = (
+            f"The set-up makes {some(litter.fields)}, which git does not ignore, so it runs before "
+            "every gate and tasks start with uncommitted files."
+        )
+        warning = Error("set_up", text, "Add that to .gitignore, or to .git/info/exclude.")
+        self._core.warn(warning.code, warning if litter.fields else None)
+        if not litter.fields:
             self._stamp.write_text(stamp)
         return True
 

@@ -10,7 +10,7 @@ from typing import Any
 import anyio
 from anyio.abc import TaskGroup
 
-from agents_shim.protocol import Json, encode
+from agents_shim.protocol import Error, Json, encode
 from coordinatord import process
 from coordinatord.config import Config, Settings
 from coordinatord.git import Git
@@ -30,9 +30,12 @@ class Core:
         self.layout, self.settings, self.store, self._group = layout, settings, store, group
         self.git = Git(layout.checkout)
         self.logged = Signal()
+        # Ways in which the daemon runs with less than it should, by code, for status to show.
+        self.warnings: dict[str, Error] = {}
         self.worktree_lock = anyio.Lock()
         # The environment of children that must not outlive a crash.
         self.owned = {process.OWNER_VARIABLE: str(layout.state)}
+        self.guest = {process.GUEST_VARIABLE: str(layout.state)}
         if not store.fact("worktrees"):
             store.set_fact("worktrees", str(layout.default_worktrees()))
         self.worktrees = Path(store.fact("worktrees"))
@@ -47,6 +50,12 @@ class Core:
         """Append to the work log, as part of the transaction that is open, if any."""
         self.logged.notify()
         return chain.append(self.store, author, task, kind, text, data)
+
+    def warn(self, code: str, warning: Error | None) -> None:
+        """Raise a warning or, with None, withdraw it."""
+        self.warnings.pop(code, None)
+        if warning:
+            self.warnings[code] = warning
 
     def spawn(self, work: Callable[..., Awaitable[object]], *args: object) -> None:
         """Run something beside the caller; its failure is logged and ends nothing else."""

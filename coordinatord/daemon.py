@@ -133,7 +133,7 @@ class Daemon:
                 )
             except OSError as error:
                 text = f"Files cannot be watched ({error}); changes are seen at the next request."
-                daemon.warnings.append(Error("not_watching", text, "Raise the inotify limits."))
+                daemon.core.warn("deaf", Error("deaf", text, "Raise the inotify limits."))
             while daemon.core.config.target == target:
                 await bell.wait()
                 await anyio.sleep(SETTLE_SECONDS)

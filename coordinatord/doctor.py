@@ -12,8 +12,8 @@ from agents_shim.protocol import Json
 from coordinatord import process
 from coordinatord.agents.clients import executables
 from coordinatord.config import Config
+from coordinatord.editable import editable_roots
 from coordinatord.git import OLDEST_VERSION, Git
-from coordinatord.landing.editable import editable_roots
 from coordinatord.landing.target import one_line
 from coordinatord.layout import Layout
 from coordinatord.tasks.pool import MIN_FREE_BYTES
@@ -91,7 +91,7 @@ async def _commands(layout: Layout, config: Config) -> AsyncIterator[Check]:
             check = _either(name, found.ok, found.tail, f"{program} is not on PATH", advice)
             # A path inside the tree may be made by the set-up.
             made_later = not found.ok and "/" in program and config.worktree.setup
-            yield check._replace(result="warning") if made_later else check
+            yield Check(name, "ok", f"{program} is left to the set-up") if made_later else check
 
 
 async def _lfs(git: Git) -> Check:
@@ -117,7 +117,7 @@ def _editables(layout: Layout) -> Check:
     return Check(
         "Python",
         "warning",
-        f"an editable install points at {layout.checkout / roots[0]}; gates get the tested tree "
-        "first on PYTHONPATH, which agents' own test runs and isolated interpreters do not",
+        f"an editable install points at {layout.checkout / roots[0]}; gates and connected "
+        "agents get their own tree first on PYTHONPATH, which isolated interpreters ignore",
         "Give each worktree its own environment, with setup under [worktree].",
     )

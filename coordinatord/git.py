@@ -111,12 +111,15 @@ class Git:
         env: Mapping[str, str] | None = None,
         timeout: float = TIMEOUT_SECONDS,
         check: bool = True,
+        mute: bool = False,
     ) -> Result:
+        """`mute` drops stdout, so that our own death cannot end git with a broken pipe."""
         # -C, since GitPython runs in the current directory when its own has vanished.
         argv = ["git", "-C", str(self.folder), "--no-optional-locks", *map(str, args)]
         handle = gitpython.Git().execute(
             argv,
             as_process=True,
+            with_stdout=not mute,
             istream=None if stdin is None else subprocess.PIPE,
             env={**self._env, **(env or {})},
             start_new_session=True,
@@ -133,7 +136,9 @@ class Git:
             if child.returncode is None:
                 with anyio.CancelScope(shield=True):
                     await anyio.to_thread.run_sync(_end, child)
-        result = Result(child.returncode, out, tail(err.decode(errors="replace")) if err else "")
+        result = Result(
+            child.returncode, out or b"", tail(err.decode(errors="replace")) if err else ""
+        )
         if check and not result.ok:
             command = next(a for a in argv[4:] if not a.startswith("-") and "=" not in a)
             raise GitError(command, result.stderr or tail(result.text))

@@ -21,6 +21,9 @@ from agents_shim.text import redact, tail
 
 # Marks a daemon's children, so that its successor can find those that outlived it.
 OWNER_VARIABLE = "COORDINATORD_OWNER"
+# Marks those that change an agent's files, which the successor lets finish.
+GUEST_VARIABLE = "COORDINATORD_GUEST"
+GUEST_SECONDS = 30.0
 MAX_OUTPUT_BYTES = 16 * 1024 * 1024
 GRACE_SECONDS = 2.0
 NOT_FOUND = 127
@@ -38,6 +41,11 @@ class Finished:
     @property
     def ok(self) -> bool:
         return self.status == 0
+
+    @property
+    def killed(self) -> bool:
+        """A shell reports its command's death by a signal as 128 plus the signal's number."""
+        return self.status is not None and (self.status < 0 or 128 < self.status < 160)
 
     @property
     def ending(self) -> str:
@@ -162,10 +170,14 @@ def end_orphans(owner: str) -> int:
     """End the process groups that a dead owner left running, and count them."""
     import psutil
 
-    orphans, groups = [], set()
+    orphans, guests, groups = [], [], set()
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
-            if process.environ().get(OWNER_VARIABLE) == owner:
+            env = process.environ()
+            # A helper that git left running, such as fsmonitor, has the mark but no -C.
+            if env.get(GUEST_VARIABLE) == owner and process.cmdline()[1:2] == ["-C"]:
+                guests.append(process)
+            elif env.get(OWNER_VARIABLE) == owner:
                 groups.add(os.getpgid(process.pid))
                 orphans.append(process)
     groups.discard(os.getpgrp())
@@ -173,6 +185,9 @@ def end_orphans(owner: str) -> int:
         for group in groups:
             signal_group(group, number)
         _, orphans = psutil.wait_procs(orphans, timeout=GRACE_SECONDS / 4)
+    deadline = time.monotonic() + GUEST_SECONDS
+    while time.monotonic() < deadline and any(birth(guest.pid) for guest in guests):
+        time.sleep(0.02)
     return len(groups)
 
 

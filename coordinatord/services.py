@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 
-from agents_shim.protocol import Error
 from coordinatord.core import Core
 from coordinatord.guard import pushes
 from coordinatord.landing.queue import Queue
@@ -14,6 +13,7 @@ from coordinatord.tasks.handover import Handover
 from coordinatord.tasks.janitor import Janitor
 from coordinatord.tasks.registry import Tasks
 from coordinatord.tasks.survey import Survey
+from coordinatord.tasks.sync import Syncer
 from coordinatord.tickets.desk import Desk
 
 log = logging.getLogger("coordinatord")
@@ -28,11 +28,10 @@ class Services:
         self.publisher, self.submissions = self.queue.publisher, self.queue.submissions
         self.tasks = Tasks(core, self.desk, self.publisher)
         self.handover = Handover(core, self.desk, self.publisher, self.tasks)
+        self.syncer = Syncer(core, self.desk, self.publisher, self.tasks)
         self.finisher = Finisher(core, self.tasks, self.handover, self.submissions)
         self.survey = Survey(core, self.tasks, self.handover)
         self.janitor = Janitor(core, self.tasks, self.finisher, self.submissions)
-        # Ways in which the daemon runs with less than it should, for status to show.
-        self.warnings: list[Error] = []
 
     async def start(self) -> None:
         """Recover from however the last daemon ended, and set the workers going."""
@@ -60,5 +59,4 @@ class Services:
 
     async def _guard_pushes(self) -> None:
         problem = await pushes.install(self.core.git, self.core.layout.state)
-        others = [each for each in self.warnings if each.code != pushes.UNGUARDED]
-        self.warnings = others + ([problem] if problem else [])
+        self.core.warn(pushes.UNGUARDED, problem)

@@ -8,7 +8,7 @@ from coordinatord.cli import main
 from coordinatord.git import Git
 from coordinatord.store.database import Store
 
-LASTING = {"branch", "checkout", "commit-tree", "fast-import", "merge", "push", "reset"}
+LASTING = {"branch", "checkout", "commit", "commit-tree", "fast-import", "merge", "push", "reset"}
 LASTING |= {"symbolic-ref", "update-ref", "worktree"}
 fuse = Path(os.environ["SWITCHES"], "fuse")
 real_run, real_execute = Git.run, Store._execute

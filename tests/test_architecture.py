@@ -18,7 +18,7 @@ LAYERS = [
     "agents tickets guard views",
     "checkout core",
     "trees refusal worklog watch",
-    "git layout config store waiting",
+    "git layout config store waiting editable",
     "process",
 ]
 RANKS = {name: rank for rank, names in enumerate(LAYERS) for name in names.split()}

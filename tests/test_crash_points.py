@@ -22,6 +22,8 @@ def live_a_task(lab, name):
     task = call("start", lab.repo, name=name, series="SP")
     path = Path(task["path"])
     lab.commit(path, article(f"{name}-reserved", task["ticket"]) | article(f"{name}-pending"))
+    lab.push_from_outside({name: "x"})
+    call("sync", path)
     seq = call("evidence", path, text=name, source="page.txt:1")["seq"]
     outcome = call("wait", path, submission=call("submit", path)["id"], timeout=60)
     call("finish", lab.repo, name=name)
@@ -67,8 +69,8 @@ def test_every_promise_holds_after_a_crash_at_any_step(lab, share):
     given = [ticket for _, _, outcome in lives.values() for ticket in outcome["tickets"]]
     assert given == [f"SP-{n}" for n in range(152, 152 + 2 * len(lives))]
     assert len(lab.files("posts")) == len(given)
-    assert lab.history("%H")[-2::-1] == [outcome["commit"] for _, _, outcome in lives.values()]
-    assert set(lab.history("%T")[:-1]) <= set(lab.gate_runs("passed"))
+    assert lab.history("%H")[-3::-2] == [outcome["commit"] for _, _, outcome in lives.values()]
+    assert set(lab.history("%T")[-3::-2]) <= set(lab.gate_runs("passed"))
     for name, (path, seq, _) in lives.items():
         kinds = [entry["kind"] for entry in entries if entry["task"] == name]
         once = ("started", "ticket", "evidence", "submitted", "landed", "finished")

@@ -110,7 +110,7 @@ def test_nine_tasks_with_a_dependency_a_conflict_a_bad_attempt_and_a_loop(lab):
     done = lab.run("coordinatord", "run", "../plan.toml")
     assert done.returncode == 0 and calls(lab)[10:] == ["looper", "sequel"]
     assert "9 of 9 landed" in done.stdout and "of the agents' time" in done.stdout
-    assert "sequel: landed" in done.stderr and "notes" in lab.files()
+    assert "sequel [landed]" in done.stderr and "notes" in lab.files()
 
 
 def test_the_brief_lists_relevant_files_and_jobs_and_paths_limit_what_runs_together(lab):
@@ -302,7 +302,8 @@ def test_a_dry_run_shows_the_order_and_advises_without_a_daemon(lab):
     load(lab.root, *tasks)
     answer, _ = run(lab, "--dry-run")
     assert answer["order"] == [["a"], ["b"], ["c"]]
-    assert "a overlap those of b," in answer["advice"][0] and "Fewer than" in answer["advice"][-1]
+    assert "a overlap those of b," in answer["advice"][0] and "Fewer than" in answer["advice"][-2]
+    assert "name a writer" in answer["advice"][-1]
     assert not list(file.advice(load(lab.root, *map(step, "abc"))))
     assert run(lab)[0]["error"]["code"] == "no_writer"
     assert not (lab.repo / ".git/coordinatord").exists()
@@ -337,3 +338,13 @@ def test_a_loop_is_the_same_few_calls_with_nothing_between():
     assert is_looping([9, *[1] * 8]) and is_looping([1, 2, 3] * 8)
     assert not is_looping([1] * 7)
     assert not is_looping([call for edit in range(20) for call in (edit, -1)])
+
+
+def test_a_killed_writers_half_does_not_land_and_a_failure_stays_in_view(lab):
+    prepare(lab, {"killed": f"{PLAIN}; kill -9 $$", "lazy": "echo 'no key' >&2; exit 1"})
+    _, rows = run(lab)
+    assert [row["outcome"] for row in rows.values()] == ["failed", "failed"]
+    assert "killed.txt" not in lab.files()
+    told = {item["task"]: item for item in lab.call("status")["attention"]}
+    assert (told["lazy"]["kind"], "no key" in told["lazy"]["text"]) == ("failed", True)
+    assert lab.operator("gc")["tasks"] == []

@@ -110,7 +110,9 @@ def test_an_editable_install_does_not_make_the_gate_test_the_operators_code(lab)
     write(next(lab.root.glob("venv/lib/*/site-packages")), {"app.pth": f"{lab.repo}/src\n"})
     lab.env["PATH"] = f"{lab.root}/venv/bin:{lab.env['PATH']}"
     lab.create({"src/app.py": "ok = True", "gate.sh": "python -Bc 'import app; assert app.ok'"})
-    assert lab.serve().land(lab.task("break", {"src/app.py": "ok = 0"}))["state"] == "rejected"
+    path = lab.serve().task("break", {"src/app.py": "ok = 0"})
+    assert lab.shim("evidence", "--run", "sh gate.sh", cwd=path)["status"] == 1
+    assert lab.land(path)["state"] == "rejected"
     assert "editable" in lab.run("coordinatord", "doctor").stdout
 
 

@@ -129,6 +129,8 @@ def test_the_operators_checkout_is_left_alone_if_anything_would_be_lost(served, 
     assert served.land(path)["state"] == "landed"
     assert name in eventually(lambda: served.call("status")["attention"])[0]["text"]
     assert ((served.repo / name).read_text(), served.git("rev-parse", "HEAD")) == ("mine", head)
+    served.git("reset", "-q", "--hard", "origin/main")
+    assert served.call("status")["attention"] == []
 
 
 def test_an_operator_on_another_branch_stays_there(served):

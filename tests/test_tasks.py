@@ -99,7 +99,9 @@ def test_sync_leaves_a_conflict_to_resolve(served):
     answer = served.shim("sync", cwd=path)
     assert (answer["exit"], answer["files"]) == (1, ["page.txt"])
     assert "merge is in progress" in served.call("submit", path)["error"]["message"]
-    served.commit(path, {"page.txt": "both\n"})
+    served.commit(path, {})
+    assert "markers were committed in page.txt" in served.call("submit", path)["error"]["message"]
+    served.commit(path, {"page.txt": "both\n", "lesson.md": "<<<<<<< HEAD\n>>>>>>> feature\n"})
     assert served.land(path)["state"] == "landed"
 
 
@@ -227,3 +229,17 @@ def test_a_dead_agents_worktree_is_tidied_only_if_it_is_landed_and_clean(lab):
         agent.kill()
     assert [entry["task"] for entry in eventually(lambda: lab.entries("finished"))] == ["done"]
     assert [path.exists() for path in (unlanded, done, alive)] == [True, False, True]
+
+
+def test_a_new_daemon_lets_the_dead_ones_git_finish_in_a_worktree(served):
+    path = served.task("slow", {"page.txt": "mine", ".gitattributes": "page.txt merge=slow\n"})
+    served.push_from_outside({"page.txt": "theirs"})
+    # Slow only in the worktree's own merge, which the daemon does not outlive.
+    in_merge = 'ps -o args= -p $PPID | grep -q no-commit && touch "$SWITCHES/merging" && sleep 1'
+    served.git("config", "merge.slow.driver", f"{in_merge}; echo both > %A")
+    with subprocess.Popen(["agents-shim", "sync"], cwd=path, env=served.env) as shim:
+        eventually((served.switches / "merging").exists)
+        shim.kill()
+    assert served.crash().serve().call("sync", path)["exit"] == 0
+    assert served.git("status", "--porcelain", cwd=path) == ""
+    assert (path / "page.txt").read_text() == "both\n"

@@ -95,3 +95,10 @@ def test_finish_keeps_what_was_changed_among_the_set_ups_files_and_hidden_edits(
     aside = Path(lab.call("finish", path)["leftovers"])
     kept = {str(f.relative_to(aside)): f.read_text() for f in aside.rglob("*") if f.is_file()}
     assert kept == edits
+
+
+def test_a_set_up_whose_output_is_not_ignored_is_announced(lab):
+    lab.create(config=CONFIG + '[worktree]\nsetup = "mkdir -p env; touch env/x"\n').serve().task(
+        "t"
+    )
+    assert "env/, which git does not ignore" in lab.call("status")["attention"][0]["text"]

@@ -21,7 +21,6 @@ from coordinatord.checkout import Checkout
 from coordinatord.config import Config
 from coordinatord.core import Core
 from coordinatord.store.records import Task
-from coordinatord.tasks.state import agents_git
 
 MAX_ADVICE_CHARACTERS = 32 * 1024
 TRANSCRIPT_BYTES = 4 * 1024 * 1024
@@ -67,7 +66,7 @@ def _last_failure(core: Core, task: Task) -> str:
 
 async def _diff(checkout: Checkout, tip: str) -> str:
     """All of the task's work, committed or not, leaving the agent's own index alone."""
-    git = agents_git(checkout)
+    git = checkout.agents_git
     fork = (await git.run("merge-base", tip, "HEAD", check=False)).text or tip
     with tempfile.TemporaryDirectory() as folder:
         env = {"GIT_INDEX_FILE": str(shutil.copy2(checkout.private / "index", folder))}

@@ -89,7 +89,7 @@ def _conclude(adapter: Adapter, done: process.Finished | None) -> None:
     elif done and done.status in _NOT_RUNNABLE:
         reply.fail("missing", done.tail)
     elif done and not done.ok:
-        reply.fail("crash", done.tail)
+        reply.fail("killed" if done.killed else "crash", done.tail)
         if done.status == adapter.busy_status:
             reply.stop = "rate_limit"
     reply.output = tail(reply.output)
@@ -100,6 +100,7 @@ def _conclude(adapter: Adapter, done: process.Finished | None) -> None:
         "turns": f"reached its limit of {allowance.turns} turns",
         "loop": f"made the same tool calls {REPEATS} times in a row",
         "rate_limit": "met a rate limit",
+        "killed": f"was killed, and {done and done.ending}",
         "missing": "could not be started",
         "crash": done.ending if done and not done.ok else "reported an error",
     }[reply.stop]

@@ -10,7 +10,6 @@ import msgspec
 from agents_shim.protocol import REFUSED, UNDECIDED, USAGE, WAIT_SECONDS, Error, Json
 from agents_shim.text import redact, some, tail
 from coordinatord.api.base import Call, Count, Pid, Prose, Timeout, Word, operation
-from coordinatord.checkout import ports
 from coordinatord.landing import holds, wording
 from coordinatord.landing.candidate import Candidate
 from coordinatord.landing.submissions import outcome
@@ -18,14 +17,13 @@ from coordinatord.layout import submission_ref
 from coordinatord.refusal import Refusal
 from coordinatord.services import Services
 from coordinatord.store.records import Task
-from coordinatord.tasks.handover import stale_note
 from coordinatord.tasks.names import find_task
-from coordinatord.tasks.state import agents_git, snapshot
+from coordinatord.tasks.state import snapshot
+from coordinatord.tasks.sync import stale_note
 from coordinatord.worklog.evidence import describe_source
 
 
 def describe(daemon: Services, task: Task) -> Json:
-    block = daemon.store.worktrees[task.worktree].block
     return {
         "task": task.name,
         "path": task.path,
@@ -34,7 +32,7 @@ def describe(daemon: Services, task: Task) -> Json:
         "spec": task.spec,
         "read_only": task.read_only,
         "target": str(daemon.core.config.target),
-        "env": {"COORDINATORD_TASK": task.name} | ports(daemon.core.config.worktree, block),
+        "env": {"COORDINATORD_TASK": task.name} | daemon.tasks.checkout(task).agents_env,
     }
 
 
@@ -138,7 +136,7 @@ async def evidence(call: Call, text: Prose, source: Prose, run: CommandRun | Non
             USAGE,
         )
     checkout = call.daemon.tasks.intact(task)
-    git, note = agents_git(checkout), ""
+    git, note = checkout.agents_git, ""
     if run:
         state = await snapshot(checkout)
         facts = {"source_kind": "run", "status": run.status, "output": tail(run.output)}
@@ -215,6 +213,8 @@ async def check(call: Call, timeout: Timeout = WAIT_SECONDS) -> Json:
         built = daemon.queue.red_cause or wording.gate_failed(built.verdict, [])
     if isinstance(built, Refusal):
         told = {"reason": built.reason, "message": built.message, **built.detail}
+        if built.reason == "gate_failed":
+            told["lines"] = ["One run does not show whose fault this is; a submission would."]
         return answer | told | {"state": "failed", "exit": REFUSED}
     if isinstance(built, Candidate):
         concerns = await holds.concerns(daemon.core, merged, work) if merged else {}
@@ -237,7 +237,7 @@ async def check(call: Call, timeout: Timeout = WAIT_SECONDS) -> Json:
 @operation("sync")
 async def sync(call: Call) -> Json:
     async with call.daemon.tasks.locks[call.task.name]:
-        return await call.daemon.handover.sync(call.task)
+        return await call.daemon.syncer.sync(call.task)
 
 
 @operation("finish")

@@ -42,8 +42,8 @@ async def status(call: Call) -> Json:
         upcoming={
             name: s.ticket(daemon.desk.upcoming(name)) for name, s in daemon.desk.catalogue.items()
         },
-        problems=[*filter(None, [*problems, daemon.tasks.pool.problem]), *daemon.warnings],
-        checkout_behind=daemon.publisher.checkout_behind,
+        problems=[*filter(None, problems), *daemon.core.warnings.values()],
+        checkout_behind=await daemon.publisher.why_behind(),
         tip=daemon.publisher.tip,
     )
     return overview.overview(daemon.store, daemon.core.config, live) | {"pid": os.getpid()}

@@ -23,7 +23,7 @@ from coordinatord.layout import Layout
 
 LOCAL_SETTINGS = ".claude/settings.local.json"
 _CONNECT = "coordinatord connect claude"
-client_argument = click.argument("client", type=click.Choice(["claude", "codex"]))
+client_argument = click.argument("client", metavar="CLIENT", type=click.Choice(["claude", "codex"]))
 
 
 @command(_CONNECT)

@@ -41,7 +41,7 @@ def doctor() -> Json:
         answer = anyio.run(examine, layout, config.load(layout.config), stand_in)
     # Hooks run in the operator's environment, not in the daemon's.
     problem = anyio.run(claude_problem, layout)
-    hooks = Check("Claude Code", "ok", "connected, and its hooks run")
+    hooks = Check("Claude Code", "ok", "its hooks are installed, and run")
     if problem and problem.code == "not_connected":
         hooks = Check("Claude Code", "ok", "not connected", problem.next)
     elif problem:

@@ -78,7 +78,7 @@ async def _init(layout: Layout, gate: str | None, no_gate: bool) -> Json:
         "series": list(series),
         "message": f"Wrote {layout.config}.",
         "lines": lines,
-        "next": "coordinatord start",
+        "next": "coordinatord start && coordinatord doctor",
     }
 
 

@@ -30,11 +30,14 @@ def _status() -> Json:
     try:
         return client().call("status")
     except Error as error:
-        if error.code != "no_daemon" or not (layout := Layout(locate())).database.exists():
-            raise
         from coordinatord import config
         from coordinatord.views.overview import Live, overview
 
+        if error.code != "no_daemon":
+            raise
+        if not (layout := Layout(locate())).database.exists():
+            config.load(layout.config)  # With no config, the next step is init.
+            raise
         settings, problems = None, []
         try:
             settings = config.load(layout.config)

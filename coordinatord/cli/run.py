@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from coordinatord.agents.plan.file import Plan
     from coordinatord.config import Config
 
+_NO_WRITER = 'To run it, name a writer: writer = "claude" under [roles] in coordinator.toml.'
+
 
 @command(
     "coordinatord run plan.toml --jobs 4\ncoordinatord run plan.toml --dry-run", render=view.render
@@ -53,7 +55,7 @@ def run(path: Path, jobs: int, dry_run: bool) -> Json:
         return {
             "message": f"{path.name} is valid: {counted(len(plan.task), 'task')}, in this order.",
             "order": [[step.name for step in wave] for wave in file.waves(plan)],
-            "advice": list(file.advice(plan)),
+            "advice": [*file.advice(plan), *[_NO_WRITER] * (not settings.roles.writer)],
         }
     _insist_on_writer(settings, layout)
     ensure_running(Place(str(layout.checkout)))

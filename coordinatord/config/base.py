@@ -48,7 +48,9 @@ def parse(path: Path, shape: type[T]) -> T:
         return msgspec.convert(tomllib.loads(path.read_text(encoding="utf-8-sig")), shape)
     except UnicodeDecodeError:
         cause = "it is not saved as UTF-8"
-    except (OSError, tomllib.TOMLDecodeError) as error:
+    except OSError as error:
+        cause = f"it cannot be read ({error.strerror})"
+    except tomllib.TOMLDecodeError as error:
         cause = str(error)
     except msgspec.ValidationError as error:
         cause = str(error).replace("Object contains unknown field", "unknown key")

@@ -76,7 +76,9 @@ class Night:
             answer = await _run("agents_shim", worktree, "submit", "--wait")
             if answer["state"] == "landed":
                 return self._tell(topic, f"lands as {answer['tickets'][0]}")
-            self._tell(topic, f"is {answer['state']}: {answer.get('output')}")
+            self._tell(
+                topic, f"is {answer['state']}, numbered as it would land: {answer.get('output')}"
+            )
         return None
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import anyio
 
@@ -40,7 +41,7 @@ class Publisher:
         self.moved = Signal()
         self.outside_moves = 0
         self.rewound_to: str | None = None
-        self.checkout_behind: str | None = None
+        self._behind: str | None = None
         self._lock, self._checkout_lock = anyio.Lock(), anyio.Lock()
         self._stale, self._looked = Bell(), Signal()
         self._asked = self._answered = 0
@@ -234,15 +235,22 @@ class Publisher:
         self.tip, self.rewound_to, self._seen_at = tip, None, time.monotonic()
         self.moved.notify()
 
+    async def why_behind(self) -> str | None:
+        """Say why the operator's branch was not brought along, unless they have since done so."""
+        with suppress(Error):
+            if self._behind and await self._git.contains(self._config.target.ref, self.tip):
+                self._behind = None
+        return self._behind
+
     async def _update_checkout(self, tip: str, done: anyio.Event) -> None:
         """Bring the operator's branch along, where that can lose nothing."""
         try:
             async with self._checkout_lock:
                 moved = await fast_forward(self._git, self._config.target.ref, tip)
             cause = None if moved.ok else one_line(moved.stderr)
-            if cause and not self.checkout_behind:
+            if cause and not self._behind:
                 self._core.record("warning", f"Your checkout was left as it is: {cause}")
-            self.checkout_behind = cause
+            self._behind = cause
         finally:
             done.set()
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from pathlib import Path
 
 from agents_shim.place import OWN_PREFIX
@@ -10,7 +9,6 @@ from coordinatord import process
 from coordinatord.checkout import Checkout
 from coordinatord.core import Core
 from coordinatord.git import raw_changes
-from coordinatord.landing import editable
 
 
 class Slot:
@@ -39,15 +37,8 @@ class Slot:
         asked = ("diff-tree", "-r", "-z", "--name-only", str(self._last), commit)
         return (await self.git.run(*asked, check=False)).fields
 
-    @cached_property
-    def _python_path(self) -> dict[str, str]:
-        operators = self._core.layout.checkout
-        return editable.python_path(
-            operators, editable.editable_roots(operators), self.checkout.path
-        )
-
     async def run(self, command: str, timeout: float, log: Path | None = None) -> process.Finished:
-        env = self.checkout.env | self._python_path | {"COORDINATORD_SLOT": str(self.number)}
+        env = self.checkout.env | {"COORDINATORD_SLOT": str(self.number)}
         return await process.run(command, self.checkout.path, timeout=timeout, env=env, log=log)
 
     async def altered(self, commit: str) -> list[str]:

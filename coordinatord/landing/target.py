@@ -19,6 +19,7 @@ from coordinatord.store.records import Landing, Push
 from coordinatord.waiting import unstoppable
 
 LOOK_SECONDS = 60.0
+_CHATTER = ("hint:", "Please ", "Aborting")
 _PROTECTED = re.compile(r"(?i)protected|GH006|GH013|pull request|merge request|\b403\b")
 # Servers refuse a name with one level, so an atomic push that includes it changes nothing.
 _IMPOSSIBLE_REF = "refs/coordinatord-probe"
@@ -39,7 +40,7 @@ class Arrival(NamedTuple):
 
 
 def one_line(output: str) -> str:
-    lines = (line.strip() for line in output.split("\n") if not line.startswith("hint:"))
+    lines = (line.strip() for line in output.split("\n") if not line.startswith(_CHATTER))
     return " ".join(filter(None, lines))[-400:]
 
 
@@ -50,6 +51,7 @@ async def fast_forward(git: Git, ref: str, commit: str) -> Result:
             *("merge", "--quiet", "--ff-only", "--no-autostash", "--no-overwrite-ignore"),
             *("--no-squash", "--commit", "--no-verify-signatures", commit),
             check=False,
+            mute=True,
         )
         return await unstoppable(merge)
     # Unlike update-ref, this also leaves alone a branch that is being rebased or bisected.

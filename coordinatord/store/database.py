@@ -112,6 +112,12 @@ class Store:
     def in_transaction(self) -> bool:
         return self._db.in_transaction
 
+    def plan_failure(self, task: records.Task) -> records.Entry | None:
+        """Return the entry with which a plan gave up on a task, unless it was taken up since."""
+        kinds = ("task_failed", "attempt", "submitted", "started")
+        last = self.entries.last(task=task.name, kind=kinds)
+        return last if last and last.kind == "task_failed" else None
+
     def fact(self, key: str, default: Any = None) -> Any:
         rows = self._execute("SELECT value FROM facts WHERE key = ?", [key])
         return rows[0][0] if rows else default

@@ -19,7 +19,7 @@ from coordinatord.tasks import salvage
 from coordinatord.tasks.handover import Handover
 from coordinatord.tasks.registry import Tasks
 from coordinatord.tasks.repair import repair
-from coordinatord.tasks.state import Snapshot, agents_git, snapshot
+from coordinatord.tasks.state import Snapshot, snapshot
 from coordinatord.waiting import unstoppable
 
 
@@ -78,7 +78,7 @@ class Finisher:
         # A ref of ours cannot hold another repository's files or commits.
         nested = [path for path in state.untracked if path.endswith("/")]
         if (checkout.path / ".gitmodules").exists():
-            unpushed = await agents_git(checkout).text(
+            unpushed = await checkout.agents_git.text(
                 *("submodule", "--quiet", "foreach", "--recursive"),
                 'test -z "$(git status --porcelain -uall; git rev-list -1 --all --not --remotes'
                 ' --tags)" || echo "$displaypath"',
@@ -104,6 +104,7 @@ class Finisher:
                 *("-c", "status.showUntrackedFiles=all", "worktree", "remove"),
                 *(["--force"] if checked_by_us else []),
                 checkout.path,
+                env=self._core.guest,
             )
         await self._core.git.run("branch", "-D", task.branch, check=False)
         text = f"Finished {task.name}."

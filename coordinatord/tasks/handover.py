@@ -1,30 +1,24 @@
-"""What passes between a task's worktree and the target: work out, and the target in."""
+"""Reads what a task's worktree would hand to the queue, and refuses what is not ready."""
 
 from __future__ import annotations
 
-import os
+import re
 
 import anyio
 
-from agents_shim.protocol import REFUSED, Error, Json
+from agents_shim.protocol import Error
 from agents_shim.text import some
 from coordinatord.core import Core
-from coordinatord.git import Git, GitError
+from coordinatord.git import Git
 from coordinatord.landing.merging import REMOVED, Merged, Merger
 from coordinatord.landing.publish import Publisher
 from coordinatord.landing.work import Work, read_work
-from coordinatord.refusal import RESUBMIT, Refusal, as_error
+from coordinatord.refusal import Refusal, as_error
 from coordinatord.store.records import State, Task
 from coordinatord.tasks.registry import Tasks
-from coordinatord.tasks.state import Snapshot, agents_git, snapshot
+from coordinatord.tasks.state import Snapshot, snapshot
 from coordinatord.tickets.desk import Desk
-from coordinatord.waiting import unstoppable
-
-SYNC_SECONDS = 60.0
-
-
-def stale_note(target: object) -> str:
-    return f"{target} could not be checked just now, so its last known tip was used."
+from coordinatord.tickets.series import is_attachment
 
 
 class Handover:
@@ -34,7 +28,7 @@ class Handover:
 
     async def preview(self, task: Task, revision: str = "HEAD") -> tuple[Work, Merged | None]:
         """Return what a revision would add to the target; None if the queue would refuse it."""
-        git, tip = agents_git(self._tasks.intact(task)), self._publisher.tip
+        git, tip = self._tasks.intact(task).agents_git, self._publisher.tip
         work = await read_work(git, task, tip, revision)
         try:
             return work, await self._merger.merge(git, tip, work)
@@ -73,76 +67,26 @@ class Handover:
                 f"There is nothing to land: {cause}.",
                 "Commit a change first, or run `agents-shim finish`.",
             )
+        if merged and any(len(commit.parents) > 1 for commit in merged.commits):
+            await self._insist_on_resolved(checkout.agents_git, merged, command)
         return work, merged
 
-    async def sync(self, task: Task) -> Json:
-        checkout, target = self._tasks.intact(task), self._core.config.target
-        git, state = agents_git(checkout), await snapshot(checkout)
-        state.insist_on_committed(state.modified, "agents-shim sync")
-        fresh = await self._publisher.catch_up(SYNC_SECONDS)
-        tip, note = self._publisher.tip, "" if fresh else f" {stale_note(target)}"
-        try:
-            merged = await self._merger.merge(git, tip, await read_work(git, task, tip, state.head))
-        except Refusal as refusal:
-            raise Error(refusal.reason, refusal.message, refusal.detail["next"]) from None
-        answer = {"task": task.name, "target": tip, "files": [], "stale": not fresh}
-        if merged.base == tip and await git.contains(state.head, tip):
-            return answer | {"message": f"Nothing new on {target}.{note}"}
-        files = await unstoppable(_merge_in(git, merged, f"Merge {target}"))
-        if (checkout.path / ".gitmodules").exists():
-            # A pointer that moved would otherwise look like the agent's own change, backwards.
-            await git.run("submodule", "--quiet", "update", "--init", "--recursive", check=False)
-        text = f"Merged {target} at {tip[:10]}" + (f"; {some(files)} conflict." if files else ".")
-        self._core.record("synced", text, task.name, commit=tip, files=files)
-        if not files:
-            return answer | {"message": text + note}
-        return answer | {
-            "reason": "conflict",
-            "files": files,
-            "message": f"Merging {target} left conflicts in:",
-            "lines": files,
-            "next": f"Edit those files, `git add` them, {RESUBMIT}.",
-            "exit": REFUSED,
-        }
-
-
-async def _merge_in(git: Git, merged: Merged, message: str) -> list[str]:
-    """Merge in the worktree, settle the queue's files as it would, and return what conflicts."""
-    # Git overwrites ignored files in a true merge, whatever it is told.
-    added = await git.run(
-        "diff-tree", "-r", "-z", "--name-only", "--diff-filter=A", "HEAD", merged.base
-    )
-    if in_the_way := [path for path in added.fields if _is_file(git, path)]:
-        raise Error(
-            "dirty",
-            f"The merge would overwrite {some(in_the_way)}, which git does not track here.",
-            "Move that away, then run `agents-shim sync`.",
+    async def _insist_on_resolved(self, git: Git, merged: Merged, command: str) -> None:
+        """Look for the markers that merging the target leaves; a tutorial's have other labels."""
+        label = f"[0-9a-f]{{40,}}|(.*/)?{re.escape(self._core.config.target.branch)}"
+        marker = re.compile(rf"(?m)^>{{7}} ({label})\r?$".encode())
+        paths = [
+            p for p, c in merged.changes.items() if c.new and c.new.is_file and not is_attachment(p)
+        ]
+        blobs = await git.read(
+            f"{t}:{p}" for p in paths for t in (merged.onto, merged.git_merge.tree)
         )
-    done = await git.run(
-        *merged.options,
-        *("merge", "--quiet", "--ff", "--no-commit", "--no-squash", "--no-autostash"),
-        *("--no-verify-signatures", "--no-rerere-autoupdate", "-m", message, merged.base),
-        check=False,
-    )
-    if not await git.resolve("MERGE_HEAD"):
-        if not done.ok:
-            raise GitError("merge", done.stderr)
-        return []
-    rows = (
-        f"{entry.mode} {entry.blob}\t{path}\0" if entry else f"0 {'0' * len(merged.onto)}\t{path}\0"
-        for path, entry in merged.settled.items()
-    )
-    await git.run("update-index", "-z", "--index-info", stdin=os.fsencode("".join(rows)))
-    for path, entry in merged.settled.items():
-        if not entry:
-            (git.folder / path).unlink(missing_ok=True)
-    kept = os.fsencode("".join(f"{path}\0" for path, entry in merged.settled.items() if entry))
-    await git.run("checkout-index", "--force", "--index", "-z", "--stdin", stdin=kept)
-    files = (await git.run("diff", "--name-only", "-z", "--diff-filter=U")).fields
-    if not files:
-        await git.run("commit", "--quiet", "--no-verify", "-m", message)
-    return files
-
-
-def _is_file(git: Git, path: str) -> bool:
-    return (git.folder / path).is_file() or (git.folder / path).is_symlink()
+        counts = [len(marker.findall(blob or b"")) for blob in blobs]
+        if left := [
+            p for p, old, new in zip(paths, counts[::2], counts[1::2], strict=True) if new > old
+        ]:
+            raise Error(
+                "dirty",
+                f"Conflict markers were committed in {some(left)}.",
+                f"Resolve them and commit, then run `{command}`.",
+            )

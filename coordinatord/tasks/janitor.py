@@ -64,6 +64,8 @@ class Janitor:
                 self.notice_endings()
 
     async def _tidy(self, task: Task, dry_run: bool) -> bool:
+        if self._store.plan_failure(task):
+            return False  # It is kept for the operator to look at.
         if dry_run and not self._tasks.checkout(task).exists:
             return False  # Looking at it would mean restoring it.
         try:
@@ -92,7 +94,7 @@ class Janitor:
             deletions = "".join(f"delete {ref}\n" for ref in refs)
             await self._core.git.run("update-ref", "--stdin", stdin=deletions.encode())
         older = f"older than {RETENTION_DAYS} days"
-        lines = [f"the worktree of {name}: landed, clean and idle" for name in done]
+        lines = [f"the worktree of {name}: idle, with nothing left to land" for name in done]
         lines += [f"{folder}: ignored files {older}" for folder in leftovers]
         lines += [f"{len(logs)} gate logs {older}"] if logs else []
         lines += [f"{len(refs)} refs of landed submissions {older}"] if refs else []

@@ -39,7 +39,6 @@ class Pool:
         self._table = core.store.worktrees
         self._bell = Bell()
         self._taking = 0
-        self.problem: Error | None = None
 
     async def recover(self) -> None:
         for worktree in self._table.find(state="making"):
@@ -49,7 +48,9 @@ class Pool:
         """Return a worktree on a new branch at the tip. Mark it taken, or discard it."""
         tip = self._publisher.tip
         with self._store.transaction():
-            spare = self._table.last(state="spare", commit=tip) or self._table.last(state="spare")
+            spare = min(
+                self._table.find(state="spare"), key=lambda s: s.commit != tip, default=None
+            )
             worktree = spare or self._add()
             branch = f"task-{worktree.id}-{label}"
             self._table.update(worktree.id, state="making", branch=branch, commit=tip)
@@ -107,9 +108,9 @@ class Pool:
             seen = self._publisher.tip
             try:
                 await self._fill(seen)
-                self.problem = None
+                self._core.warn("pool", None)
             except Exception as failure:
-                self.problem = as_error(failure)
+                self._core.warn("pool", as_error(failure))
             if seen == self._publisher.tip:
                 await first_of(self._bell.wait, self._publisher.moved.wait)
 

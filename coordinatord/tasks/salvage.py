@@ -16,7 +16,7 @@ from coordinatord.core import Core
 from coordinatord.git import Git
 from coordinatord.layout import REFS
 from coordinatord.store.records import Task
-from coordinatord.tasks.state import Snapshot, agents_git
+from coordinatord.tasks.state import Snapshot
 
 LEFTOVERS = "leftovers"
 
@@ -25,7 +25,7 @@ async def save_commits(
     core: Core, task: Task, checkout: Checkout, state: Snapshot, branch: str | None, unlanded: bool
 ) -> str | None:
     """Put under one ref what would otherwise become unreachable, and return its name."""
-    git, ref = agents_git(checkout), f"{REFS}/saved/{task.branch}"
+    git, ref = checkout.agents_git, f"{REFS}/saved/{task.branch}"
     visited = (await git.run("rev-list", "--walk-reflogs", "HEAD", check=False)).text.split()
     heads = list(dict.fromkeys([state.head, *filter(None, [branch]), *visited]))
     pinned = [each.commit for each in core.store.submissions.find(task_id=task.id)]
@@ -65,7 +65,7 @@ async def put_aside(core: Core, task: Task, checkout: Checkout) -> str | None:
     """
     provided = core.store.worktrees[task.worktree].provided
     names = {name: task.started if name in provided else 0 for name in await checkout.ignored()}
-    flags = (await agents_git(checkout).run("ls-files", "-v", "-z")).fields
+    flags = (await checkout.agents_git.run("ls-files", "-v", "-z")).fields
     names |= {row[2:]: 0 for row in flags if row[0] != "H"}  # Assumed unchanged, or skipped.
     aside = core.worktrees / LEFTOVERS / checkout.path.name
 

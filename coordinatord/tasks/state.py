@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from agents_shim.protocol import Error
 from agents_shim.text import some
 from coordinatord.checkout import Checkout
-from coordinatord.git import Git
 
 _OPERATIONS = {
     "MERGE_HEAD": "merge",
@@ -16,6 +15,7 @@ _OPERATIONS = {
     "CHERRY_PICK_HEAD": "cherry-pick",
     "REVERT_HEAD": "revert",
 }
+_LISTED = 20
 # How many fields come before the path, by kind of row.
 _PATH_AT = {"1": 8, "u": 10, "?": 1}
 
@@ -40,21 +40,18 @@ class Snapshot:
                 f"A {self.operation} is in progress" + (f", with {some(files)}." if files else "."),
                 f"Complete it, or run `git {self.operation} --abort`; then run `{then}`.",
             )
+        if len(files) > _LISTED:
+            files = list(dict.fromkeys("".join(path.partition("/")[:2]) for path in files))
         if files:
             raise Error(
                 "dirty",
-                f"The worktree has uncommitted changes: {some(files, 20)}.",
+                f"The worktree has uncommitted changes: {some(files, _LISTED)}.",
                 f"Commit, delete or ignore them, then run `{then}`.",
             )
 
 
-def agents_git(checkout: Checkout) -> Git:
-    """Git in an agent's worktree is never marked for ending after a crash: it must complete."""
-    return Git(checkout.path)
-
-
 async def snapshot(checkout: Checkout) -> Snapshot:
-    listing = await agents_git(checkout).run(
+    listing = await checkout.agents_git.run(
         *("status", "--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames"),
         *("--untracked-files=all", "--ignore-submodules=none"),
     )
@@ -67,7 +64,7 @@ async def snapshot(checkout: Checkout) -> Snapshot:
             (untracked if row[0] == "?" else modified).append(path)
             if facts[:2] == ["1", ".M"] and facts[4] == facts[5]:
                 blobs[path] = facts[7]
-    same = await agents_git(checkout).byte_for_byte(blobs)
+    same = await checkout.agents_git.byte_for_byte(blobs)
     modified = [path for path in modified if path not in same]
     started = (name for file, name in _OPERATIONS.items() if (checkout.private / file).exists())
     return Snapshot(head, modified, untracked, next(started, None), bool(same))

@@ -26,8 +26,20 @@ def provenance(entry: Entry) -> str:
     if data.get("source_kind") == "run":
         ending = "timed out" if data["status"] is None else f"exited with status {data['status']}"
         return f"ran a command {about}, which {ending}"
-    missing = " that was not found" * (data.get("found") is False)
-    return f"cites a {data.get('source_kind', 'source')}{missing}, {about}"
+    kind = "place that does not exist" if data.get("found") is False else data.get("source_kind")
+    return f"cites a {kind or 'source'}, {about}"
+
+
+def with_caveat(evidence: Entry) -> str:
+    """An agent's statement, behind whatever the daemon knows against it."""
+    data = evidence.data
+    if data.get("source_kind") == "run" and data["status"] != 0:
+        return f"[its command failed] {evidence.text}"
+    return "[source not found] " * (data.get("found") is False) + evidence.text
+
+
+def why_failed(failure: Entry) -> str:
+    return f"{failure.text} {failure.data.get('output', '')}".strip()
 
 
 def _headline(entry: Entry) -> str:

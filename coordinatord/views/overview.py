@@ -13,6 +13,8 @@ from agents_shim.protocol import Error, Json
 from coordinatord.config import Config
 from coordinatord.store.database import Store
 from coordinatord.store.records import OPEN, State, Submission, Task
+from coordinatord.views.entries import why_failed, with_caveat
+from coordinatord.views.stages import command_for
 
 RECENT = 50
 BREACH_SHOWN_SECONDS = 24 * 3600
@@ -98,19 +100,21 @@ def _task(store: Store, task: Task, last: Submission | None, live: Live) -> Json
     state = last.state.value if last else "working"
     if last and last.state in (State.LANDED, State.CANCELLED) and changing:
         state = "working"
+    failure = store.plan_failure(task) if state not in OPEN else None
     return {
         "id": task.id,
         "task": task.name,
         "path": task.path,
         "branch": task.branch,
-        "state": state,
+        "state": "failed" if failure else state,
+        "failure": failure and why_failed(failure),
         "ticket": (last and last.landing and ", ".join(last.landing.tickets)) or task.ticket,
         "read_only": task.read_only,
         "started": task.started,
         "agent": ("ended" if agent.ended else "running") if agent and agent.pid else None,
         "vanished": not os.path.exists(os.path.join(task.path, ".git")),
         "unlanded": None if changing is None else len(changing),
-        "evidence": evidence and evidence.text[:200],
+        "evidence": evidence and with_caveat(evidence)[:200],
     }
 
 
@@ -150,10 +154,10 @@ def _attention(
         yield _item("no_gate", "There is no gate: work lands untested.", "Add a [[gate]].")
     for task in sorted(tasks, key=lambda task: task["state"] != "held"):
         name, word, last = task["task"], shlex.quote(task["task"]), latest.get(task["id"])
-        if last and task["state"] == "held":
-            yield _item("held", last.message, f"coordinatord approve {word}", name)
-        elif last and task["state"] == "rejected":
-            yield _item("rejected", last.message, f"coordinatord show {word}", name)
+        if task["failure"]:
+            yield _item("failed", task["failure"], f"coordinatord show {word}", name)
+        elif last and task["state"] in ("held", "rejected"):
+            yield _item(task["state"], last.message, command_for(last), name)
         if task["vanished"]:
             yield _item("vanished", "Its worktree is gone.", f"agents-shim start {word}", name)
         elif task["agent"] == "ended" and task["state"] == "working" and task["unlanded"]:
@@ -161,4 +165,4 @@ def _attention(
             yield _item("abandoned", text, f"cd {shlex.quote(task['path'])}", name)
     if config and live.checkout_behind:
         text = f"Your {config.target.branch} was left as it is: {live.checkout_behind}"
-        yield _item("behind", text, "git pull")
+        yield _item("behind", text, "Commit or move what is in the way, then run `git pull`.")

@@ -55,7 +55,7 @@ def progress(rows: Mapping[str, Row]) -> Iterator[Callable[[Row], None]]:
 
     def tell(row: Row) -> None:
         facts, moment = asdict(row), clock(time.time(), "%H:%M:%S")
-        line = f"{moment}  {row.name}: {_state(facts)}. {_headline(facts)}"
+        line = f"{moment}  {row.name} [{_state(facts)}] {_headline(facts)}"
         with suppress(OSError):  # The reader has gone, and the work goes on.
             click.echo(plain(line).rstrip(), err=True)
 

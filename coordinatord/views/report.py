@@ -13,8 +13,8 @@ from agents_shim.protocol import Json
 from coordinatord.store.database import Store
 from coordinatord.store.records import Entry, State, Submission
 from coordinatord.views import terminal
-from coordinatord.views.entries import provenance
-from coordinatord.views.stages import stage_of
+from coordinatord.views.entries import provenance, why_failed, with_caveat
+from coordinatord.views.stages import command_for, stage_of
 from coordinatord.views.terminal import bold, clock, coloured, counted, dim, plain, span
 
 EVIDENCE_SHOWN = 3
@@ -42,7 +42,10 @@ def report(store: Store, since: float, now: float) -> Json:
         "landed": [_landed(store, each) for each in sorted(landed, key=lambda s: s.decided or 0)],
         "failed": [
             *(_failed(store, each) for each in failed),
-            *map(_gave_up, logged["task_failed"]),
+            *(
+                _gave_up(store, each)
+                for each in {e.task: e for e in logged["task_failed"]}.values()
+            ),
         ],
         "queued": [each.task for each in queued],
         "totals": {
@@ -75,7 +78,11 @@ def _landed(store: Store, submission: Submission) -> Json:
         "review": submission.review,
         "flakes": submission.flakes,
         "evidence": [
-            {"text": each.text, "source": each.data["source"], "provenance": provenance(each)}
+            {
+                "text": with_caveat(each),
+                "source": each.data["source"],
+                "provenance": provenance(each),
+            }
             for each in evidence
         ],
     }
@@ -83,7 +90,6 @@ def _landed(store: Store, submission: Submission) -> Json:
 
 def _failed(store: Store, submission: Submission) -> Json:
     later = store.submissions.last(task_id=submission.task_id, id__above=submission.id)
-    verb = "approve" if submission.state is State.HELD else "show"
     return {
         "task": submission.task,
         "state": submission.state.value,
@@ -95,21 +101,23 @@ def _failed(store: Store, submission: Submission) -> Json:
             [*submission.detail.get("lines", ()), submission.detail.get("output") or ""]
         ).strip(),
         "later": later.state.value if later else None,
-        "command": None if later else f"coordinatord {verb} {shlex.quote(submission.task)}",
+        "command": None if later else command_for(submission),
     }
 
 
-def _gave_up(entry: Entry) -> Json:
+def _gave_up(store: Store, entry: Entry) -> Json:
+    message, _, output = why_failed(entry).partition("\n")
+    later = store.submissions.last(task=entry.task, submitted__above=entry.at)
     return {
         "task": entry.task,
         "state": "failed",
         "stage": entry.data["stage"],
         "reason": None,
         "at": entry.at,
-        "message": entry.text,
-        "output": entry.data.get("output") or "",
-        "later": None,
-        "command": f"coordinatord show {shlex.quote(entry.task or '')}",
+        "message": message,
+        "output": output,
+        "later": later.state.value if later else None,
+        "command": None if later else f"coordinatord show {shlex.quote(entry.task or '')}",
     }
 
 
@@ -150,6 +158,8 @@ def headline(facts: Json) -> str:
 
 
 def render(facts: Json) -> str:
+    if facts.get("html"):
+        return f"{headline(facts)}. Wrote {plain(facts['html'])}"
     return "\n".join(_lines(facts, terminal.width()))
 
 
@@ -160,7 +170,7 @@ def _lines(facts: Json, cells: int) -> Iterator[str]:
     yield f"{bold(headline(facts))}  {dim('since ' + clock(facts['since'], '%a %d %b %H:%M'))}"
     yield from paragraph(", ".join(f"{k} {v}" for k, v in figures(facts["totals"]).items()), 0)
     if facts["failed"]:
-        yield f"\n{bold('Failed')}"
+        yield f"\n{bold('Failed or held')}"
     for each in sorted(facts["failed"], key=lambda each: bool(each["later"])):
         later = f", and later {each['later']}" if each["later"] else ""
         yield f"  {plain(each['task'])}  {coloured(each['state'])} at {plain(each['stage'])}{later}"
@@ -196,5 +206,3 @@ def _lines(facts: Json, cells: int) -> Iterator[str]:
         first, *rest = terminal.wrap(each["text"], cells - 19)
         yield f"  {clock(each['at'], '%H:%M')}  {coloured(each['kind'].ljust(8))}  {first}"
         yield from (" " * 19 + line for line in rest)
-    if facts.get("html"):
-        yield f"\nWrote {plain(facts['html'])}"

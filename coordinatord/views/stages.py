@@ -1,6 +1,10 @@
-"""Names the stage at which a submission was stopped."""
+"""Names the stage at which a submission was stopped, and what to type about it."""
 
 from __future__ import annotations
+
+import shlex
+
+from coordinatord.store.records import State, Submission
 
 _STAGES = {
     "conflict": "merge",
@@ -20,3 +24,9 @@ _STAGES = {
 def stage_of(reason: str | None) -> str:
     """Every other reason is one of the review's."""
     return _STAGES.get(reason or "", "review")
+
+
+def command_for(submission: Submission) -> str:
+    """Approving waives a review, so a hold by one is to be read first."""
+    plain = submission.state is State.HELD and stage_of(submission.reason) != "review"
+    return f"coordinatord {'approve' if plain else 'show'} {shlex.quote(submission.task)}"

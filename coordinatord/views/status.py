@@ -12,7 +12,7 @@ from coordinatord.views.terminal import bold, coloured, counted, dim, plain, spa
 
 ROWS = 12
 OUTPUT_LINES = 4
-_ORDER = ("held", "rejected", "working", "queued", "cancelled", "landed")
+_ORDER = ("held", "failed", "rejected", "working", "queued", "cancelled", "landed")
 _PURPOSES = {
     "prefix": "on",
     "rerun": "again on",
@@ -59,7 +59,8 @@ class _Screen:
             yield bold("Needs attention")
         for item in items[: self._rows]:
             text, _, output = item["text"].partition("\n")
-            label = item["kind"].replace("_", " ")[:9]
+            label = item["kind"].removeprefix("bad_").replace("_", " ")
+            label = label if len(label) <= 9 else "warning"
             lines = wrap(f"{item['task']}: {text}" if item["task"] else text, self._cells - 13)
             yield f"  {coloured(label.ljust(9), item['kind'])}  {lines[0]}"
             yield from (" " * 13 + line for line in lines[1:])

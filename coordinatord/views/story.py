@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import shlex
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 import msgspec
 
-from agents_shim.protocol import Json
+from agents_shim.protocol import Error, Json
 from agents_shim.text import some, uncoloured
+from coordinatord import config
 from coordinatord.layout import Layout
 from coordinatord.store.database import Store
 from coordinatord.store.records import Entry, Run, State, Task
@@ -24,6 +27,12 @@ def runs_of(store: Store, task: Task) -> list[Run]:
     return [run for run in reversed(recent) if task.name in run.tasks]
 
 
+def _target(layout: Layout) -> str | None:
+    with suppress(Error):
+        return str(config.load(layout.config).target)
+    return None
+
+
 def story(store: Store, layout: Layout, task: Task) -> Json:
     runs = runs_of(store, task)
     submissions = store.submissions.find(task_id=task.id)
@@ -36,6 +45,8 @@ def story(store: Store, layout: Layout, task: Task) -> Json:
     log = layout.run_log(own[-1].id) if own else None
     return {
         "task": task.name,
+        "failed": bool(store.plan_failure(task)),
+        "target": _target(layout) or task.base,
         "about": msgspec.to_builtins(task),
         "submissions": msgspec.to_builtins(submissions),
         "entries": msgspec.to_builtins(store.entries.find(task=task.name)),
@@ -43,6 +54,11 @@ def story(store: Store, layout: Layout, task: Task) -> Json:
         "last_run": own[-1].id if own else None,
         "output": log.read_text(errors="replace") if log and log.exists() else None,
     }
+
+
+def _output(text: str, cells: int) -> list[str]:
+    """A gate's lines stay whole in a pipe, where they are searched and not displayed."""
+    return terminal.quote(uncoloured(text), 2, cells if sys.stdout.isatty() else sys.maxsize)
 
 
 def follow(store: Store, layout: Layout, task: Task, alive: Callable[[], object]) -> Iterator[str]:
@@ -59,7 +75,7 @@ def follow(store: Store, layout: Layout, task: Task, alive: Callable[[], object]
                 log.seek(read.get(run.id, 0))
                 new = log.read()
             if new:
-                yield from terminal.quote(uncoloured(new.decode(errors="replace")), 2, cells)
+                yield from _output(new.decode(errors="replace"), cells)
             read[run.id] = read.get(run.id, 0) + len(new) if run.result == "running" else -1
         if not (last and last.state is State.QUEUED) and all(at == -1 for at in read.values()):
             yield plain(last.message if last else "It has submitted nothing.")
@@ -74,16 +90,18 @@ def render(told: Json) -> str:
 
 def _lines(told: Json, cells: int) -> Iterator[str]:
     about, submissions = told["about"], told["submissions"]
-    state = submissions[-1]["state"] if submissions else "working"
-    yield f"{bold(plain(told['task']))}  {coloured(state)}" + dim("  finished") * bool(
-        about["finished"]
-    )
-    facts = {"Worktree": about["path"], "Branch": about["branch"], "Ticket": about["ticket"]}
+    state = "finished" if about["finished"] else "working"
+    state = "failed" if told["failed"] else submissions[-1]["state"] if submissions else state
+    yield f"{bold(plain(told['task']))}  {coloured(state)}"
+    facts = {} if about["finished"] else {"Worktree": about["path"], "Branch": about["branch"]}
+    facts["Ticket"] = about["ticket"]
     if submissions:
-        facts |= {
-            "Review": submissions[-1]["review"],
-            "Next": submissions[-1]["detail"].get("next"),
-        }
+        last, word = submissions[-1], shlex.quote(told["task"])
+        shown = f"git show {last['landing']['commit'][:10]}" if last["landing"] else None
+        facts["Diff"] = shown or f"git diff {told['target']}...{last['commit'][:10]}"
+        facts["Review"] = last["review"]
+        choice = f"coordinatord approve {word}, or coordinatord cancel {word}"
+        facts["Next"] = choice if state == "held" else last["detail"].get("next")
     for label, text in facts.items():
         if text:
             yield f"  {dim(label.ljust(8))}  {plain(text)}"
@@ -108,4 +126,4 @@ def _lines(told: Json, cells: int) -> Iterator[str]:
         yield from terminal.table(rows, (7, 20, 9, 4), cells)
     if told["output"]:
         yield "\n" + bold(f"Output of run {told['last_run']}")
-        yield from terminal.quote(uncoloured(told["output"]), 2, cells)
+        yield from _output(told["output"], cells)

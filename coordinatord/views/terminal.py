@@ -62,8 +62,10 @@ def fit(text: str, cells: int) -> str:
 
 
 def wrap(text: str, cells: int) -> list[str]:
+    if cell_len(text := plain(text)) <= cells:
+        return [text]
     lines: list[str] = []
-    for word in plain(text).split(" "):
+    for word in text.split(" "):
         if lines and cell_len(f"{lines[-1]} {word}") <= cells:
             lines[-1] += f" {word}"
         else:

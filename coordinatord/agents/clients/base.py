@@ -13,7 +13,9 @@ from typing import ClassVar, Literal, NamedTuple
 from agents_shim.protocol import Json
 from coordinatord.config.agents import Profile
 
-Stop = Literal["time", "money", "turns", "loop", "rate_limit", "missing", "crash", "interrupted"]
+Stop = Literal[
+    "time", "money", "turns", "loop", "rate_limit", "missing", "crash", "killed", "interrupted"
+]
 
 
 class Allowance(NamedTuple):

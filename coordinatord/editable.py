@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 import re
+from functools import cache
 from pathlib import Path
 
 
+@cache
 def editable_roots(checkout: Path) -> list[Path]:
     """Return the folders of the checkout, relative to it, that a Python on PATH imports from."""
     prefixes = [Path(folder).parent for folder in os.get_exec_path()] + [Path.home() / ".local"]
@@ -28,11 +30,11 @@ def editable_roots(checkout: Path) -> list[Path]:
     return sorted(roots)
 
 
-def python_path(checkout: Path, roots: list[Path], tested: Path) -> dict[str, str]:
+def python_path(checkout: Path, tested: Path) -> dict[str, str]:
     """Return the variable that puts the tested tree wherever the operator's would be found."""
-    inherited = map(Path, filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)))
-    folders = [tested / root for root in roots] + [
+    inherited = [*map(Path, filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)))]
+    folders = [tested / root for root in editable_roots(checkout)] + [
         tested / each.relative_to(checkout) if each.is_relative_to(checkout) else each
         for each in inherited
     ]
-    return {"PYTHONPATH": os.pathsep.join(map(str, folders))} if folders else {}
+    return {"PYTHONPATH": os.pathsep.join(map(str, folders))} if folders != inherited else {}

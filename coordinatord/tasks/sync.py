@@ -1,0 +1,116 @@
+"""Merges the target into a task's worktree."""
+
+from __future__ import annotations
+
+import os
+
+from agents_shim.protocol import REFUSED, Error, Json
+from agents_shim.text import some
+from coordinatord.core import Core
+from coordinatord.git import Git, GitError
+from coordinatord.landing.merging import Merged, Merger
+from coordinatord.landing.publish import Publisher
+from coordinatord.landing.work import read_work
+from coordinatord.refusal import RESUBMIT, Refusal
+from coordinatord.store.records import Task
+from coordinatord.tasks.registry import Tasks
+from coordinatord.tasks.state import snapshot
+from coordinatord.tickets.desk import Desk
+from coordinatord.waiting import unstoppable
+
+SYNC_SECONDS = 60.0
+
+
+def stale_note(target: object) -> str:
+    return f"{target} could not be checked just now, so its last known tip was used."
+
+
+class Syncer:
+    def __init__(self, core: Core, desk: Desk, publisher: Publisher, tasks: Tasks) -> None:
+        self._core, self._publisher, self._tasks = core, publisher, tasks
+        self._merger = Merger(core, desk)
+
+    async def sync(self, task: Task) -> Json:
+        checkout, target = self._tasks.intact(task), self._core.config.target
+        git, state = checkout.agents_git, await snapshot(checkout)
+        # The mark stands while we merge, so a sync that a crash cut short is taken up again.
+        mark = checkout.private / "coordinatord-syncing"
+        if not (begun := mark.exists() and await git.resolve("MERGE_HEAD")):
+            state.insist_on_committed(state.modified, "agents-shim sync")
+        fresh = await self._publisher.catch_up(SYNC_SECONDS)
+        tip, note = begun or self._publisher.tip, "" if fresh else f" {stale_note(target)}"
+        try:
+            merged = await self._merger.merge(git, tip, await read_work(git, task, tip, state.head))
+        except Refusal as refusal:
+            raise Error(refusal.reason, refusal.message, refusal.detail["next"]) from None
+        answer = {"task": task.name, "target": tip, "files": [], "stale": not fresh}
+        if merged.base == tip and await git.contains(state.head, tip):
+            return answer | {"message": f"Nothing new on {target}.{note}"}
+        mark.touch()
+        try:
+            files = await unstoppable(_merge_in(git, merged, f"Merge {target}", bool(begun)))
+        finally:
+            mark.unlink()
+        if (checkout.path / ".gitmodules").exists():
+            # A pointer that moved would otherwise look like the agent's own change, backwards.
+            await git.run("submodule", "--quiet", "update", "--init", "--recursive", check=False)
+        text = f"Merged {target} at {tip[:10]}" + (f"; {some(files)} conflict." if files else ".")
+        self._core.record("synced", text, task.name, commit=tip, files=files)
+        if not files:
+            return answer | {"message": text + note}
+        return answer | {
+            "reason": "conflict",
+            "files": files,
+            "message": f"Merging {target} left conflicts in:",
+            "lines": files,
+            "next": f"Edit those files, `git add` them, {RESUBMIT}.",
+            "exit": REFUSED,
+        }
+
+
+async def _merge_in(git: Git, merged: Merged, message: str, begun: bool) -> list[str]:
+    """Merge in the worktree, settle the queue's files as it would, and return what conflicts."""
+    if not (begun or await _begin_merge(git, merged, message)):
+        return []
+    rows = (
+        f"{entry.mode} {entry.blob}\t{path}\0" if entry else f"0 {'0' * len(merged.onto)}\t{path}\0"
+        for path, entry in merged.settled.items()
+    )
+    await git.run("update-index", "-z", "--index-info", stdin=os.fsencode("".join(rows)))
+    for path, entry in merged.settled.items():
+        if not entry:
+            (git.folder / path).unlink(missing_ok=True)
+    kept = os.fsencode("".join(f"{path}\0" for path, entry in merged.settled.items() if entry))
+    await git.run("checkout-index", "--force", "--index", "-z", "--stdin", stdin=kept)
+    files = (await git.run("diff", "--name-only", "-z", "--diff-filter=U")).fields
+    if not files:
+        await git.run("commit", "--quiet", "--no-verify", "-m", message)
+    return files
+
+
+async def _begin_merge(git: Git, merged: Merged, message: str) -> bool:
+    """Return False if a fast-forward was enough."""
+    # Git overwrites ignored files in a true merge, whatever it is told.
+    added = await git.run(
+        "diff-tree", "-r", "-z", "--name-only", "--diff-filter=A", "HEAD", merged.base
+    )
+    if in_the_way := [path for path in added.fields if _is_file(git, path)]:
+        raise Error(
+            "dirty",
+            f"The merge would overwrite {some(in_the_way)}, which git does not track here.",
+            "Move that away, then run `agents-shim sync`.",
+        )
+    done = await git.run(
+        *merged.options,
+        *("merge", "--quiet", "--ff", "--no-commit", "--no-squash", "--no-autostash"),
+        *("--no-verify-signatures", "--no-rerere-autoupdate", "-m", message, merged.base),
+        check=False,
+        mute=True,
+    )
+    if not (begun := await git.resolve("MERGE_HEAD")) and not done.ok:
+        raise GitError("merge", done.stderr)
+    return bool(begun)
+
+
+def _is_file(git: Git, path: str) -> bool:
+    return (git.folder / path).is_file() or (git.folder / path).is_symlink()
