@@ -11,7 +11,7 @@ import time
 
 import psutil
 from bench.scenes import create, launch, medians, scratch, show, source_tree, timed
-from bench.tickets import hammer
+from bench.tickets import hammer, tail_latency
 from lab import article, eventually
 
 from coordinatord.store.database import Store
@@ -47,15 +47,6 @@ def prepare(lab, size):
     daemon = psutil.Process(lab.pid)
     eventually(lambda: daemon.cpu_percent(2) < 5, 600)
     return own
-
-
-def tail_latency(lab, title, busy):
-    latencies = []
-    while busy() and len(latencies) < 5000:
-        latencies += hammer(lab, 1, 1)[1]
-        time.sleep(0.005)
-    latencies.sort()
-    show(f"ticket ms {title}", {"p99": latencies[len(latencies) * 99 // 100], "of": len(latencies)})
 
 
 def main(size):

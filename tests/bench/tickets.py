@@ -9,6 +9,7 @@ import uuid
 
 import psutil
 from bench.scenes import create, launch, medians, scratch, show, source_tree
+from lab import eventually
 
 
 def hammer(lab, connections, total):
@@ -38,6 +39,15 @@ def hammer(lab, connections, total):
     return len(tickets) / seconds, sorted(latencies)
 
 
+def tail_latency(lab, title, busy):
+    latencies = []
+    while busy() and len(latencies) < 5000:
+        latencies += hammer(lab, 1, 1)[1]
+        time.sleep(0.005)
+    latencies.sort()
+    show(f"ticket ms {title}", {"p99": latencies[len(latencies) * 99 // 100], "of": len(latencies)})
+
+
 def main():
     with scratch() as lab:
         daemon = psutil.Process(create(lab, source_tree(2500, 4000)).serve().pid)
@@ -53,6 +63,11 @@ def main():
         }
         ms = medians(calls, 100)
         show("one call, ms", ms | {"over": ms["ticket"] - ms["python"]})
+        lab.submit(lab.task("busy", {"gate.sh": "while :; do :; done"}))
+        eventually(lambda: lab.queue()["running"])
+        until = time.monotonic() + 15
+        tail_latency(lab, "while a gate keeps a core busy", lambda: time.monotonic() < until)
+        lab.call("cancel", name="busy")
         rate, latencies = hammer(lab, 64, 20_000)
         show("64 connections", {"tickets a second": rate, "p99 ms": latencies[19_800]})
 

@@ -33,13 +33,13 @@ def compare(title, lab, rounds, at_a_time, spares):
 def main():
     with scratch() as lab:
         create(lab, source_tree(2500, 14_400)).serve()
-        compare("2,500 files of 36 MB, warm pool", lab, 9, 1, 2)
-        compare("the same, nine at once, two spares", lab, 7, 9, 2)
+        compare("2,500 files of 36 MB, warm pool", lab, 5, 1, 2)
+        compare("the same, nine at once, two spares", lab, 5, 9, 2)
         lab.configure(CONFIG + "[worktree]\npool = 0\n")
-        compare("the same, nine at once, no spare", lab, 7, 9, 0)
+        compare("the same, nine at once, no spare", lab, 5, 9, 0)
     with scratch() as lab:
         create(lab, source_tree(50_000, 600)).serve()
-        compare("50,000 files, warm pool", lab, 5, 1, 2)
+        compare("50,000 files, warm pool", lab, 3, 1, 2)
 
 
 if __name__ == "__main__":
