@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
 
@@ -12,6 +12,9 @@ from coordinatord.landing.work import Work
 
 # Each costs a git call or two. Beyond the newest, only whole files are compared.
 MAX_HUNK_CHECKS = 200
+MAX_REMEMBERED_CHANGES = 100_000
+# Every long-lived task asks about the same landings, and what a commit changed never changes.
+_remembered: dict[str, dict[str, Change]] = {}
 
 
 async def undone_files(
@@ -23,11 +26,8 @@ async def undone_files(
         return []
     fork = await git.text("merge-base", tip, work.commit)
     landed = (await git.text("rev-list", "--first-parent", f"{start}..{fork}")).split()
-    history = await git.run(
-        *("diff-tree", "--stdin", "-r", "-z", "--no-commit-id", "--diff-merges=first-parent"),
-        stdin="".join(f"{commit}\n" for commit in landed if commit not in own).encode(),
-    )
-    shared = [(path, change) for path, change in raw_changes(history.fields) if path in changes]
+    history = await _changes_of(git, [commit for commit in landed if commit not in own])
+    shared = [(path, each[path]) for each in history for path in each.keys() & changes.keys()]
     if not shared:
         return []
     unmerged = await _skipped_a_merge(git, work, landed)
@@ -39,6 +39,25 @@ async def undone_files(
         renames = await git.run("diff-tree", "-r", "-z", "-M", "--diff-filter=R", fork, work.commit)
         undone -= set(renames.fields[1::3])
     return sorted(undone)
+
+
+async def _changes_of(git: Git, commits: Sequence[str]) -> list[dict[str, Change]]:
+    known = {commit: _remembered[commit] for commit in commits if commit in _remembered}
+    if unknown := [commit for commit in commits if commit not in known]:
+        listing = await git.run(
+            *("diff-tree", "--stdin", "-r", "-z", "--always", "--diff-merges=first-parent"),
+            stdin="".join(f"{commit}\n" for commit in unknown).encode(),
+        )
+        fields, changes = iter(listing.fields), dict[str, Change]()
+        for field in fields:
+            if field.startswith(":"):
+                changes.update(raw_changes([field, next(fields)]))
+            else:
+                changes = known[field] = {}
+        if sum(map(len, _remembered.values())) > MAX_REMEMBERED_CHANGES:
+            _remembered.clear()
+        _remembered.update(known)
+    return [known[commit] for commit in commits]
 
 
 async def _skipped_a_merge(git: Git, work: Work, landed: Collection[str]) -> bool:

@@ -1,6 +1,7 @@
 """python -m bench.numbering: 64 placeholder articles against 64 plain files, on 10,000 articles.
 
 The clock runs from the first submit to the last landing. The plain files go in the same folder.
+The tasks' worktrees are sparse, to spare the disk; the gate's is not.
 """
 
 import statistics
@@ -17,8 +18,10 @@ def main():
     times = {kind: [] for kind in kinds}
     with scratch() as lab:
         create(lab, old, CONFIG + "[worktree]\npool = 0\n").serve()
+        lab.git("sparse-checkout", "set", "--no-cone", "/*", "!/posts/*-old*")
         paths = [lab.task(f"t{n}") for n in range(BRANCHES)]
-        for turn in range(3):
+        lab.git("sparse-checkout", "disable")
+        for turn in range(2):
             for kind, files in kinds.items():
                 for n, path in enumerate(paths):
                     lab.git("reset", "-q", "--hard", "origin/main", cwd=path)
