@@ -181,6 +181,15 @@ def test_a_damaged_worktree_is_shown_and_starting_again_restores_it(served, lost
     assert (path / "a").read_text() == ("a" if lost in ("folder", "both") else "edited")
     served.commit(path, {"b": "b"})
     assert served.land(path)["state"] == "landed"
+    assert served.call("finish", path)["exit"] == 0
+
+
+def test_a_prune_in_the_middle_of_a_repair_does_no_harm(served):
+    path = served.task("unlucky", {"a": "a"})
+    shutil.rmtree(path)
+    served.git("worktree", "prune")
+    served.hook("post-index-change", "git worktree prune", served.repo / ".git")
+    assert (served.task("unlucky") / "a").read_text() == "a"
 
 
 def test_only_the_daemons_own_worktrees_can_submit_or_be_removed(served):

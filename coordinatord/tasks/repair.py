@@ -11,6 +11,8 @@ from coordinatord.git import Git
 from coordinatord.guard import pushes
 from coordinatord.store.records import Task
 
+_REASON = "coordinatord is restoring it"
+
 
 async def repair(core: Core, task: Task, checkout: Checkout) -> None:
     """Overwrite nothing: whatever survives, in the folder or in git's index, is kept."""
@@ -26,6 +28,8 @@ async def repair(core: Core, task: Task, checkout: Checkout) -> None:
     await git.run("checkout-index", "--quiet", "--index", "-z", "--stdin", stdin=missing.stdout)
     # Last, so that a half-restored folder is never taken for a worktree.
     (checkout.path / ".git").write_bytes(b"gitdir: " + bytes(checkout.private) + b"\n")
+    if (lock := checkout.private / "locked").exists() and lock.read_text().strip() == _REASON:
+        lock.unlink()
     checkout.forget_set_up()
     core.record("repaired", f"Restored the worktree {checkout.path}.", task.name)
 
@@ -39,5 +43,8 @@ async def _register(core: Core, task: Task, checkout: Checkout) -> None:
         async with core.worktree_lock:
             await core.git.run(
                 *("worktree", "add", "--quiet", "--force", "--no-checkout"),
+                # Until it has an index or its folder, any agent's automatic gc would prune it.
+                *("--lock", "--reason", _REASON),
                 *(Path(folder, checkout.path.name), task.branch),
+                env=core.guest,
             )

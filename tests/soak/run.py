@@ -39,7 +39,7 @@ class Soak:
     def __init__(self, root, agents, submissions, kills, seed, daemon=("-m", "coordinatord")):
         self.lab, self.agents, self.kills, self.seed = Lab(root), agents, kills, seed
         self.each, self.command = -(-submissions // agents), [sys.executable, *daemon, "serve"]
-        self.acknowledged, self.counts = [], Counter()
+        self.acknowledged, self.failures, self.counts = [], [], Counter()
         self.done = threading.Event()
 
     def run(self):
@@ -63,7 +63,7 @@ class Soak:
         finally:
             self.daemon.terminate()
             self.daemon.communicate()
-        faults = audit(lab.remote, self.acknowledged, lab.entries())
+        faults = self.failures + audit(lab.remote, self.acknowledged, lab.entries())
         logs = "".join(log.read_text() for log in lab.repo.glob(".git/coordinatord/*.log*"))
         return faults + [f"bug: {logs[logs.find('Traceback') :][:3000]}"] * ("Traceback" in logs)
 
@@ -117,12 +117,14 @@ class Soak:
             choice = chance.random()
             if outcome.get("state") != "landed" or choice < 0.3:
                 name = self.shim(chance, path, "status")["task"]
-                assert "error" not in (
-                    ended := self.shim(chance, self.lab.repo, "finish", name, "--force")
-                ), ended
+                self.expect_success(self.shim(chance, self.lab.repo, "finish", name, "--force"))
                 path = None
             elif choice < 0.6:
-                assert "error" not in (synced := self.shim(chance, path, "sync")), synced
+                self.expect_success(self.shim(chance, path, "sync"))
+
+    def expect_success(self, answer):
+        """Noted and not raised, so that the run goes on to its audit."""
+        self.failures += [f"failed command: {answer['error']}"] if "error" in answer else []
 
     def wreak_havoc(self):
         """Spread the kills over the work, with one other fault after each."""
