@@ -5,7 +5,8 @@ import itertools
 import random
 from dataclasses import dataclass, field
 
-from coordinatord.landing.planner import Link, Planner, Purpose, Ruling, Verdict
+from coordinatord.landing.planner import Planner
+from coordinatord.landing.planner.terms import Link, Purpose, Ruling, Verdict
 
 GATE = "tests"
 RECHECK_EVERY = 5
@@ -67,7 +68,7 @@ class Simulation:
             trees = [self.tip + tuple(self.planner.lineup[:n]) for n in range(1, 129)]
             trees = trees[: len(self.planner.lineup)]
             chain = [Link(tree[-1], repr(tree), self.verdicts.get(tree)) for tree in trees]
-            if not (plan := self.planner.plan(chain)).culprit:
+            if not (plan := self.planner.plan(chain)).again:
                 break
         assert len(plan.jobs) <= self.night.slots
         self.drop_cancelled()

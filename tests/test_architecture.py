@@ -59,13 +59,7 @@ def test_a_library_is_imported_only_at_home(library, homes):
 
 
 def test_the_planner_imports_nothing_that_could_do_io():
-    used = {name.split(".")[0] for m, name in imports("coordinatord") if m.endswith(".planner")}
-    assert used <= {
-        "__future__",
-        "collections",
-        "dataclasses",
-        "enum",
-        "itertools",
-        "math",
-        "typing",
-    }
+    own = "coordinatord.landing.planner."
+    used = {n for m, n in imports("coordinatord") if m.startswith(own) and not n.startswith(own)}
+    pure = "__future__ collections dataclasses enum itertools math typing"
+    assert {name.split(".")[0] for name in used} == set(pure.split())

@@ -7,7 +7,8 @@ from statistics import mean
 import pytest
 from simulation import Night, Simulation
 
-from coordinatord.landing.planner import PATIENCE, Job, Link, Planner, Purpose, Verdict
+from coordinatord.landing.planner import PATIENCE, Planner
+from coordinatord.landing.planner.terms import Job, Link, Purpose, Verdict
 
 RED, GREEN = Verdict("tests"), Verdict()
 
@@ -85,14 +86,28 @@ def test_neither_a_suspect_nor_a_check_starves_under_endless_load():
     assert done.answered[-1001] < PATIENCE + 10
 
 
-def test_two_bad_branches_of_sixteen_cost_the_good_under_six_runs_of_waiting():
+def test_two_bad_branches_of_sixteen_cost_the_good_under_five_runs_of_waiting():
     def mean_wait(slots):
         pairs = itertools.combinations(range(1, 17), 2)
         nights = (Simulation(Night([0] * 16, set(pair), slots=slots)).run() for pair in pairs)
         return mean(mean(done.waits(done.landed)) for done in nights)
 
-    assert mean_wait(1) < 5.6
-    assert mean_wait(2) < 4.1
+    assert mean_wait(1) < 4.7
+    assert mean_wait(2) < 3.5
+
+
+def test_a_red_batch_gives_way_once_and_is_then_searched_without_being_gated_again():
+    done = Simulation(Night([0] * 8 + [1.5] * 8, bad={4}, push_time=0)).run()
+    assert list(done.landed)[:7] == [5, 6, 7, 8, 1, 2, 3]
+    assert (done.landed[5], done.landed[1], done.landed[3]) == (2, 3, 4)
+
+
+def test_a_red_target_is_found_without_gating_every_batch_of_a_long_queue():
+    done = Simulation(Night([0] * 120, outage=(0, 100)))
+    found = []
+    done.at(16, lambda: found.append(done.planner.red_gate))
+    done.run()
+    assert found == ["tests"]
 
 
 def test_a_rerun_gives_way_to_a_new_arrival():
@@ -112,6 +127,7 @@ def test_prefixes_lengthen_with_success_and_with_cheap_gates_and_shorten_with_fa
 
 def test_red_cancels_longer_prefixes_and_splits_the_gap():
     planner, chain = Planner(2), [Link(n, f"c{n}") for n in range(1, 13)]
+    planner.add(12, stacked=True)
     shorter, _ = planner.plan(chain).jobs
     assert shorter == Job(Purpose.PREFIX, "c4")
     planner.finished(shorter, RED)

@@ -3,7 +3,7 @@
 import threading
 
 import pytest
-from lab import CONFIG, GATE, TARGET, eventually, is_alive, write
+from lab import CONFIG, GATE, GATE_SCRIPT, TARGET, article, eventually, is_alive, write
 
 
 def states(outcomes):
@@ -275,3 +275,22 @@ def test_a_pause_outlives_a_restart_and_is_not_an_agents_to_lift(served):
 def test_with_no_gate_by_choice_work_lands_and_status_says_so(lab):
     lab.create(config="gate = []\n" + TARGET).serve().landed("trusted", {"bad": "x"})
     assert [item["kind"] for item in lab.call("status")["attention"]] == ["no_gate"]
+
+
+def test_a_red_batch_gives_way_to_those_behind_it(lab):
+    lab.create({"gate.sh": f"sleep 0.5\n{GATE_SCRIPT}"}).serve()
+    names = ["a", "b", "c", "bad", "e", "f", "g", "h"]
+    outcomes = lab.burst([lab.task(name, {name: "x"} | article(name)) for name in names])
+    numbers = [[int(ticket[3:]) for ticket in outcome["tickets"]] for outcome in outcomes]
+    assert numbers == [[156], [157], [158], [], [152], [153], [154], [155]]
+    assert outcomes[3]["reason"] == "gate_failed"
+
+
+def test_a_red_batch_does_not_give_way_to_work_that_builds_on_it(served):
+    first = served.task("first", series="SP")
+    served.commit(first, article("first", "SP-152"))
+    others = [served.task(name, {name: "x"}) for name in ("bad", "c", "d", "e", "f", "g", "h")]
+    served.git(
+        "merge", "-q", "--no-edit", served.git("rev-parse", "HEAD", cwd=first), cwd=others[3]
+    )
+    assert states(served.burst([first, *others])) == ["landed", "rejected"] + ["landed"] * 6

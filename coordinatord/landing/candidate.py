@@ -21,7 +21,7 @@ from coordinatord.git import Change, Git, GitError
 from coordinatord.landing import message
 from coordinatord.landing.gates import gates_due
 from coordinatord.landing.merging import REMOVED, Merged, Merger
-from coordinatord.landing.planner import Verdict
+from coordinatord.landing.planner.terms import Verdict
 from coordinatord.landing.slot import Slot
 from coordinatord.landing.work import Commit, Work
 from coordinatord.refusal import RESUBMIT, Refusal

@@ -23,7 +23,8 @@ from coordinatord.landing.chain import Built, Chain, Walk
 from coordinatord.landing.gates import Gates
 from coordinatord.landing.intake import Intake
 from coordinatord.landing.lander import PUSH, Lander
-from coordinatord.landing.planner import Job, Link, Planner, Purpose, Ruling, Verdict
+from coordinatord.landing.planner import Planner
+from coordinatord.landing.planner.terms import Job, Link, Purpose, Ruling, Verdict
 from coordinatord.landing.publish import PAUSED, Publisher
 from coordinatord.landing.submissions import Submissions
 from coordinatord.landing.work import Work
@@ -91,8 +92,9 @@ class Engine:
     def _admit(self, work: Work) -> None:
         queued = self._core.store.submissions[work.id].state is State.QUEUED
         if queued and work.id not in self._works:
+            ahead = {commit.id for each in self._works.values() for commit in each.commits}
             self._works[work.id] = work
-            self.planner.add(work.id)
+            self.planner.add(work.id, stacked=any(each.id in ahead for each in work.commits))
             self.wake()
 
     def _drop(self, id: int) -> None:
@@ -153,9 +155,10 @@ class Engine:
                 continue
             chain = self._with_verdicts(walk.candidates)
             plan = self.planner.plan([_link(each) for each in chain], self._coming(), paused)
-            if not plan.culprit:
+            if plan.culprit:
+                self._single_out(plan.culprit, chain)
+            if not plan.again:
                 break
-            self._single_out(next(c for c in chain if c.commit == plan.culprit.candidate))
         self._cancel_unwanted()
         for job in plan.jobs:
             if job not in self._jobs:
@@ -189,8 +192,9 @@ class Engine:
         in_time = now - self._idle_since < max(MIN_BUILD_WAIT, self.planner.gate_seconds)
         return coming if in_time and not self._blocks.first else 0
 
-    def _single_out(self, candidate: Candidate) -> None:
-        work, verdict = candidate.work, candidate.verdict
+    def _single_out(self, link: Link, chain: Sequence[Candidate]) -> None:
+        candidate = next(each for each in chain if each.commit == link.candidate)
+        work, verdict = candidate.work, link.verdict
         if candidate.refusal:
             self._reject(work.id, candidate.refusal)
         elif verdict:

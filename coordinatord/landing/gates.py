@@ -16,7 +16,7 @@ from coordinatord.config import Config, Gate
 from coordinatord.config.base import matcher
 from coordinatord.core import Core
 from coordinatord.git import GITLINK, Change
-from coordinatord.landing.planner import Purpose, Verdict
+from coordinatord.landing.planner.terms import Purpose, Verdict
 from coordinatord.landing.slot import Slot
 
 

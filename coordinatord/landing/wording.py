@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from agents_shim.protocol import Error
 from agents_shim.text import some
 from coordinatord.config import Target
-from coordinatord.landing.planner import Verdict
+from coordinatord.landing.planner.terms import Verdict
 from coordinatord.refusal import RESUBMIT, Refusal
 
 

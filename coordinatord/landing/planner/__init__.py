@@ -1,8 +1,8 @@
 """Decides what to gate, what to push and whom to blame. It does no I/O and reads no clock.
 
-A submission is blamed only on three facts, in this order: it was red directly on its predecessor;
-the failing gate then passed without it, on what is now the target; and it was red again alone on
-the target. The middle fact is what tells a bad branch from a red target or a broken machine.
+A submission is blamed only on three facts, in this order: it was red on predecessors that
+are green; the failing gate then passed without it, on what is now the target; and it was red again
+alone on the target. The middle fact tells a bad branch from a red target or a broken machine.
 """
 
 from __future__ import annotations
@@ -11,9 +11,10 @@ import math
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from enum import Enum, StrEnum, auto
 from itertools import pairwise
-from typing import NamedTuple
+
+from coordinatord.landing.planner.postponed import Postponed
+from coordinatord.landing.planner.terms import Job, Link, Plan, Purpose, Ruling, Verdict
 
 # Side work gives way to the queue for this many gate runs, and then goes first.
 PATIENCE = 12
@@ -24,58 +25,6 @@ MAX_FLAKES = 3
 PRIOR_FAILURES, PRIOR_OUTCOMES, MEMORY = 2, 20, 100
 # Even odds would tell most. Better odds land work sooner, and gave shorter waits in simulation.
 GREEN_CHANCE = 0.65
-
-
-@dataclass(frozen=True)
-class Verdict:
-    failed: str | None = None
-    """The gate that failed, if one did."""
-    ran: frozenset[str] = frozenset()
-    """The gates that really ran and passed, unlike those skipped or known from the cache."""
-    seconds: float = 0.0
-    ending: str = ""
-    output: str = ""
-
-
-class Link(NamedTuple):
-    """One candidate of the chain: the target plus every submission up to this one."""
-
-    submission: int
-    candidate: str
-    verdict: Verdict | None = None
-    refused: bool = False
-
-
-class Purpose(StrEnum):
-    PREFIX = "prefix"  # a candidate of the chain
-    RERUN = "rerun"  # a suspect, alone on the target
-    CONTROL = "control"  # one gate on the target itself
-    TRIAL = "trial"  # a submission alone on a red target, which it may fix
-    CHECK = "check"  # an agent's question; lands nothing
-
-
-class Job(NamedTuple):
-    purpose: Purpose
-    name: str = ""
-    """A prefix's candidate, or a control's gate."""
-    submission: int = 0
-
-
-class Ruling(Enum):
-    GUILTY = auto()
-    FLAKE = auto()
-    TARGET_RED = auto()
-    TARGET_GREEN = auto()
-
-
-@dataclass(frozen=True)
-class Plan:
-    jobs: Sequence[Job] = ()
-    """All that should be running; anything else is to be cancelled."""
-    land: int = 0
-    """How many links to push."""
-    culprit: Link | None = None
-    """A link that has just left the lineup. Build the chain without it, and plan again."""
 
 
 @dataclass(eq=False)
@@ -97,14 +46,19 @@ class Planner:
         # Each running job, with the suspects that were known when it started.
         self.running: dict[Job, list[_Suspect]] = {}
         self._checks: dict[int, int] = {}
+        self._postponed = Postponed()
+        self._stacked: set[int] = set()
         self._tried: set[int] = set()
         self._recheck = False
         self._flakes: dict[int, int] = {}
         self._failures: deque[bool] = deque(maxlen=MEMORY)
         self._timed = False
 
-    def add(self, submission: int) -> None:
+    def add(self, submission: int, stacked: bool = False) -> None:
+        """A `stacked` one holds commits of one ahead of it, so no batch gives way to it."""
         self.lineup.append(submission)
+        if stacked:
+            self._stacked.add(submission)
 
     def add_check(self, check: int) -> None:
         self._checks[check] = 0
@@ -114,6 +68,8 @@ class Planner:
             self.lineup.remove(submission)
         for each in (self.suspects, self._checks, self._flakes):
             each.pop(submission, None)
+        self._stacked.discard(submission)
+        self._postponed.left(submission)
         self.running = {j: s for j, s in self.running.items() if j.submission != submission}
 
     def recheck_target(self) -> None:
@@ -121,6 +77,7 @@ class Planner:
 
     def landed(self, links: Sequence[Link]) -> None:
         for link in links:
+            self._postponed.landed(link.submission)
             self.remove(link.submission)
             self._failures.append(False)
         for suspect in self.suspects.values():
@@ -131,6 +88,7 @@ class Planner:
         """Someone else changed the target, so nothing is known about it."""
         for suspect in self.suspects.values():
             suspect.cleared.clear()
+        self._postponed.forget()
         self._new_target(keep=(Purpose.CHECK,))
 
     def _new_target(self, keep: Sequence[Purpose]) -> None:
@@ -178,6 +136,7 @@ class Planner:
             self.red_gate = verdict.failed
             self.lineup[:0] = sorted(self.suspects)
             self.suspects.clear()
+            self._postponed.forget()
             self.running = {j: s for j, s in self.running.items() if j.purpose != Purpose.RERUN}
             return Ruling.TARGET_RED
         for suspect in witnessed:
@@ -206,9 +165,10 @@ class Planner:
         checks = [(Job(Purpose.CHECK, submission=c), waited) for c, waited in self._checks.items()]
         if paused:
             return Plan(self._start([*self.running, *(job for job, _ in checks)]))
+        chain = [*map(self._postponed.recall, chain)]
         green, red = _frontier(chain)
         if red == green + 1 and (culprit := self._single_out(chain[green], green)):
-            return Plan(culprit=culprit)
+            return Plan(culprit=culprit, again=True)
         positions = {link.candidate: at for at, link in enumerate(chain, 1)}
         busy = sorted(
             at
@@ -226,13 +186,28 @@ class Planner:
             whole = chain and not (chain[-1].verdict or coming or busy)
             remedies = [] if green else self._remedies(prefix(len(chain)) if whole else None)
             return Plan(self._start([*kept, *remedies, *(job for job, _ in checks)]), green)
+        # Nothing is known against the links up to here.
+        postponed = (at for at, link in enumerate(chain) if link.submission in self._postponed)
+        clear = next(postponed, len(chain) + coming)
+        if red and red <= clear:
+            if not busy and self._postpone(chain[green:red], behind=clear - red):
+                return Plan(again=True)
+            clear = 0
         chores = self._confirmations(landing=bool(green)) + checks
         chores.sort(key=lambda chore: (chore[0] not in self.running, -chore[1]))
         overdue = [job for job, waited in chores if waited >= PATIENCE]
         free = self.slots - len(kept) - len(overdue)
-        fresh = self._spread([green, *busy], red, len(chain) + coming, free)
+        fresh = self._spread([green, *busy], red, clear, free)
         wanted = [*kept, *overdue, *map(prefix, fresh), *(job for job, _ in chores)]
         return Plan(self._start(wanted), green)
+
+    def _postpone(self, batch: Sequence[Link], behind: int) -> bool:
+        if batch[-1].refused or self._stacked or not self._postponed.admit(batch, behind):
+            return False
+        for link in batch:
+            self.lineup.remove(link.submission)
+            self.lineup.append(link.submission)
+        return True
 
     def _single_out(self, link: Link, ahead: int) -> Link | None:
         if link.refused:
@@ -244,6 +219,7 @@ class Planner:
         else:
             assert link.verdict and link.verdict.failed
             self.lineup.remove(link.submission)
+            self._postponed.left(link.submission)
             self.suspects[link.submission] = _Suspect(link.verdict.failed)
         self._failures.append(True)
         return link
@@ -269,15 +245,15 @@ class Planner:
         jobs = [*controls, *filter(None, [whole_chain]), *trials]
         return sorted(jobs, key=lambda job: job not in self.running)
 
-    def _spread(self, points: list[int], red: int | None, length: int, free: int) -> list[int]:
-        """Choose prefixes for free slots: stride ahead, or else halve the widest gap."""
+    def _spread(self, points: list[int], red: int | None, clear: int, free: int) -> list[int]:
+        """Choose prefixes for free slots: stride up to `clear`, or else halve the widest gap."""
         chosen = []
         for left in range(free, 0, -1):
             last = max(points)
-            if red is None and last < length:
+            if last < clear:
                 # Even steps, so that no short remainder needs a run of its own.
-                steps = max(left, round((length - last) / self.stride))
-                at = last + math.ceil((length - last) / steps)
+                steps = max(left, round((clear - last) / self.stride))
+                at = last + math.ceil((clear - last) / steps)
             else:
                 gaps = pairwise(sorted([*points, *filter(None, [red])]))
                 low, high = max(gaps, key=lambda gap: gap[1] - gap[0], default=(0, 0))
