@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import hashlib
-import os
 import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import anyio
@@ -13,11 +15,11 @@ import anyio.to_thread
 from agents_shim.place import TASK_PREFIX
 from agents_shim.protocol import Error
 from agents_shim.text import some
-from coordinatord import process
+from coordinatord import process, trash
 from coordinatord.config.base import relative
 from coordinatord.core import Core
 from coordinatord.editable import python_path
-from coordinatord.git import Git, GitError
+from coordinatord.git import Git, GitError, terminated
 
 CHECKOUT, SETUP = "checkout", "worktree.setup"
 
@@ -37,6 +39,8 @@ class Checkout:
         self._core, self.block = core, block
         self.path = core.worktrees / name
         self.private = core.layout.common / "worktrees" / name
+        # Where a finishing task's folder waits until its end is stored.
+        self.withdrawn = self.path.with_suffix(".withdrawn")
         self.git = Git(self.path, core.owned)
         # Once an agent has the worktree, git there must complete even if the daemon dies.
         self.agents_git = Git(self.path, core.guest)
@@ -59,6 +63,17 @@ class Checkout:
     @property
     def exists(self) -> bool:
         return (self.path / ".git").is_file() and (self.private / "index").exists()
+
+    def link(self) -> None:
+        """Point the folder and its private git folder at each other."""
+        (self.private / "gitdir").write_bytes(bytes(self.path / ".git") + b"\n")
+        (self.path / ".git").write_bytes(b"gitdir: " + bytes(self.private) + b"\n")
+
+    @contextmanager
+    def spare_index(self) -> Iterator[dict[str, str]]:
+        """Give the environment in which git changes a copy of the index, and not the agent's."""
+        with tempfile.TemporaryDirectory() as folder:
+            yield {"GIT_INDEX_FILE": str(shutil.copy2(self.private / "index", folder))}
 
     async def create(self, commit: str) -> None:
         await self.discard()
@@ -176,7 +191,7 @@ class Checkout:
 
     async def _copy(self, source: Path, names: list[str]) -> None:
         # Only ignored files: anything else would be committed, and a secret with it.
-        asked = os.fsencode("".join(f"{name}\0" for name in names))
+        asked = terminated(names)
         ignored = await self.git.run("check-ignore", "--stdin", "-z", stdin=asked, check=False)
         try:
             for name in ignored.fields:
@@ -185,10 +200,12 @@ class Checkout:
             raise Unprepared(SETUP, "could not copy a file", str(error)) from None
 
     async def discard(self) -> None:
-        """Delete it outright. Only for a worktree that no agent has ever had."""
-        for folder in (self.private, self.path):
-            if folder.exists():
-                await anyio.to_thread.run_sync(shutil.rmtree, folder, True)
+        """Delete it outright. Only for a worktree that holds nothing of an agent's."""
+        core = self._core
+        async with core.worktree_lock:
+            trash.throw_away(core, self.private, core.layout.state)
+        for folder in (self.path, self.withdrawn):
+            trash.throw_away(core, folder, core.worktrees)
 
 
 def _matching(folder: Path, patterns: tuple[str, ...]) -> list[tuple[str, int, int]]:

@@ -100,13 +100,12 @@ class Daemon:
             async with anyio.create_task_group() as group:
                 daemon = Services(Core(self._layout, self._settings, store, group))
                 server = Server(daemon, self._fence)
-                try:
-                    await first_of(
-                        lambda: self._attend(daemon, server), signals.__anext__, self._stop.wait
-                    )
-                finally:
-                    server.unbind()
-                    group.cancel_scope.cancel()
+                await first_of(
+                    lambda: self._attend(daemon, server), signals.__anext__, self._stop.wait
+                )
+                # Not after a failure: a socket that is left tells `run` to start a new daemon.
+                server.unbind()
+                group.cancel_scope.cancel()
         if not self._lost:
             store.set_fact(_RUNNING, False)
         log.info("Stopped")

@@ -96,6 +96,13 @@ class Change(NamedTuple):
     new: Entry | None
 
 
+class Status(NamedTuple):
+    head: str | None
+    """None before the first commit."""
+    rows: dict[str, list[str]]
+    """Each path that differs from it, with the fields that porcelain v2 puts before the path."""
+
+
 class Git:
     """Runs git in one folder."""
 
@@ -201,13 +208,26 @@ class Git:
         raw = await self.run("diff-tree", "-r", "-z", "--ignore-submodules=none", old, new)
         return dict(raw_changes(raw.fields))
 
-    async def read(self, names: Iterable[str]) -> list[bytes | None]:
-        """Return each blob, named by id or as TREE:PATH; None where there is none."""
-        wanted = list(names)
+    async def status(self, ignore_submodules: str = "none") -> Status:
+        listing = await self.run(
+            *("status", "--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames"),
+            *("--untracked-files=all", f"--ignore-submodules={ignore_submodules}"),
+        )
+        head, rows = None, dict[str, list[str]]()
+        for row in listing.fields:
+            if row.startswith("# branch.oid ") and not row.endswith("(initial)"):
+                head = row.split()[2]
+            elif before_path := {"1": 8, "u": 10, "?": 1}.get(row[0]):
+                *facts, path = row.split(" ", before_path)
+                rows[path] = facts
+        return Status(head, rows)
+
+    async def read(self, names: Iterable[str | Entry | None]) -> list[bytes | None]:
+        """Return each blob, named by id, entry or TREE:PATH; None where there is none."""
+        wanted = [each.blob if isinstance(each, Entry) else each or "0" * 64 for each in names]
         if not wanted:
             return []
-        request = os.fsencode("".join(f"{name}\0" for name in wanted))
-        stream = (await self.run("cat-file", "--batch", "-z", stdin=request)).stdout
+        stream = (await self.run("cat-file", "--batch", "-z", stdin=terminated(wanted))).stdout
         blobs: list[bytes | None] = []
         at = 0
         for name in wanted:
@@ -216,10 +236,16 @@ class Git:
                 at += len(missing)
                 continue
             start = stream.index(b"\n", at) + 1
-            _, kind, size = stream[at:start].split()
-            at = start + int(size) + 1
+            # Newer versions give no size and no content for a submodule.
+            _, kind, *size = stream[at:start].split()
+            at = start + (int(size[0]) + 1 if size else 0)
             blobs.append(stream[start : at - 1] if kind == b"blob" else None)
         return blobs
+
+
+def terminated(lines: Iterable[str]) -> bytes:
+    """Return input for a command run with -z."""
+    return os.fsencode("".join(f"{line}\0" for line in lines))
 
 
 def raw_changes(fields: list[str]) -> Iterable[tuple[str, Change]]:

@@ -6,6 +6,7 @@ import logging
 
 from coordinatord.core import Core
 from coordinatord.guard import pushes
+from coordinatord.landing.merging import Merger
 from coordinatord.landing.queue import Queue
 from coordinatord.store.batch import Batcher
 from coordinatord.tasks.finish import Finisher
@@ -27,8 +28,9 @@ class Services:
         self.queue = Queue(core, self.desk)
         self.publisher, self.submissions = self.queue.publisher, self.queue.submissions
         self.tasks = Tasks(core, self.desk, self.publisher)
-        self.handover = Handover(core, self.desk, self.publisher, self.tasks)
-        self.syncer = Syncer(core, self.desk, self.publisher, self.tasks)
+        merger = Merger(core, self.desk)
+        self.handover = Handover(core, merger, self.publisher, self.tasks)
+        self.syncer = Syncer(core, merger, self.publisher, self.tasks)
         self.finisher = Finisher(core, self.tasks, self.handover, self.submissions)
         self.survey = Survey(core, self.tasks, self.handover)
         self.janitor = Janitor(core, self.tasks, self.finisher, self.submissions)

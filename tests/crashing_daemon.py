@@ -11,7 +11,7 @@ from coordinatord.store.database import Store
 LASTING = {"branch", "checkout", "commit", "commit-tree", "fast-import", "merge", "push", "reset"}
 LASTING |= {"symbolic-ref", "update-ref", "worktree"}
 fuse = Path(os.environ["SWITCHES"], "fuse")
-real_run, real_execute = Git.run, Store._execute
+real_run, real_execute, real_rename = Git.run, Store._execute, Path.rename
 
 
 def step(name):
@@ -21,7 +21,7 @@ def step(name):
         fuse.write_text(str(left))
         return
     fuse.write_text(name)
-    fuse.rename(fuse.with_name("blown"))
+    os.rename(fuse, fuse.with_name("blown"))
     os.kill(os.getpid(), signal.SIGKILL)
 
 
@@ -39,5 +39,11 @@ def execute(self, statement, values=()):
     return rows
 
 
-Git.run, Store._execute = run, execute
+def rename(self, target):
+    moved = real_rename(self, target)
+    step("rename")
+    return moved
+
+
+Git.run, Store._execute, Path.rename = run, execute, rename
 main()

@@ -16,7 +16,7 @@ LAYERS = [
     "tasks agents.advice",
     "landing agents.review",
     "agents tickets guard views",
-    "checkout core",
+    "checkout trash core",
     "trees refusal worklog watch",
     "git layout config store waiting editable",
     "process",

@@ -26,7 +26,9 @@ def live_a_task(lab, name):
     call("sync", path)
     seq = call("evidence", path, text=name, source="page.txt:1")["seq"]
     outcome = call("wait", path, submission=call("submit", path)["id"], timeout=60)
-    call("finish", lab.repo, name=name)
+    (path / "draft").write_text(name)
+    saved = call("finish", lab.repo, name=name, force=True)["saved"]
+    assert lab.git("show", f"{saved}:draft") == name
     return path, seq, outcome
 
 
@@ -63,7 +65,7 @@ def test_every_promise_holds_after_a_crash_at_any_step(lab, share):
         daemon.communicate()
 
     assert len(lives) > 10
-    assert {"transaction"} < steps
+    assert {"transaction", "rename"} < steps
     entries = lab.entries()
     assert lab.operator("log", "--verify")["verified"]
     given = [ticket for _, _, outcome in lives.values() for ticket in outcome["tickets"]]

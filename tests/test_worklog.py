@@ -114,7 +114,7 @@ def test_secrets_reach_no_log_status_report_or_commit(lab):
     secret, password = "sk-0123456789abcdef", "hunter2hunter2"
     lab.env["ACME_API_KEY"] = secret
     lab.create({"gate.sh": "env; test ! -e bad\n"}).serve()
-    good, bad = lab.task("good"), lab.task("bad", {"bad": "x"})
+    good, bad = lab.task("good"), lab.task("bad", {"bad": "x"}, spec=f"Use {secret}")
     lab.commit(good, {"a": "a"}, f"Use {secret} at https://me:{password}@example.invalid/")
     lab.shim("evidence", "--run", "env", cwd=good)
     told = [json.dumps(outcome) for outcome in lab.burst([good, bad])]

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import shutil
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -65,11 +63,10 @@ def _last_failure(core: Core, task: Task) -> str:
 
 
 async def _diff(checkout: Checkout, tip: str) -> str:
-    """All of the task's work, committed or not, leaving the agent's own index alone."""
+    """All of the task's work, committed or not."""
     git = checkout.agents_git
     fork = (await git.run("merge-base", tip, "HEAD", check=False)).text or tip
-    with tempfile.TemporaryDirectory() as folder:
-        env = {"GIT_INDEX_FILE": str(shutil.copy2(checkout.private / "index", folder))}
+    with checkout.spare_index() as env:
         await git.run("add", "--all", "--intent-to-add", env=env, check=False)
         patch = await git.run("-c", "core.quotePath=false", "diff-index", "-p", "-M", fork, env=env)
     return patch.stdout.decode(errors="replace")

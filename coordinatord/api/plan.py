@@ -25,7 +25,7 @@ async def plan_task(call: Call, name: Word, spec: Prose, since: Amount) -> Json:
     daemon, store = call.daemon, call.daemon.store
     daemon.janitor.notice_endings()
     live = store.tasks.last(name=name, finished=None)
-    same = store.tasks.newest(100, name=name, spec=spec)
+    same = store.tasks.newest(100, name=name, spec=redact(spec))
     task, landed = next(((t, s) for t in same if (s := _landed(store, t))), (None, None))
     after = _begun(store, live) if live and live in same else None
     last = (

@@ -17,7 +17,7 @@ from coordinatord.checkout import Unprepared
 from coordinatord.config import MAX_SLOTS, Config, Generated
 from coordinatord.config.base import matcher
 from coordinatord.core import Core
-from coordinatord.git import Change, Git, GitError
+from coordinatord.git import Change, Git, GitError, terminated
 from coordinatord.landing import message
 from coordinatord.landing.gates import gates_due
 from coordinatord.landing.merging import REMOVED, Merged, Merger
@@ -208,7 +208,7 @@ class Builder:
             "ls-files", "-z", "--modified", "--others", "--exclude-standard"
         )
         owned = [p for p in listed.fields if any(matcher(g.paths)(p) for g in generators)]
-        paths = os.fsencode("".join(f"{path}\0" for path in owned))
+        paths = terminated(owned)
         await slot.git.run("update-index", "--add", "--remove", "-z", "--stdin", stdin=paths)
         return None, await slot.git.text("write-tree")
 

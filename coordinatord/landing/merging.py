@@ -150,7 +150,7 @@ class Merger:
             if versions
             else (old, merged.changes[path].new)
         )
-        ours, before, after = await git.read(e.blob if e else "0" * 64 for e in (old, base, new))
+        ours, before, after = await git.read((old, base, new))
         try:
             numbers = counter.read(ours or b"")
         except counter.Unreadable:

@@ -85,7 +85,7 @@ async def _lacks(git: Git, ours: Change, theirs: Change, unmerged: bool) -> bool
         return False
     if not ours.new:
         return unmerged
-    blobs = await git.read(entry.blob if entry else "0" * 64 for entry in versions)
+    blobs = await git.read(versions)
     before, after, on_tip, mine = (blob or b"" for blob in blobs)
     if any(b"\0" in text for text in (before, after, mine)):
         return unmerged

@@ -15,6 +15,7 @@ class Worktree(Struct, frozen=True):
     block: int
     """Which range of ports it has."""
     state: Literal["making", "spare", "taken"] = "making"
+    """Making: it is nobody's, as while it is made or removed, so a new daemon discards it."""
     commit: str = ""
     branch: str | None = None
     size: int = 0

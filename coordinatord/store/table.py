@@ -11,7 +11,7 @@ import msgspec
 
 R = TypeVar("R", bound=msgspec.Struct)
 Execute = Callable[[str, Sequence[Any]], list[Any]]
-_OPERATORS = {"": "IS", "above": ">", "below": "<"}
+_OPERATORS = {"": "=", "above": ">", "below": "<"}
 PAGE_ROWS = 1000
 
 # The standard library's JSON, since it alone can carry file names that are not UTF-8.
@@ -89,12 +89,13 @@ class Table(Generic[R]):
         tests, values = ["1"], []
         for name, value in filters.items():
             column, _, operator = name.partition("__")
+            if value is None:
+                tests.append(f'"{column}" IS NULL')  # Spelt out, so that a partial index serves.
+                continue
             if isinstance(value, tuple):
                 tests.append(f'"{column}" IN (SELECT value FROM json_each(?))')
-            elif operator or value is None:
-                tests.append(f'"{column}" {_OPERATORS[operator]} ?')
             else:
-                tests.append(f'"{column}" = ?')
+                tests.append(f'"{column}" {_OPERATORS[operator]} ?')
             values.append(_stored(value))
         where = " AND ".join(tests)
         return self._execute(f"{verb} FROM {self._name} WHERE {where} {order}", values)

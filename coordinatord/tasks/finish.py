@@ -35,7 +35,7 @@ class Finisher:
     ) -> Json:
         async with self._tasks.locks[task.name]:
             if self._store.tasks[task.id].finished:
-                return {"task": task.name, "saved": None, "message": f"{task.name} is finished."}
+                return self._answer(task)
             if not (checkout := self._tasks.checkout(task)).exists:
                 await repair(self._core, task, checkout)
             state = await snapshot(checkout)
@@ -51,7 +51,8 @@ class Finisher:
             await self._insist_on_removable(checkout, state, caller)
             if dry_run:
                 return {"task": task.name}
-            return await unstoppable(self._remove(task, checkout, state, branch, bool(unlanded)))
+            await unstoppable(self._remove(task, checkout, state, branch, bool(unlanded)))
+            return self._answer(task)
 
     async def _unlanded(self, task: Task, state: Snapshot, branch: str | None) -> str | None:
         if state.dirty or state.operation:
@@ -93,34 +94,42 @@ class Finisher:
 
     async def _remove(
         self, task: Task, checkout: Checkout, state: Snapshot, branch: str | None, unlanded: bool
-    ) -> Json:
+    ) -> None:
         self._submissions.cancel(task)
         saved = await salvage.save_commits(self._core, task, checkout, state, branch, unlanded)
         leftovers = await salvage.put_aside(self._core, task, checkout)
-        # Unless all is saved, git checks once more, and its refusal is final.
-        checked_by_us = unlanded or state.miscalled or (checkout.private / "modules").exists()
-        async with self._core.worktree_lock:
-            await self._core.git.run(
-                *("-c", "status.showUntrackedFiles=all", "worktree", "remove"),
-                *(["--force"] if checked_by_us else []),
-                checkout.path,
-                env=self._core.guest,
-            )
-        await self._core.git.run("branch", "-D", task.branch, check=False)
+        if await snapshot(checkout) != state:
+            raise Error("busy", "The worktree changed just now.", "Finish it once it is idle.")
         text = f"Finished {task.name}."
-        text += f" Its unlanded work is saved as {saved}." if unlanded else ""
-        text += (
-            f" Commits that it had abandoned are kept as {saved}." if saved and not unlanded else ""
-        )
-        with self._store.transaction():
-            self._store.tasks.update(task.id, finished=time.time())
-            self._store.worktrees.delete(id=task.worktree)
-            self._core.record("finished", text, task.name, saved=saved, unlanded=unlanded)
+        if saved:
+            what = "Its unlanded work is saved" if unlanded else "Commits it had abandoned are kept"
+            text += f" {what} as {saved}."
+        facts: Json = {"saved": saved, "unlanded": unlanded, "leftovers": leftovers}
+        # Nothing is deleted until the end is stored, so a crash leaves the task whole or finished.
+        checkout.path.rename(checkout.withdrawn)
+        try:
+            with self._store.transaction():
+                self._store.tasks.update(task.id, finished=time.time())
+                spent = self._store.worktrees.update(
+                    task.worktree, state="making", commit=branch or ""
+                )
+                self._core.record("finished", text, task.name, **facts)
+        except Error:
+            checkout.withdrawn.rename(checkout.path)
+            raise
+        await self._tasks.pool.discard(spent)
+
+    def _answer(self, task: Task) -> Json:
+        """From the log, so that a repeated request is told where the work is too."""
+        entry = self._store.entries.last(task=task.name, kind="finished")
+        assert entry
+        saved, leftovers = entry.data["saved"], entry.data["leftovers"]
+        way_back = f"To get it back, in any task: git merge {saved}"
         return {
             "task": task.name,
             "saved": saved,
             "leftovers": leftovers,
-            "message": text,
+            "message": entry.text,
             "lines": [f"Files that git does not track are in {leftovers}."] if leftovers else [],
-            "next": f"To get it back, in any task: git merge {saved}" if unlanded else None,
+            "next": way_back if entry.data["unlanded"] else None,
         }

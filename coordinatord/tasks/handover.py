@@ -17,14 +17,13 @@ from coordinatord.refusal import Refusal, as_error
 from coordinatord.store.records import State, Task
 from coordinatord.tasks.registry import Tasks
 from coordinatord.tasks.state import Snapshot, snapshot
-from coordinatord.tickets.desk import Desk
 from coordinatord.tickets.series import is_attachment
 
 
 class Handover:
-    def __init__(self, core: Core, desk: Desk, publisher: Publisher, tasks: Tasks) -> None:
+    def __init__(self, core: Core, merger: Merger, publisher: Publisher, tasks: Tasks) -> None:
         self._core, self._publisher, self._tasks = core, publisher, tasks
-        self._merger = Merger(core, desk)
+        self._merger = merger
 
     async def preview(self, task: Task, revision: str = "HEAD") -> tuple[Work, Merged | None]:
         """Return what a revision would add to the target; None if the queue would refuse it."""

@@ -16,6 +16,7 @@ import anyio.to_thread
 
 from agents_shim.place import TASK_PREFIX
 from agents_shim.protocol import Error
+from coordinatord import trash
 from coordinatord.checkout import Checkout
 from coordinatord.config import MAX_SLOTS
 from coordinatord.core import Core
@@ -41,8 +42,13 @@ class Pool:
         self._taking = 0
 
     async def recover(self) -> None:
-        for worktree in self._table.find(state="making"):
-            await self.discard(worktree)
+        """Undo what a crash cut short: the making of a worktree, or the finishing of a task."""
+        trash.empty(self._core)
+        for worktree in self._table.find():
+            if worktree.state == "making":
+                await self.discard(worktree)
+            elif (checkout := checkout_of(self._core, worktree)).withdrawn.exists():
+                checkout.withdrawn.rename(checkout.path)
 
     async def take(self, label: str) -> Worktree:
         """Return a worktree on a new branch at the tip. Mark it taken, or discard it."""
@@ -89,11 +95,11 @@ class Pool:
                 self._table.update(worktree.id, provided=provided)
 
     async def discard(self, worktree: Worktree) -> None:
-        """Undo the making of a worktree that no task has had."""
+        """Remove a worktree that no task has, with its branch unless that has moved since."""
+        git, branch = self._core.git, worktree.branch
         await checkout_of(self._core, worktree).discard()
-        if worktree.branch:
-            ref = f"refs/heads/{worktree.branch}"
-            await self._core.git.run("update-ref", "-d", ref, worktree.commit, check=False)
+        if branch and await git.resolve(f"refs/heads/{branch}") == worktree.commit:
+            await git.run("branch", "-D", branch, check=False)
         with self._store.transaction():
             self._table.delete(id=worktree.id)
 

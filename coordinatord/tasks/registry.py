@@ -66,7 +66,7 @@ class Tasks:
     async def start(
         self, name: str, series: str | None, spec: str | None, read_only: bool
     ) -> Start:
-        name = tidy_name(name)
+        name, spec = tidy_name(name), spec and redact(spec)
         async with self.locks[name]:
             existing = self._store.tasks.last(name=name, finished=None)
             fresh = bool(existing and not series) or await self._publisher.catch_up()
@@ -114,7 +114,7 @@ class Tasks:
         with self._store.transaction():
             if spec and spec != task.spec:
                 self._store.tasks.update(task.id, spec=spec)
-                self._core.record("spec", "The spec was changed.", task.name, output=redact(spec))
+                self._core.record("spec", "The spec was changed.", task.name, output=spec)
             if task.agent and task.agent.ended:
                 self._store.tasks.update(task.id, agent=Agent(task.agent.vendor))
             task = self._store.tasks.update(task.id, read_only=task.read_only or read_only)
@@ -154,6 +154,6 @@ class Tasks:
                     USAGE,
                 )
             for private in common.glob(f"worktrees/{OWN_PREFIX}*"):
-                if (pointer := self._core.worktrees / private.name / ".git").is_file():
-                    pointer.write_bytes(b"gitdir: " + bytes(private) + b"\n")
+                if (checkout := Checkout(self._core, private.name, block=0)).exists:
+                    checkout.link()
         self._store.set_fact("repository", str(common))

@@ -19,7 +19,6 @@ async def repair(core: Core, task: Task, checkout: Checkout) -> None:
     if not (checkout.private / "HEAD").exists():
         await _register(core, task, checkout)
     pushes.guard(checkout.private)
-    (checkout.private / "gitdir").write_bytes(bytes(checkout.path / ".git") + b"\n")
     checkout.path.mkdir(parents=True, exist_ok=True)
     git = Git(checkout.path, {"GIT_DIR": str(checkout.private), "GIT_WORK_TREE": "."})
     if not (checkout.private / "index").exists():
@@ -27,7 +26,7 @@ async def repair(core: Core, task: Task, checkout: Checkout) -> None:
     missing = await git.run("ls-files", "--deleted", "-z")
     await git.run("checkout-index", "--quiet", "--index", "-z", "--stdin", stdin=missing.stdout)
     # Last, so that a half-restored folder is never taken for a worktree.
-    (checkout.path / ".git").write_bytes(b"gitdir: " + bytes(checkout.private) + b"\n")
+    checkout.link()
     if (lock := checkout.private / "locked").exists() and lock.read_text().strip() == _REASON:
         lock.unlink()
     checkout.forget_set_up()

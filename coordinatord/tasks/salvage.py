@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import os
-import shutil
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,7 +11,6 @@ import anyio.to_thread
 from coordinatord import trees
 from coordinatord.checkout import Checkout
 from coordinatord.core import Core
-from coordinatord.git import Git
 from coordinatord.layout import REFS
 from coordinatord.store.records import Task
 from coordinatord.tasks.state import Snapshot
@@ -40,7 +37,7 @@ async def save_commits(
     parents = (await git.text("merge-base", "--independent", *heads)).split()
     tree = f"{state.head}^{{tree}}"
     if state.dirty:
-        tree, staged = await _worktree_trees(git, checkout.private / "index")
+        tree, staged = await _worktree_trees(checkout)
         if staged and staged != tree:
             parents.append(await trees.scaffold(git, staged, [state.head], "Staged changes"))
     commit = await trees.scaffold(git, tree, [state.head, *parents], f"Save {task.name}")
@@ -48,10 +45,10 @@ async def save_commits(
     return ref
 
 
-async def _worktree_trees(git: Git, index: Path) -> tuple[str, str | None]:
-    """Return trees of all the files and of the staged ones, leaving the real index alone."""
-    with tempfile.TemporaryDirectory() as folder:
-        env = {"GIT_INDEX_FILE": str(shutil.copy2(index, folder))}
+async def _worktree_trees(checkout: Checkout) -> tuple[str, str | None]:
+    """Return trees of all the files and of the staged ones."""
+    git = checkout.agents_git
+    with checkout.spare_index() as env:
         staged = await git.run("write-tree", env=env, check=False)
         await git.run("add", "--all", env=env)
         return (await git.run("write-tree", env=env)).text, staged.text if staged.ok else None

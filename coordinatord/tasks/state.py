@@ -8,16 +8,10 @@ from agents_shim.protocol import Error
 from agents_shim.text import some
 from coordinatord.checkout import Checkout
 
-_OPERATIONS = {
-    "MERGE_HEAD": "merge",
-    "rebase-merge": "rebase",
-    "rebase-apply": "rebase",
-    "CHERRY_PICK_HEAD": "cherry-pick",
-    "REVERT_HEAD": "revert",
-}
+_FILES = {"MERGE_HEAD": "merge", "rebase-merge": "rebase", "rebase-apply": "rebase"}
+# Refs like any other, which are no files where the repository uses reftable.
+_REFS = {"CHERRY_PICK_HEAD": "cherry-pick", "REVERT_HEAD": "revert"}
 _LISTED = 20
-# How many fields come before the path, by kind of row.
-_PATH_AT = {"1": 8, "u": 10, "?": 1}
 
 
 @dataclass(frozen=True)
@@ -26,8 +20,6 @@ class Snapshot:
     modified: list[str]
     untracked: list[str]
     operation: str | None
-    miscalled: bool
-    """Git calls some files modified that are not."""
 
     @property
     def dirty(self) -> list[str]:
@@ -51,20 +43,20 @@ class Snapshot:
 
 
 async def snapshot(checkout: Checkout) -> Snapshot:
-    listing = await checkout.agents_git.run(
-        *("status", "--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames"),
-        *("--untracked-files=all", "--ignore-submodules=none"),
-    )
-    head, modified, untracked, blobs = "", list[str](), list[str](), {}
-    for row in listing.fields:
-        if row.startswith("# branch.oid "):
-            head = row.split()[2]
-        elif row[0] in _PATH_AT:
-            *facts, path = row.split(" ", _PATH_AT[row[0]])
-            (untracked if row[0] == "?" else modified).append(path)
-            if facts[:2] == ["1", ".M"] and facts[4] == facts[5]:
-                blobs[path] = facts[7]
-    same = await checkout.agents_git.byte_for_byte(blobs)
-    modified = [path for path in modified if path not in same]
-    started = (name for file, name in _OPERATIONS.items() if (checkout.private / file).exists())
-    return Snapshot(head, modified, untracked, next(started, None), bool(same))
+    git = checkout.agents_git
+    head, rows = await git.status()
+    untracked = [path for path, facts in rows.items() if facts[0] == "?"]
+    edited = {p: f[7] for p, f in rows.items() if f[:2] == ["1", ".M"] and f[4] == f[5]}
+    same = await git.byte_for_byte(edited)
+    modified = [path for path, facts in rows.items() if facts[0] != "?" and path not in same]
+    return Snapshot(head or "", modified, untracked, await _operation(checkout))
+
+
+async def _operation(checkout: Checkout) -> str | None:
+    for name, operation in (_FILES | _REFS).items():
+        if (checkout.private / name).exists():
+            return operation
+    for name, operation in _REFS.items() if (checkout.private / "reftable").exists() else ():
+        if await checkout.agents_git.resolve(name):
+            return operation
+    return None

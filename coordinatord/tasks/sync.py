@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import os
-
 from agents_shim.protocol import REFUSED, Error, Json
 from agents_shim.text import some
 from coordinatord.core import Core
-from coordinatord.git import Git, GitError
+from coordinatord.git import Git, GitError, terminated
 from coordinatord.landing.merging import Merged, Merger
 from coordinatord.landing.publish import Publisher
 from coordinatord.landing.work import read_work
@@ -15,7 +13,6 @@ from coordinatord.refusal import RESUBMIT, Refusal
 from coordinatord.store.records import Task
 from coordinatord.tasks.registry import Tasks
 from coordinatord.tasks.state import snapshot
-from coordinatord.tickets.desk import Desk
 from coordinatord.waiting import unstoppable
 
 SYNC_SECONDS = 60.0
@@ -26,9 +23,9 @@ def stale_note(target: object) -> str:
 
 
 class Syncer:
-    def __init__(self, core: Core, desk: Desk, publisher: Publisher, tasks: Tasks) -> None:
+    def __init__(self, core: Core, merger: Merger, publisher: Publisher, tasks: Tasks) -> None:
         self._core, self._publisher, self._tasks = core, publisher, tasks
-        self._merger = Merger(core, desk)
+        self._merger = merger
 
     async def sync(self, task: Task) -> Json:
         checkout, target = self._tasks.intact(task), self._core.config.target
@@ -73,14 +70,14 @@ async def _merge_in(git: Git, merged: Merged, message: str, begun: bool) -> list
     if not (begun or await _begin_merge(git, merged, message)):
         return []
     rows = (
-        f"{entry.mode} {entry.blob}\t{path}\0" if entry else f"0 {'0' * len(merged.onto)}\t{path}\0"
+        f"{entry.mode} {entry.blob}\t{path}" if entry else f"0 {'0' * len(merged.onto)}\t{path}"
         for path, entry in merged.settled.items()
     )
-    await git.run("update-index", "-z", "--index-info", stdin=os.fsencode("".join(rows)))
+    await git.run("update-index", "-z", "--index-info", stdin=terminated(rows))
     for path, entry in merged.settled.items():
         if not entry:
             (git.folder / path).unlink(missing_ok=True)
-    kept = os.fsencode("".join(f"{path}\0" for path, entry in merged.settled.items() if entry))
+    kept = terminated(path for path, entry in merged.settled.items() if entry)
     await git.run("checkout-index", "--force", "--index", "-z", "--stdin", stdin=kept)
     files = (await git.run("diff", "--name-only", "-z", "--diff-filter=U")).fields
     if not files:

@@ -36,7 +36,7 @@ async def number(
     """`earlier` is what became of this task's placeholders in its previous landings."""
     covered = {path: change for path, change in changes.items() if desk.catalogue.covering(path)}
     if desk.counter_file and (edit := changes.get(desk.counter_file)):
-        [content] = await git.read([edit.new.blob]) if edit.new else [None]
+        [content] = await git.read([edit.new])
         ledger = ledger.with_counter(edit.new, content, desk.catalogue)
     if not covered:
         return Numbered(ledger)

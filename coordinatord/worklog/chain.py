@@ -41,9 +41,8 @@ def verify(store: Store) -> Json:
             break
         seq, previous = e.seq, e.hash
     # The daemon may be appending meanwhile; it moves the head in the same transaction.
-    if (seq, previous) != (length, head) or store.entries.highest("seq") > store.fact(_HEAD, [0])[
-        0
-    ]:
+    added = store.entries.highest("seq") > store.fact(_HEAD, (0, ""))[0]
+    if added or (seq, previous) != (length, head):
         raise Error(
             "log_broken",
             f"Entry {seq + 1} of the work log was changed, added or removed after the fact.",

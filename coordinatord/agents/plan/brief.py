@@ -28,14 +28,12 @@ SETBACK section says, commit, and end.
 """
 
 
-def opening(
-    step: Step, task: Json, files: list[Json], before: Mapping[str, Json]
-) -> dict[str, str]:
+def opening(step: Step, task: Json, files: list[str], before: Mapping[str, Json]) -> dict[str, str]:
     facts = {"Task": step.name, "Ticket": task["ticket"], "Expected paths": " ".join(step.paths)}
     return {
         "TASK": "\n".join(f"{label}: {fact}" for label, fact in facts.items() if fact),
         "SPEC": step.full_spec,
-        "RELEVANT FILES": "\n".join(map(_file, files[:FILES])),
+        "RELEVANT FILES": "\n".join(map(printable, files[:FILES])),
         **{f"EVIDENCE FROM {name}": _evidence(past) for name, past in before.items()},
     }
 
@@ -45,11 +43,6 @@ def prompt(sections: Mapping[str, str], setback: Mapping[str, str], resumed: boo
     if resumed:
         return compose(_AGAIN, setback)
     return compose(f"{_FIRST}\n{_AGAIN * bool(setback)}", {**sections, **setback})
-
-
-def _file(file: Json) -> str:
-    ranges = ",".join(f"{first}-{last}" for first, last in file["lines"])
-    return printable(f"{file['path']}{':' * bool(ranges)}{ranges}  {file['reason']}")
 
 
 def _evidence(past: Json) -> str:

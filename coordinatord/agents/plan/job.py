@@ -138,7 +138,7 @@ class Job:
         self._task, self.row.path, self.row.ticket = task, task["path"], task["ticket"]
         try:
             with anyio.fail_after(CONTEXT_SECONDS):
-                files = (await self._ask("context", query=f"{step.name}\n{step.spec}"))["files"]
+                files = (await self._ask("context", query=f"{step.name}\n{step.spec}"))["lines"]
         except (Error, TimeoutError):
             self.show("start", "The search for relevant files failed, so the brief lists none.")
         pasts = {job.step.name: await job.past() for job in before}
@@ -247,7 +247,7 @@ class Job:
     async def _react(self, setback: Setback) -> dict[str, str]:
         """Gather what the writer should hear, or end a task that is getting nowhere."""
         git, status = Git(Path(self._task["path"])), await self._ask("task_status")
-        work = await git.resolve("HEAD^{tree}"), (await git.run("diff", "HEAD")).stdout
+        work = await git.resolve("HEAD^{tree}"), await git.text("diff-index", "-p", "HEAD")
         state = hash((work, *status["uncommitted"]))
         earlier = [(s, w) for s, w in self._setbacks if s.reason == setback.reason]
         self._setbacks.append((setback, state))

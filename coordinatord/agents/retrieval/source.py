@@ -48,17 +48,8 @@ class Source:
         raise Error("unknown_revision", f"There is no commit {revision}.", "git fetch")
 
     def status(self) -> Status:
-        options = "--porcelain=v2 -z --branch --no-ahead-behind --no-renames -uall"
-        head, changed = None, {}
-        for row in self._run("status", *options.split(), "--ignore-submodules=all").fields:
-            if row.startswith("# branch.oid ") and not row.endswith("(initial)"):
-                head = row.rpartition(" ")[2]
-            elif row[0] == "?":
-                changed[row[2:]] = True
-            elif row[0] in "1u":
-                fields = row.split(" ", 8 if row[0] == "1" else 10)
-                changed[fields[-1]] = row[0] == "u" or "D" not in fields[1]
-        return Status(head, changed)
+        head, rows = anyio.run(self._git.status, "all")
+        return Status(head, {path: f[0] != "1" or "D" not in f[1] for path, f in rows.items()})
 
     def files(self, commit: str) -> dict[str, str]:
         """Return the blob id of each regular file."""
