@@ -11,6 +11,11 @@ from agents_shim.text import TAIL_CHARACTERS, redact, tail
 RUN_SECONDS = 600.0
 
 
+def start(client: Client, name: str, series: str | None, spec: str | None, read_only: bool) -> Json:
+    spec = spec and redact(spec)
+    return client.call("start", name=name, series=series, spec=spec, read_only=read_only)
+
+
 def submit(client: Client, wait: bool, timeout: float) -> Json:
     answer = client.call("submit")
     if wait:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import click
 
@@ -42,7 +43,7 @@ def client() -> Client:
 @task_options
 def start(name: str, series: str | None, spec: str | None, read_only: bool) -> Json:
     """Start a task in a worktree of its own, or resume it."""
-    return client().call("start", name=name, series=series, spec=spec, read_only=read_only)
+    return actions.start(client(), name, series, spec, read_only)
 
 
 @command("agents-shim ticket SP")
@@ -137,15 +138,15 @@ def dispute(finding: int, reason: str) -> Json:
     return client().call("dispute", finding=finding, reason=reason)
 
 
-@command("agents-shim exec intro --ticket SP -- codex", name="exec")
+@command("agents-shim exec intro --ticket SP -- codex --no-daemon", name="exec")
 @click.argument("name")
 @click.argument("argv", metavar="-- COMMAND...", nargs=-1, required=True)
 @task_options
-def exec_(name: str, argv: tuple[str, ...], **options: object) -> Json:
+def exec_(name: str, argv: tuple[str, ...], **options: Any) -> Json:
     """Start or resume a task, and run any client in its worktree."""
     from agents_shim.launch import become
 
-    become(client(), argv, name=name, **options)
+    become(argv, lambda: actions.start(client(), name, **options))
 
 
 @command("agents-shim mcp")

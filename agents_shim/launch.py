@@ -7,7 +7,7 @@ import shutil
 import signal
 import sys
 import sysconfig
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from agents_shim.client import Client
@@ -35,13 +35,13 @@ def environment(task: Json) -> dict[str, str]:
     return added
 
 
-def become(client: Client, argv: Sequence[str], **options: object) -> NoReturn:
+def become(argv: Sequence[str], start: Callable[[], Json]) -> NoReturn:
     """Start the task, and give this process, with its terminal and signals, to the command."""
     if os.sep not in argv[0] and not shutil.which(argv[0]):
         raise Error(
             "no_command", f"{argv[0]} is not on PATH.", "Install it, or give its path.", USAGE
         )
-    task = client.call("start", **options)
+    task = start()
     whose = vendor(os.path.basename(argv[0]))
     Client(Place(task["path"])).call("attach", pid=os.getpid(), vendor=whose)
     os.chdir(task["path"])

@@ -46,7 +46,8 @@ def locate(start: str = ".") -> Place:
     innermost = None
     while True:
         in_task = os.path.basename(folder).startswith(TASK_PREFIX)
-        if os.path.exists(os.path.join(folder, ".git")):
+        # Sandboxes leave empty .git folders about, which git passes over.
+        if os.path.isfile(f"{folder}/.git") or os.path.lexists(f"{folder}/.git/HEAD"):
             place = Place(folder)
             if in_task or (innermost is None and os.path.isdir(place.state)):
                 return place

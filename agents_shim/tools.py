@@ -62,7 +62,7 @@ async def start(
     worktree: Worktree = "",
 ) -> CallToolResult:
     """Start a task in a worktree of its own, or resume it. Pass its path to the other tools."""
-    return await _call(worktree, "start", name=name, series=ticket, spec=spec, read_only=read_only)
+    return await _do(worktree, lambda client: actions.start(client, name, ticket, spec, read_only))
 
 
 @server.tool()

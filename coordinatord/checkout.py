@@ -115,8 +115,8 @@ class Checkout:
         """Fetch what a checkout only points to, or fail: pointers must never pass for content."""
         if self.uses_lfs is None:
             self.uses_lfs = await self.git.uses_lfs()
-        if self.uses_lfs and not await self.git.has_lfs_filter():
-            raise Unprepared(CHECKOUT, "failed", "Git LFS is not set up: run `git lfs install`.")
+        if self.uses_lfs:
+            await self._fetch_lfs_content()
         if (self.path / ".gitmodules").exists():
             for command in (
                 ("update", "--init", "--recursive", "--force", "--checkout"),
@@ -127,9 +127,17 @@ class Checkout:
                     await self._insist_on_submodule_remotes()
                     raise Unprepared(CHECKOUT, "could not fetch a submodule", done.stderr)
 
+    async def _fetch_lfs_content(self) -> None:
+        if not (settings := await self.git.lfs_filter()):
+            raise Unprepared(CHECKOUT, "failed", "Git LFS is not set up: run `git lfs install`.")
+        # After `git lfs install --skip-smudge`, a checkout leaves pointers.
+        if "--skip" in settings and not (done := await self.git.run("lfs", "pull", check=False)).ok:
+            raise Unprepared(CHECKOUT, "could not fetch LFS content", done.stderr)
+
     async def _insist_on_submodule_remotes(self) -> None:
         """A commit that cannot be fetched is the submission's fault only if the remote answers."""
-        asking = ("submodule", "--quiet", "foreach", "--recursive", "git ls-remote origin HEAD")
+        look = 'git ls-remote "$(git remote | head -n 1)" HEAD'
+        asking = ("submodule", "--quiet", "foreach", "--recursive", look)
         if not (asked := await self.git.run(*asking, timeout=60, check=False)).ok:
             raise Error(
                 "remote_unreachable",

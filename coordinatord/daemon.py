@@ -123,13 +123,14 @@ class Daemon:
     async def _react_to_files(self, daemon: Services, server: Server) -> None:
         """Return when the target is another, since then there is another ref to watch."""
         layout, target, bell = self._layout, daemon.core.config.target, Bell()
-        ref = layout.common / (f"refs/remotes/{target}" if target.remote else target.ref)
+        ref = f"refs/remotes/{target}" if target.remote else target.ref
+        # Git keeps a ref in a file of its name or, with reftable, in the tables of this list.
+        changed = {layout.common / ref, layout.common / "reftable/tables.list"}
+        changed |= {layout.config, layout.config.resolve()}
+        removed, refs = {*self._held, layout.socket}, layout.common / "refs"
         with ExitStack() as stack:
             try:
-                changed = {layout.config, layout.config.resolve(), ref}
-                stack.enter_context(
-                    watch.watching(changed, {*self._held, layout.socket}, bell.ring)
-                )
+                stack.enter_context(watch.watching(changed, removed, refs, bell.ring))
             except OSError as error:
                 text = f"Files cannot be watched ({error}); changes are seen at the next request."
                 daemon.core.warn("deaf", Error("deaf", text, "Raise the inotify limits."))
@@ -143,9 +144,8 @@ class Daemon:
                         await server.bind()
                     await daemon.reload(surely=True)
                 # Our own pushes move this ref too, and need no second look.
-                with suppress(OSError):
-                    if ref.read_text().strip() not in daemon.publisher.expected:
-                        daemon.publisher.ask()
+                if await daemon.core.git.resolve(ref) not in {None, *daemon.publisher.expected}:
+                    daemon.publisher.ask()
 
 
 def tell_systemd(address: str) -> None:

@@ -99,7 +99,7 @@ async def _lfs(git: Git) -> Check:
         return Check("LFS", "ok", "not used")
     version = await git.run("lfs", "version", check=False)
     hook = git.folder / await git.text("rev-parse", "--git-path", "hooks/pre-push")
-    ready = version.ok and hook.exists() and await git.has_lfs_filter()
+    ready = version.ok and hook.exists() and await git.lfs_filter()
     missing = "it is used, but its program, filter or pre-push hook is missing"
     return _either("LFS", ready, version.text, missing, "Install git-lfs; run `git lfs install`.")
 

@@ -34,6 +34,10 @@ NOBODY = {
     for field, value in (("NAME", "coordinatord"), ("EMAIL", "coordinatord@localhost"))
 }
 _NO_PROMPTS = {"GIT_TERMINAL_PROMPT": "0", "GCM_INTERACTIVE": "never", "GIT_EDITOR": ":"}
+# GitPython sets LC_ALL=C, which the user's hooks would inherit. We need only the messages plain.
+_LOCALE = {"LC_ALL": "", "LC_MESSAGES": "C"}
+if _chosen := os.environ.get("LC_ALL"):
+    _LOCALE["LC_CTYPE"] = _chosen
 _INHERITED = (
     "GIT_ALLOW_PROTOCOL",
     "GIT_ASKPASS",
@@ -111,6 +115,11 @@ class Git:
         # With a ceiling, a worktree that lost its .git file cannot fall through to an outer one.
         self._env = {"GIT_CEILING_DIRECTORIES": str(folder.parent), **_NO_PROMPTS, **(env or {})}
 
+    @classmethod
+    def bare(cls, common: Path) -> Git:
+        """Run in the git folder, where no checkout's attributes apply."""
+        return cls(common, {"GIT_DIR": str(common)})
+
     async def run(
         self,
         *args: str | Path,
@@ -128,7 +137,7 @@ class Git:
             as_process=True,
             with_stdout=not mute,
             istream=None if stdin is None else subprocess.PIPE,
-            env={**self._env, **(env or {})},
+            env={**_LOCALE, **self._env, **(env or {})},
             start_new_session=True,
         )
         child = handle.proc
@@ -170,8 +179,8 @@ class Git:
         """commit-tree ignores this setting, and has to be told."""
         return await self.config("--type=bool", "commit.gpgSign") == "true"
 
-    async def has_lfs_filter(self) -> bool:
-        return bool(await self.config("--get-regexp", r"^filter\.lfs\."))
+    async def lfs_filter(self) -> str:
+        return await self.config("--get-regexp", r"^filter\.lfs\.")
 
     async def uses_lfs(self) -> bool:
         asked = ("grep", "--cached", "-q", "filter=lfs", "--", "*.gitattributes")

@@ -95,9 +95,10 @@ async def edit(git: Git, tree: str, edits: Edits) -> str:
             script.append(b"M %s %s %s" % (new.mode.encode(), new.blob.encode(), name))
     # Only the tree is wanted: resetting the branch leaves no ref behind.
     script += [b'ls ""', b"", b"reset " + branch, b""]
-    # The pack is unpacked at once, so compressing it would be wasted.
+    # The pack is unpacked at once, so compressing it would be wasted. Names keep their case.
     listed = await git.run(
-        *("-c", "pack.compression=0", "fast-import", "--quiet", "--depth=0"),
+        *("-c", "pack.compression=0", "-c", "core.ignoreCase=false"),
+        *("fast-import", "--quiet", "--depth=0"),
         stdin=b"\n".join(script),
     )
     return listed.text.split()[2]

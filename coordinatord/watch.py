@@ -16,6 +16,7 @@ REMOVALS: list[type[events.FileSystemEvent]] = [
     events.FileMovedEvent,
     events.DirDeletedEvent,
     events.DirMovedEvent,
+    events.EventsLostEvent,
 ]
 CHANGES = [*REMOVALS, events.FileCreatedEvent, events.FileModifiedEvent]
 
@@ -32,14 +33,21 @@ class _Relay(events.FileSystemEventHandler):
 
 
 @contextmanager
-def watching(changed: set[Path], removed: set[Path], ring: Callable[[], None]) -> Iterator[None]:
-    """Ring when one of these files is changed, or one of those removed."""
+def watching(
+    changed: set[Path], removed: set[Path], deep: Path, ring: Callable[[], None]
+) -> Iterator[None]:
+    """Ring when one of these files is changed, or one of those removed.
+
+    The folders below `deep` come and go, so it is watched whole.
+    """
     observer = Observer()
     try:
         observer.start()
         for files, kinds in ((changed, CHANGES), (removed, REMOVALS)):
-            for folder in {file.parent for file in files if file.parent.is_dir()}:
-                observer.schedule(_Relay(files, ring), str(folder), event_filter=kinds)
+            relay = _Relay(files, ring)
+            folders = {deep if file.is_relative_to(deep) else file.parent for file in files}
+            for folder in filter(Path.is_dir, folders):
+                observer.schedule(relay, str(folder), recursive=folder == deep, event_filter=kinds)
         yield
     finally:
         observer.stop()

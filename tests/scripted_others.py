@@ -42,7 +42,8 @@ def gemini(script, request):
     if "tool" in turn:
         part = {"functionCall": {"name": turn["tool"], "args": turn["input"]}}
     candidate = {"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}
-    usage = {"promptTokenCount": 1000, "candidatesTokenCount": 100, "totalTokenCount": 1100}
+    usage = {"promptTokenCount": 1000, "candidatesTokenCount": 40, "thoughtsTokenCount": 60}
+    usage["totalTokenCount"] = 1100
     return turn, [{"candidates": [candidate], "usageMetadata": usage}]
 
 

@@ -79,3 +79,16 @@ def test_the_rules_are_always_protected_and_the_operator_is_notified(lab):
     news = json.loads((lab.switches / "news").read_text())
     assert (news["event"], news["task"]) == ("held", "lawless")
     lab.landed("unaffected", {"a": "a"})
+
+
+def test_a_submission_is_judged_again_if_it_was_ahead_of_the_daemons_view_of_the_target(served):
+    served.call("pause")
+    undoing, rebased = served.task("undoing", {"a": "a"}), served.task("rebased", {"b": "b"})
+    served.push_from_outside({"theirs": "x"})
+    # By its URL, so that no ref moves and the daemon hears of nothing.
+    served.git("pull", "-q", "--rebase", served.remote, "main", cwd=rebased)
+    served.git("reset", "--soft", served.history("%H")[0], cwd=undoing)
+    served.git("commit", "-qm", "Squash", cwd=undoing)
+    outcomes = served.burst([undoing, rebased])
+    assert [each["reason"] for each in outcomes] == ["reverts_landed_work", None]
+    assert served.history("%B")[0] == "Work on rebased\n\nTask: rebased\n"

@@ -64,6 +64,7 @@ def test_init_proposes_series_for_numbered_files(lab):
 
 
 def test_no_repository_and_no_commits_are_explained(lab):
+    (lab.root / ".git").mkdir()
     assert lab.operator("init", cwd=lab.root)["error"]["code"] == "no_repository"
     assert lab.shim("ticket", "SP", cwd=lab.root)["exit"] == 2
     lab.git("init", "-q", "repo", cwd=lab.root)
@@ -126,6 +127,7 @@ def test_the_demo_shows_both_nights_and_leaves_nothing_behind(lab):
 def test_the_installed_unit_is_valid_and_carries_the_path(lab):
     write(lab.root, {"bin 100%/systemctl": '#!/bin/sh\necho "$*" >> "$SWITCHES/systemctl"\n'})
     lab.env["PATH"] = f"{lab.root}/bin 100%:{lab.env['PATH']}"
+    lab.repo = lab.root / "my - repo"
     answer = lab.create().operator("service", "install")
     drop_in = lab.home / f".config/systemd/user/{answer['service']}.d/repository.conf"
     assert f'Environment="PATH={lab.root}/bin 100%%:' in drop_in.read_text()

@@ -389,3 +389,16 @@ def test_work_that_cannot_be_built_keeps_no_slot_from_the_repair(lab):
     eventually(lambda: any(e["data"]["code"] == "target_red" for e in lab.entries("blocked")))
     lab.landed("repair", {"counter.json": COUNTER})
     assert [lab.wait(path)["state"] for path in paths] == ["landed", "landed"]
+
+
+def test_an_article_that_landed_through_another_task_is_not_numbered_again(served):
+    author, borrower = served.task("author", article("cats")), served.task("borrower")
+    served.git("merge", "-q", served.git("rev-parse", "HEAD", cwd=author), cwd=borrower)
+    served.commit(borrower, article("dogs"))
+    assert served.land(borrower)["tickets"] == ["SP-152", "SP-153"]
+    assert served.call("submit", author)["error"]["code"] == "nothing_to_land"
+    [(name, text)] = article("cats").items()
+    served.commit(author, {name: f"{text}More.\n"})
+    assert served.land(author)["tickets"] == []
+    assert served.files("posts") == ["posts/sp-152-cats.md", "posts/sp-153-dogs.md"]
+    assert served.read("posts/sp-152-cats.md").endswith(b"More.\n")

@@ -1,4 +1,5 @@
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -119,7 +120,7 @@ def test_the_brief_lists_relevant_files_and_jobs_and_paths_limit_what_runs_toget
     tasks = {"title": (shared, 'paths = ["*.txt"]'), "b": (shared, 'paths = ["page.txt"]')}
     prepare(lab, tasks, head="[limits]\nattempts = 1\n")
     assert run(lab)[0]["exit"] == 0 and lab.read("page.txt") == b"title\ntitle\nb\n"
-    assert "RELEVANT FILES\npage.txt:1-1" in prompts(lab, "title")[0]
+    assert re.search(r"RELEVANT FILES\n[\d.]+  page.txt:1-1", prompts(lab, "title")[0])
     prepare(lab, dict.fromkeys("cd", alone), head="[limits]\nattempts = 1\n")
     assert run(lab, "--jobs", "1")[0]["exit"] == 0
 

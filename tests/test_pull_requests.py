@@ -11,6 +11,7 @@ ROUTE = CONFIG.replace('branch = "main"\n', 'branch = "main"\nroute = "pull-requ
 # Each request is a file named after its branch, holding its state.
 GH = """#!/bin/sh
 printf '%s\\n' "$*" >> "$SWITCHES/gh"
+echo "$GH_REPO" > "$SWITCHES/repository"
 request="$SWITCHES/$(echo "$*" | grep -o 'coordinatord/[0-9a-f-]*' | head -n 1)"
 mkdir -p "$SWITCHES/coordinatord"
 case $2 in
@@ -134,3 +135,12 @@ def test_the_real_gh_has_every_flag_and_field_that_is_used(forge):
         assert all(re.search(rf"{flag}\s", manual) for flag in flags), line
         for fields in re.findall(r"--json (\S+)", line):
             assert set(fields.split(",")) <= set(re.findall(r"\w+", manual.split("JSON FIELDS")[1]))
+
+
+def test_gh_is_told_the_repository_only_where_it_could_pick_another(forge):
+    forge.submit(forge.task("a", {"a": "a"}))
+    eventually(lambda: requests(forge, "OPEN"))
+    told = forge.switches / "repository"
+    eventually(lambda: told.read_text() == "\n")
+    forge.git("remote", "add", "upstream", forge.root / "another")
+    eventually(lambda: told.read_text() == f"{forge.remote}\n")

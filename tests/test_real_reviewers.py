@@ -36,12 +36,16 @@ def test_claude_reviews_and_advises_with_a_clean_context(lab):
         "MARK-CHAT": [{"text": "Looks fine."}],
         "MARK-DOWN": [{"status": 429}],
     }
+    hook = [{"hooks": [{"type": "command", "command": "echo USER-MEMORY"}]}]
+    settings = {"hooks": {"SessionStart": hook}, "model": "the-users-choice"}
     write(lab.home, {".claude/CLAUDE.md": "USER-MEMORY"})
+    write(lab.home, {".claude/settings.json": json.dumps(settings)})
     with Offline(lab, script) as model:
         lab.create(SEED, config(reviewers=["claude"], advisors=["claude"])).serve()
         assert "THE-FINDING" in review(lab, "fail", "MARK-FAIL")["lines"][0]
         request = model.requests("MARK-FAIL")[0]
         assert_clean(json.dumps(request))
+        assert request["model"] == "the-users-choice"
         assert [each["name"] for each in request["tools"]] == ["StructuredOutput"]
         assert lab.entries("review")[0]["data"]["cost"] > 0
         assert review(lab, "chat", "MARK-CHAT")["reason"] == "review_unavailable"
@@ -71,3 +75,20 @@ def test_other_clients_review_with_a_clean_context(lab, client, shell):
         landed = review(lab, "pass", "MARK-PASS")
         assert (landed["state"], landed["review"]) == ("landed", "cross-vendor")
         assert lab.entries("review")[-1]["data"]["cost"] == pytest.approx(0.02)
+
+
+@needs("codex")
+def test_codex_offers_its_default_model_no_subagents(lab):
+    with offline(lab, "codex", {"MARK": [{"text": json.dumps(PASS)}]}) as (table, requests):
+        table = table.replace('model = "scripted"\n', "")
+        lab.create(SEED, config(table, reviewers=["other"])).serve()
+        assert review(lab, "pass", "MARK")["state"] == "landed"
+        assert "spawn_agent" not in requests()[-1]
+
+
+@needs("gemini")
+def test_gemini_does_not_rewrite_a_diff_that_mentions_a_folder(lab):
+    with offline(lab, "gemini", {"MARK": [{"text": json.dumps(PASS)}]}) as (table, requests):
+        lab.create(SEED, config(table, reviewers=["other"])).serve()
+        assert review(lab, "pass", r"MARK @. a@\w+\.com")["state"] == "landed"
+        assert json.dumps(r"a\@\w+\.com")[1:-1] in requests()[-1]

@@ -11,6 +11,7 @@ ROWS = {
     "worktrees": 4,
     "tasks": 5,
     "submissions": 4,
+    "carried": 4,
     "pushes": 1,
     "tickets": 3,
     "runs": 7,

@@ -72,7 +72,7 @@ async def call(
                     folder,
                     timeout=allowance.seconds,
                     env={**env, **launch.env},
-                    stdin=prompt,
+                    stdin=adapter.escape(prompt),
                     log=log,
                     on_line=watch,
                 )

@@ -168,9 +168,7 @@ async def submit(call: Call) -> Json:
         await daemon.core.git.run("update-ref", submission_ref(work.commit), work.commit)
 
         def enqueue() -> Json:
-            submission = daemon.submissions.submit(
-                task, work.commit, merged.changes if merged else ()
-            )
+            submission = daemon.submissions.submit(work, merged)
             daemon.queue.note_submitted(submission, work, merged)
             return _with_queue(daemon, outcome(submission)) | {"exit": 0}
 

@@ -9,9 +9,11 @@ from agents_shim.client import ANSWER_SECONDS
 from agents_shim.hooks import SERVER as SERVER
 from agents_shim.launch import python
 from agents_shim.place import TASK_PREFIX
-from agents_shim.protocol import Json
+from agents_shim.protocol import WAIT_SECONDS, Json
 
 MCP_COMMAND = python("-m", "agents_shim", "mcp")
+# Clients abort a silent tool long before a wait for the queue would end.
+TOOL_SECONDS = int(WAIT_SECONDS + ANSWER_SECONDS)
 # With -c, since -m takes some milliseconds longer.
 HOOK = "exec " + shlex.join(python("-c", f"from {hooks.__name__} import main; main()"))
 # Outside a task Python is not even started, so no broken install can hinder the operator.
@@ -45,4 +47,5 @@ def hook_settings() -> Json:
 def mcp_config() -> Json:
     """Return settings for `claude --mcp-config`."""
     command, *args = MCP_COMMAND
-    return {"mcpServers": {SERVER: {"command": command, "args": args, "alwaysLoad": True}}}
+    server = {"command": command, "args": args, "alwaysLoad": True, "timeout": TOOL_SECONDS * 1000}
+    return {"mcpServers": {SERVER: server}}

@@ -9,12 +9,17 @@ import anyio
 import click
 
 from agents_shim import hooks
-from agents_shim.client import ANSWER_SECONDS
 from agents_shim.console import command
 from agents_shim.place import Place, locate
-from agents_shim.protocol import USAGE, WAIT_SECONDS, Error, Json, encode
+from agents_shim.protocol import USAGE, Error, Json, encode
 from coordinatord import config, process
-from coordinatord.cli.claude_settings import MCP_COMMAND, SERVER, hook_settings, mcp_config
+from coordinatord.cli.claude_settings import (
+    MCP_COMMAND,
+    SERVER,
+    TOOL_SECONDS,
+    hook_settings,
+    mcp_config,
+)
 from coordinatord.cli.life import ensure_running
 from coordinatord.cli.settings_file import SettingsFile
 from coordinatord.config.base import matcher
@@ -41,7 +46,7 @@ def connect(client: str) -> Json:
         files, launch = _claude(layout, wanted=True), "claude --worktree NAME"
         notes += [f"{off.message} {off.next}"] if (off := _switched_off(layout)) else []
     else:
-        files, launch = [_codex(wanted=True)], "agents-shim exec NAME -- codex"
+        files, launch = [_codex(wanted=True)], "agents-shim exec NAME -- codex --no-daemon"
     answer = _save(client, files, "Connected {}.", "{} is already connected.")
     return answer | {"pid": daemon["pid"], "lines": answer["lines"] + notes, "next": launch}
 
@@ -200,7 +205,7 @@ def _codex(wanted: bool) -> SettingsFile:
     ours = {
         "command": MCP_COMMAND[0],
         "args": MCP_COMMAND[1:],
-        "tool_timeout_sec": int(WAIT_SECONDS + ANSWER_SECONDS),
+        "tool_timeout_sec": TOOL_SECONDS,
         "default_tools_approval_mode": "approve",
         # MCP servers run outside Codex's sandbox, and this tool runs any command.
         "tools": {"evidence_run": {"approval_mode": "prompt"}},

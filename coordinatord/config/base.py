@@ -30,17 +30,21 @@ def relative(path: str) -> str:
     return re.sub(r"^(\.?/)+", "", path)
 
 
+def floats(pattern: str) -> bool:
+    """Say whether a pattern matches at any depth."""
+    return bool(re.fullmatch(r"[^/]*[*?][^/]*/?", pattern))
+
+
 @lru_cache(maxsize=256)
 def matcher(patterns: tuple[str, ...]) -> Callable[[str], bool]:
     """Match as .gitignore does, except that a plain name means that file at the top only."""
-    from pathspec import PathSpec
+    from pathspec import GitIgnoreSpec
 
     def anchored(pattern: str) -> str:
         sign, rest = ("!", pattern[1:]) if pattern.startswith("!") else ("", pattern)
-        floats = re.fullmatch(r"[^/]*[*?][^/]*", rest)
-        return sign + (rest if floats else f"/{relative(rest) or '**'}")
+        return sign + (rest if floats(rest) else f"/{relative(rest) or '**'}")
 
-    return PathSpec.from_lines("gitignore", map(anchored, patterns)).match_file
+    return GitIgnoreSpec.from_lines(map(anchored, patterns)).match_file
 
 
 def parse(path: Path, shape: type[T]) -> T:

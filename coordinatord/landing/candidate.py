@@ -95,7 +95,7 @@ class Builder:
                 with suppress(Unprepared):
                     await self._workshop.checkout.set_up()
             else:
-                self._git = Git(common, {"GIT_DIR": str(common)})
+                self._git = Git.bare(common)
             self._tip = tip
         return self._git
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from coordinatord.core import Core
 
 COMMAND_SECONDS = 120.0
 STATES = ("none", "open", "failed", "closed", "merged")
+_PLAIN_GH = {"GH_PROMPT_DISABLED": "1", "NO_COLOR": "1", "CLICOLOR_FORCE": "0"}
 
 
 class View(NamedTuple):
@@ -65,6 +67,14 @@ class Request:
         gh = ["gh", "pr", "close", self.branch]
         await self._run("close", self._target.forge.close if self._target.forge else gh)
 
+    async def _repository(self) -> str:
+        """Leave a sole remote to gh, which then knows SSH aliases. Of several it may pick wrong."""
+        git, remote = self._core.git, self._target.remote
+        if await git.text("remote") == remote:
+            return ""
+        url = await git.text("ls-remote", "--get-url", remote)
+        return re.sub(r"^(?:[^@/]+@)?([^:/]+):(?!//)", r"git@\1:", url)
+
     async def _run(
         self,
         name: str,
@@ -83,8 +93,7 @@ class Request:
             "COORDINATORD_TITLE": title,
         }
         if not target.forge:
-            url = await self._core.git.config(f"remote.{target.remote}.url")
-            env = {"GH_REPO": url or target.remote, "GH_PROMPT_DISABLED": "1", "NO_COLOR": "1"}
+            env = {"GH_REPO": await self._repository(), **_PLAIN_GH}
         done = await process.run(
             command,
             self._core.layout.checkout,

@@ -99,7 +99,14 @@ class Intake:
             self.reviewing.add(submission.id)
             self._group.start_soon(self._review, work, merged, moves)
         else:
+            self._pass_on(work, moves)
+
+    def _pass_on(self, work: Work, moves: int) -> None:
+        """An outside push meanwhile may have changed what is new in it, and what it undoes."""
+        if self._publisher.outside_moves == moves:
             self._admit(work)
+        else:
+            self.add(work.id)
 
     async def _review(self, work: Work, merged: Merged, moves: int) -> None:
         async def judge() -> None:
@@ -108,7 +115,7 @@ class Intake:
             if refusal:
                 self.refuse(work.id, refusal, moves)
             else:
-                self._admit(work)
+                self._pass_on(work, moves)
 
         # The wait ends when the submission is cancelled or replaced.
         await first_of(judge, lambda: self._submissions.wait(work.id, math.inf))

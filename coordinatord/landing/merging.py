@@ -8,6 +8,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from agents_shim.protocol import Error
 from agents_shim.text import some
 from coordinatord import trees
@@ -125,14 +127,24 @@ class Merger:
         return merged
 
     def _priors(self, work: Work, ahead: Sequence[Submission]) -> list[Submission]:
-        """Return the landed submissions that are this task's own, or that its commit builds on."""
-        table, history = self._core.store.submissions, tuple(c.id for c in work.commits)
-        landed = [
-            *(s for s in table.find(task_id=work.task.id) if s.state is State.LANDED),
-            *(s for s in table.find(commit=history) if s.state is State.LANDED),
-            *(s for s in ahead if s.task_id == work.task.id or s.commit in history),
-        ]
-        return sorted(landed, key=lambda submission: submission.id)
+        """Return the landed submissions that are this task's own, or share commits with it.
+
+        Another task's is given with the newest commit that the two share.
+        """
+        store, history = self._core.store, [commit.id for commit in work.commits]
+        age = {commit: at for at, commit in enumerate(history)}
+        rows = sorted(store.carried.find(commit=tuple(history)), key=lambda r: -age[r.commit])
+        shared = {row.submission: row.commit for row in rows}
+        stored = (
+            *store.submissions.find(task_id=work.task.id),
+            *store.submissions.find(id=(*shared,)),
+        )
+        priors = {
+            each.id: each if each.task_id == work.task.id else replace(each, commit=shared[each.id])
+            for each in (*(each for each in stored if each.state is State.LANDED), *ahead)
+            if each.task_id == work.task.id or each.id in shared
+        }
+        return [priors[id] for id in sorted(priors)]
 
     def _drop_generated(self, merged: Merged) -> None:
         for generated in self._core.config.generated:

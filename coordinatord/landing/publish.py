@@ -56,6 +56,7 @@ class Publisher:
             target, key = _route(self._core, settings), f"tip of {settings}"
             tip = self._store.fact(key) or await self._git.resolve(f"refs/remotes/{settings}")
             try:
+                await target.insist_on_usable()
                 tip = tip or await target.look("")
             except Error as error:
                 raise Error(error.code, error.message, error.next, USAGE) from None
@@ -217,13 +218,16 @@ class Publisher:
             self._core.spawn(self._update_checkout, tip, updated)
             with anyio.move_on_after(CHECKOUT_SECONDS):
                 await updated.wait()
+        foreign = tip != self.tip and all(arrival.commit != tip for arrival in arrivals)
+        brought = await self._git.text("rev-list", f"{self.tip}..{tip}") if foreign else ""
         await self._desk.follow(tip, self._config)
         with self._store.transaction():
             for arrival in arrivals:
                 for landing in arrival.landings:
                     self._submissions.land(landing)
-            if tip != self.tip and all(arrival.commit != tip for arrival in arrivals):
+            if foreign:
                 self.outside_moves += 1
+                self._submissions.reconsider(brought.split())
                 self._core.record(
                     "moved", f"{self._config.target} moved to {tip[:10]}.", commit=tip
                 )

@@ -46,6 +46,7 @@ async def _changes_of(git: Git, commits: Sequence[str]) -> list[dict[str, Change
     if unknown := [commit for commit in commits if commit not in known]:
         listing = await git.run(
             *("diff-tree", "--stdin", "-r", "-z", "--always", "--diff-merges=first-parent"),
+            "--ignore-submodules=none",
             stdin="".join(f"{commit}\n" for commit in unknown).encode(),
         )
         fields, changes = iter(listing.fields), dict[str, Change]()

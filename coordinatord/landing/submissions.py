@@ -12,6 +12,8 @@ import anyio
 from agents_shim.protocol import REFUSED, UNDECIDED, Error, Json
 from coordinatord.agents.review import labels
 from coordinatord.core import Core
+from coordinatord.landing.merging import Merged
+from coordinatord.landing.work import Work
 from coordinatord.refusal import Refusal
 from coordinatord.store.records import OPEN, Author, Landing, State, Submission, Task
 from coordinatord.tickets.desk import Desk
@@ -31,8 +33,9 @@ class Submissions:
         # Those in a push whose outcome is not known yet.
         self.in_flight: set[int] = set()
 
-    def submit(self, task: Task, commit: str, changed: Collection[str]) -> Submission:
+    def submit(self, work: Work, merged: Merged | None) -> Submission:
         """Queue a commit in place of the task's earlier ones that are still waiting."""
+        task, commit = work.task, work.commit
         waiting = self.open_for(task)
         if same := next((each for each in waiting if each.commit == commit), None):
             return same
@@ -45,10 +48,12 @@ class Submissions:
                 if old.id not in self.in_flight:
                     text = f"Replaced by {commit[:10]}."
                     self._change(old, State.CANCELLED, text, reason="superseded", seen=True)
-            review = labels.expected(self._core.config, task, changed)
+            review = labels.expected(self._core.config, task, merged.changes if merged else ())
             new = self._table.add(
                 task_id=task.id, task=task.name, commit=commit, submitted=time.time(), review=review
             )
+            for carried in {commit, *(each.id for each in (merged or work).commits)}:
+                self._store.carried.add(submission=new.id, commit=carried)
             self._core.record(
                 "submitted",
                 f"Submitted {commit[:10]}.{_about_review(new)}",
@@ -58,6 +63,12 @@ class Submissions:
             )
             self.on_change(new.id)
             return new
+
+    def reconsider(self, commits: Collection[str]) -> None:
+        """These are on the target, so a submission that seemed to bring them was misjudged."""
+        carriers = tuple(row.submission for row in self._store.carried.find(commit=tuple(commits)))
+        for submission in self._table.find(id=carriers, state=State.QUEUED):
+            self.on_change(submission.id)
 
     def open_for(self, task: Task) -> list[Submission]:
         return [each for each in self._table.find(task_id=task.id) if each.state in OPEN]

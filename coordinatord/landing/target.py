@@ -46,8 +46,10 @@ def one_line(output: str) -> str:
 
 async def fast_forward(git: Git, ref: str, commit: str) -> Result:
     """Move a local branch forward, with its files if it is checked out, losing nothing."""
-    if folder := await git.text("for-each-ref", "--format=%(worktreepath)", ref):
-        merge = Git(Path(folder)).run(
+    about = await git.text("for-each-ref", "--format=%(HEAD)%(worktreepath)", ref)
+    if folder := about[1:]:
+        # Git names the wrong folder for a checkout whose git folder is elsewhere.
+        merge = (git if about[0] == "*" else Git(Path(folder))).run(
             *("merge", "--quiet", "--ff-only", "--no-autostash", "--no-overwrite-ignore"),
             *("--no-squash", "--commit", "--no-verify-signatures", commit),
             check=False,
@@ -63,6 +65,9 @@ class Route(ABC):
 
     def __init__(self, core: Core, settings: config.Target) -> None:
         self._core, self._git, self.settings = core, core.git, settings
+
+    async def insist_on_usable(self) -> None:  # noqa: B027
+        """Raise if git is set up in a way that would make landing harmful."""
 
     @abstractmethod
     async def look(self, known: str) -> str:
@@ -105,6 +110,18 @@ class LocalTarget(Route):
 
 
 class RemoteTarget(Route):
+    async def insist_on_usable(self) -> None:
+        remote = self.settings.remote
+        refspecs = await self._git.config("--get-all", f"remote.{remote}.fetch")
+        if re.search(rf"(?m):(refs/(heads/)?\*|{re.escape(self.settings.ref)})$", refspecs):
+            raise Error(
+                "mirrored_remote",
+                f"{remote} is fetched straight into your local branches, so each landing would "
+                f"overwrite your {self.settings.branch}.",
+                f"Set remote.{remote}.fetch to +refs/heads/*:refs/remotes/{remote}/* with "
+                f"`git config`, and unset remote.{remote}.mirror if it is set.",
+            )
+
     async def look(self, known: str) -> str:
         remote, ref = self.settings.remote, self.settings.ref
         seen = await self._git.run("ls-remote", remote, ref, timeout=LOOK_SECONDS, check=False)
@@ -138,6 +155,9 @@ class RemoteTarget(Route):
         pushed = await self._push(push.commit, ref, lease)
         if pushed.ok:
             return
+        if "\n \t" in pushed.text:
+            text = f"One of the URLs of {self.settings} did not take a push that another took."
+            self._core.record("warning", text, output=_said(pushed, ref))
         # Status 1 is an answer. Anything else leaves open whether the push arrived.
         if pushed.status != 1 or "[remote failure]" in pushed.text:
             raise self._blocked("push_failed", "failed", pushed, ref)
@@ -166,7 +186,7 @@ class RemoteTarget(Route):
 
     async def _lfs_trouble(self, commit: str) -> Error | None:
         """Its hook fails alike for a store that is away and for an object that is lost."""
-        if not await self._git.has_lfs_filter():
+        if not await self._git.lfs_filter():
             return None
         upload = await self._git.run("lfs", "push", self.settings.remote, commit, check=False)
         text = f"Git LFS cannot upload: {one_line(upload.stderr)}"

@@ -39,6 +39,7 @@ class Store:
         self.worktrees = Table(self._execute, "worktrees", records.Worktree)
         self.tasks = Table(self._execute, "tasks", records.Task)
         self.submissions = Table(self._execute, "submissions", records.Submission)
+        self.carried = Table(self._execute, "carried", records.Carried)
         self.pushes = Table(self._execute, "pushes", records.Push)
         self.tickets = Table(self._execute, "tickets", records.Ticket)
         self.runs = Table(self._execute, "runs", records.Run)
@@ -142,11 +143,11 @@ class Store:
             if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
                 raise self._damaged(str(error)) from error
             if isinstance(error, sqlite3.OperationalError):
-                raise Error(
-                    "storage_failed",
-                    f"{self.path} cannot be used ({error}), so nothing was changed.",
-                    "Free some disk space or restore access to it, then try again.",
-                ) from error
+                advice = "Free some disk space or restore access to it"
+                if code == sqlite3.SQLITE_BUSY:
+                    advice = "Close the program that is writing to it"
+                cause = f"{self.path} cannot be used ({error})."
+                raise Error("storage_failed", cause, f"{advice}, then try again.") from error
             raise
 
     def _damaged(self, cause: str) -> Error:

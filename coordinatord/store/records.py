@@ -103,6 +103,14 @@ class Submission(Struct, frozen=True):
     """Whether the agent has been told the outcome."""
 
 
+class Carried(Struct, frozen=True):
+    """A commit that was new in a submission. Other tasks may have it too."""
+
+    id: int
+    submission: int
+    commit: str
+
+
 class Push(Struct, frozen=True):
     """The intent to move the target from `base` to `commit`, recorded before the attempt."""
 

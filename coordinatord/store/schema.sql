@@ -51,7 +51,13 @@ CREATE TABLE submissions (
 );
 CREATE INDEX submissions_by_task ON submissions (task_id);
 CREATE INDEX submissions_by_state ON submissions (state);
-CREATE INDEX submissions_by_commit ON submissions ("commit");
+
+CREATE TABLE carried (
+    id INTEGER PRIMARY KEY,
+    submission INTEGER NOT NULL,
+    "commit" TEXT NOT NULL
+);
+CREATE INDEX carried_by_commit ON carried ("commit");
 
 CREATE TABLE pushes (
     id INTEGER PRIMARY KEY AUTOINCREMENT,

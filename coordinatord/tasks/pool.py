@@ -28,6 +28,8 @@ from coordinatord.waiting import Bell, first_of
 FIRST_BLOCK = MAX_SLOTS + 4
 QUIET_SECONDS = 1.0
 MIN_FREE_BYTES = 1 << 30
+# Abandoned commits and skipped merges are found by the reflog. Once there is one, git keeps it up.
+WITH_REFLOG = ("-c", "core.logAllRefUpdates=true")
 
 
 def checkout_of(core: Core, worktree: Worktree) -> Checkout:
@@ -66,7 +68,9 @@ class Pool:
             git = checkout_of(self._core, worktree).git
             # Plumbing, because checkout would look at every file.
             await git.run("update-ref", f"refs/heads/{branch}", tip, "")
-            await git.run("symbolic-ref", "HEAD", f"refs/heads/{branch}")
+            await git.run(
+                *WITH_REFLOG, "symbolic-ref", "-m", "Start", "HEAD", f"refs/heads/{branch}"
+            )
         except Exception:
             await self.discard(self._table[worktree.id])
             raise

@@ -10,6 +10,7 @@ from coordinatord.core import Core
 from coordinatord.git import Git
 from coordinatord.guard import pushes
 from coordinatord.store.records import Task
+from coordinatord.tasks.pool import WITH_REFLOG
 
 _REASON = "coordinatord is restoring it"
 
@@ -41,7 +42,7 @@ async def _register(core: Core, task: Task, checkout: Checkout) -> None:
     with tempfile.TemporaryDirectory() as folder:
         async with core.worktree_lock:
             await core.git.run(
-                *("worktree", "add", "--quiet", "--force", "--no-checkout"),
+                *(*WITH_REFLOG, "worktree", "add", "--quiet", "--force", "--no-checkout"),
                 # Until it has an index or its folder, any agent's automatic gc would prune it.
                 *("--lock", "--reason", _REASON),
                 *(Path(folder, checkout.path.name), task.branch),

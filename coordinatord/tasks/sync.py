@@ -100,6 +100,8 @@ async def _begin_merge(git: Git, merged: Merged, message: str) -> bool:
     done = await git.run(
         *merged.options,
         *("merge", "--quiet", "--ff", "--no-commit", "--no-squash", "--no-autostash"),
+        # As merge-tree does it, whatever the user's settings.
+        *("--strategy=ort", "--strategy-option=diff-algorithm=histogram"),
         *("--no-verify-signatures", "--no-rerere-autoupdate", "-m", message, merged.base),
         check=False,
         mute=True,

@@ -87,6 +87,10 @@ class Adapter(ABC):
     @abstractmethod
     def read(self, event: Json) -> None: ...
 
+    def escape(self, prompt: str) -> str:
+        """Keep the client from acting on anything in the prompt."""
+        return prompt
+
     def hear(self, line: str) -> None:
         try:
             self.read(json.loads(line))
@@ -100,9 +104,9 @@ class Adapter(ABC):
         model = self.profile.model
         return [*(["--model", model] if model else []), *self.profile.args]
 
-    def count(self, usage: Json) -> None:
+    def count(self, input_tokens: float, output_tokens: float) -> None:
         if price := self.profile.price:
-            self.reply.cost = price.of(usage["input_tokens"], usage["output_tokens"])
+            self.reply.cost = price.of(input_tokens, output_tokens)
 
 
 def cause(message: str) -> Stop:

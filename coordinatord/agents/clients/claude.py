@@ -26,7 +26,9 @@ class Claude(Adapter):
 
     def judge(self, scratch: Path, schema: Json | None) -> Launch:
         command = self._command(
-            *("--safe-mode", "--restricted", "--strict-mcp-config", "--no-session-persistence"),
+            *("--safe-mode", "--strict-mcp-config", "--no-session-persistence"),
+            # The user's settings may hold the login. Safe mode keeps their hooks out.
+            *("--setting-sources", "user"),
             *("--permission-mode", "dontAsk", "--tools", ""),
             *("--system-prompt", "You give judgement on software, and change nothing."),
             *(["--json-schema", json.dumps(schema)] if schema else []),

@@ -9,7 +9,7 @@ from agents_shim.protocol import Json
 from coordinatord.agents.clients.base import Adapter, Launch, Workplace, cause, saved
 
 # Its read-only sandbox can read the whole disk, commit messages and transcripts included.
-_TOOLS = ("shell_tool", "view_image", "multi_agent", "goals", "apps", "plugins", "hooks")
+_TOOLS = "shell_tool view_image multi_agent goals apps plugins hooks sleep_tool code_mode_host"
 
 
 class Codex(Adapter):
@@ -20,7 +20,8 @@ class Codex(Adapter):
             *("codex", "exec", "--json", "--sandbox", "read-only", "--skip-git-repo-check"),
             *("--ephemeral", "--ignore-rules", "--ignore-user-config"),
             *("-c", "project_doc_max_bytes=0", "-c", "web_search=disabled"),
-            *(f"--disable={tool}" for tool in _TOOLS),
+            *("-c", "agents.enabled=false"),
+            *(f"--disable={tool}" for tool in _TOOLS.split()),
             *(["--output-schema", saved(scratch / "schema.json", schema)] if schema else []),
         ]
         return Launch([*command, *self.options(), "-"])
@@ -50,6 +51,6 @@ class Codex(Adapter):
             case {"type": "item.started", "item": {"type": "mcp_tool_call"} as item}:
                 self.reply.used(item["tool"], item["arguments"])
             case {"type": "turn.completed", "usage": usage}:
-                self.count(usage)
+                self.count(usage["input_tokens"], usage["output_tokens"])
             case {"type": "turn.failed", "error": {"message": message}}:
                 self.reply.fail(cause(message), message)

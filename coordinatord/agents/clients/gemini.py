@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 
 from agents_shim.protocol import Json
 from coordinatord.agents.clients.base import Adapter, Launch, Workplace, cause
 
 _NO_TOOLS = '[[rule]]\ntoolName = "*"\ndecision = "deny"\npriority = 999\n'
+_ESCAPED = "Above, a backslash was put before each at sign that starts a word. Read past it."
 
 
 class Gemini(Adapter):
@@ -29,6 +31,11 @@ class Gemini(Adapter):
         resume = ["--resume", place.session] if place.session else []
         return self._launch("--approval-mode", "yolo", *resume)
 
+    def escape(self, prompt: str) -> str:
+        """If one @word names a file or an agent, Gemini rewrites every @word of the prompt."""
+        escaped = re.sub(r"@(?=[^\s@])", r"\\@", prompt)
+        return prompt if escaped == prompt else f"{escaped}\n{_ESCAPED}"
+
     def read(self, event: Json) -> None:
         match event:
             case {"type": "init", "session_id": session}:
@@ -41,4 +48,6 @@ class Gemini(Adapter):
                 if status != "success":
                     message = event.get("error", {}).get("message", "")
                     self.reply.fail(cause(message), message)
-                self.count(event["stats"])
+                # Its own count of the output leaves out thinking, which is paid for alike.
+                given = event["stats"]["input_tokens"]
+                self.count(given, event["stats"]["total_tokens"] - given)

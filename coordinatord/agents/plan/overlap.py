@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import product
 
-from coordinatord.config.base import Paths, matcher, relative
+from coordinatord.config.base import Paths, floats, matcher, relative
 
 
 def overlap(ours: Paths, theirs: Paths) -> bool:
@@ -32,11 +32,10 @@ def _stem(pattern: str) -> str:
 
 
 def _parts(pattern: str) -> list[str]:
-    floats = "/" not in pattern and re.search(r"[*?]", pattern)
     parts = [part for part in pattern.split("/") if part not in ("", ".")]
     # A name with no extension may be a folder.
     is_file = parts and "." in parts[-1][1:] and not pattern.endswith("/")
-    return ["**"] * bool(floats) + parts + ["**"] * (not is_file)
+    return ["**"] * floats(pattern) + parts + ["**"] * (not is_file)
 
 
 def _names_meet(a: str, b: str) -> bool:

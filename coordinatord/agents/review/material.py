@@ -58,6 +58,7 @@ class Material:
         after = await trees.edit(self.git, before, {path: changes[path].new for path in paths})
         patch = await self.git.run(
             *("-c", "core.quotePath=false", "-c", f"core.attributesFile={os.devnull}"),
+            *("-c", "attr.tree=:none"),
             *("diff-tree", "--patch", "--unified=10", "--find-renames", "--full-index"),
             *("--ignore-submodules=none", before, after),
             # With no checkout and no index, no `-diff` attribute can hide a file's text.

@@ -65,7 +65,7 @@ class Panel:
         self._submissions.label(submission.id, labels.expected(config, task, merged.changes))
         if not (seats := labels.seats(config, merged.changes)):
             return []
-        git = Git(self._core.layout.common)
+        git = Git.bare(self._core.layout.common)
         given = await material.gather(git, merged, task.spec, config.review.standards)
         hearings = [
             Hearing(self._core, config, self._limiter, submission, task, given, name, paths)
