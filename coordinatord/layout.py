@@ -55,7 +55,8 @@ class Layout:
         import hashlib
         import re
 
-        label = re.sub(r"[^\w.-]+", "-", self.checkout.name, flags=re.ASCII).strip("-.")[:40]
+        # systemd reads a unit's name as a path, with a dash for each slash.
+        label = re.sub(r"\W+", "-", self.checkout.name, flags=re.ASCII)[:40].strip("-")
         return f"{label or 'repo'}-{hashlib.sha256(bytes(self.common)).hexdigest()[:8]}"
 
     def default_worktrees(self) -> Path:

@@ -12,7 +12,7 @@ def lab(tmp_path):
     made = Lab(tmp_path)
     yield made
     made.close()
-    for log in made.root.glob("*/.git/coordinatord/*.log"):
+    for log in (*made.root.glob("*/.git/coordinatord/*.log"), *made.root.glob("stderr.log")):
         assert "Traceback" not in log.read_text(), log.read_text()
 
 

@@ -109,23 +109,24 @@ class Lab:
         return self
 
     def serve(self, checkout=None):
-        answer = self.operator("start", cwd=checkout)
-        assert answer["exit"] == 0, answer
-        self.pid = answer["pid"]
-        self._daemons.append(psutil.Process(self.pid))
-        return self
+        return self.serve_altered("", checkout)
 
-    def serve_altered(self, code):
+    def serve_altered(self, code, checkout=None):
         """Serve after running some code in the daemon, such as to lower a limit."""
         program = f"{code}\nfrom coordinatord.cli import main\nmain()"
-        self._child = subprocess.Popen(
-            [sys.executable, "-c", program, "serve"],
-            cwd=self.repo,
-            env=self.env,
-            stderr=subprocess.PIPE,
-        )
-        assert b"Serving" in (said := self._child.stderr.readline()), said
-        self.pid = self._child.pid
+        with (self.root / "stderr.log").open("ab") as errors:
+            daemon = subprocess.Popen(
+                [sys.executable, "-P", "-c", program, "serve", "--detached", "--json"],
+                cwd=checkout or self.repo,
+                env=self.env,
+                stdout=subprocess.PIPE,
+                stderr=errors,
+                start_new_session=True,
+            )
+        with daemon.stdout:
+            said = json.loads(daemon.stdout.read())
+        assert not said or said["error"]["code"] == "already_running", said
+        self.pid = self.call("ping", checkout)["pid"]
         self._daemons.append(psutil.Process(self.pid))
         return self
 
