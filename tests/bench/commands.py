@@ -1,15 +1,19 @@
-"""python -m bench.commands small|large: every command, through the command line and the socket.
+"""python -m bench.commands small|large [CHECKOUT]: every command, through every interface.
 
 Large is 50,000 files, 200 tasks, 500 queued submissions and 100,000 log entries. Its worktrees are
-sparse but for the one that is timed, since ten million files would measure only the disk.
+sparse but for those that are timed, since ten million files would measure only the disk. Given a
+checkout, its files take the place of the made-up ones.
 """
 
 import itertools
 import sys
 import threading
 import time
+from functools import partial
+from pathlib import Path
 
 import psutil
+from bench.interfaces import hook, mcp_tools
 from bench.scenes import create, launch, medians, scratch, show, source_tree, timed
 from bench.tickets import hammer, tail_latency
 from lab import article, eventually
@@ -17,12 +21,22 @@ from lab import article, eventually
 from coordinatord.store.database import Store
 
 SIZES = {"small": (2500, 9, 9, 1000), "large": (50_000, 200, 500, 100_000)}
+ROUNDS = 9
+serial = itertools.count()
 
 
-def prepare(lab, size):
+def files_of(lab, checkout):
+    names = lab.git("ls-files", "-z", cwd=checkout).split("\0")
+    paths = {f"src/{name}": Path(checkout, name) for name in names}
+    return {name: path.read_bytes() for name, path in paths.items() if path.is_file()}
+
+
+def prepare(lab, size, checkout):
     """Fill a lab, and return the worktree to time."""
     files, tasks, queued, entries = SIZES[size]
-    create(lab, source_tree(files, 600)).serve().call("pause")
+    create(lab, files_of(lab, checkout) if checkout else source_tree(files, 600)).serve().call(
+        "pause"
+    )
     own, commits = lab.task("timed", article("timed")), []
     lab.git("sparse-checkout", "set", "posts")  # New worktrees inherit it.
     paths = [lab.task(f"t{n}") for n in range(tasks - 1)]
@@ -43,75 +57,107 @@ def prepare(lab, size):
                 task_id=task.id, task=task.name, commit=commit, submitted=time.time()
             )
     store.close()
-    show("daemon start, ms", {"start": timed(lab.serve)})
-    daemon = psutil.Process(lab.pid)
-    eventually(lambda: daemon.cpu_percent(2) < 5, 600)
+    show("coordinatord start", {"cli": timed(lambda: lab.operator("start"))})
+    lab.serve()
+    await_quiet(lab)
     return own
 
 
-def main(size):
+def await_quiet(lab):
+    daemon = psutil.Process(lab.pid)
+    eventually(lambda: daemon.cpu_percent(2) < 5 and not daemon.children()[1:], 600)
+
+
+def time_agents_commands(lab, own, tool):
+    query = " ".join(lab.git("ls-files", "src").split()[333].split("/")[-2:])
+    evidence = {"text": "seen", "source": "page.txt:1"}
+    # The words after the command's name, and the arguments of its request and of its tool.
+    commands = {
+        "ticket": (["SP"], {"series": "SP"}),
+        "evidence": (["seen", "--source", "page.txt:1"], evidence),
+        "start": (["timed"], {"name": "timed"}),
+        "status": ([], {}),
+        "submit": ([], {}),
+        "wait": (["--timeout", "0"], {"timeout": 0}),
+        "sync": ([], {}),
+        "context": ([query], {"query": query}),
+    }
+
+    def commit():
+        lab.commit(own, {"note": str(next(serial))})
+
+    for name, (words, args) in commands.items():
+        ways = {
+            "cli": partial(launch, lab, "agents-shim", name, *words, cwd=own),
+            "mcp": partial(tool, name, **args, **({"wait": False} if name == "submit" else {})),
+            "socket": partial(lab.call, "task_status" if name == "status" else name, own, **args),
+        }
+        show(f"agents-shim {name}", medians(ways, ROUNDS, commit if name == "submit" else None))
+
+
+def time_hooks(lab, own):
+    events = {
+        "PreToolUse": {"tool_name": "Bash", "tool_input": {"command": "pytest -q"}},
+        "SessionStart": {},
+        "Stop": {"stop_hook_active": False},
+    }
+    ways = {name: partial(hook, lab, own, name, **event) for name, event in events.items()}
+    show("hooks", medians(ways, ROUNDS))
+
+
+def time_operators_commands(lab):
+    commands = ["status", "show t1", "log --task t1", "pause", "doctor", "gc --dry-run", "report"]
+    commands += ["report --html ../r.html", "tickets", "log", "log --json", "log --verify"]
+    for words in commands:
+        action = {"cli": partial(launch, lab, "coordinatord", *words.split())}
+        show(f"coordinatord {words}", medians(action, 5))
+
+
+def time_landing(lab):
+    began, store = time.perf_counter(), Store(lab.repo / ".git/coordinatord/state.db")
+    queued = partial(store.submissions.count, state="queued")
+    lab.call("resume")
+    tail_latency(lab, "while gating and landing", queued)
+    eventually(lambda: not queued(), 900)
+    figures = {"landed": store.submissions.count(state="landed"), "s": time.perf_counter() - began}
+    show("queue", figures | {"MB": psutil.Process(lab.pid).memory_info().rss / 1e6})
+
+
+def time_check_and_finish(lab, tool):
+    """Each on a whole worktree of its own, since neither can be repeated."""
+    ways = {
+        "cli": lambda path, *words: launch(lab, "agents-shim", *words, cwd=path),
+        "mcp": lambda path, name, force=None: tool(name, worktree=str(path), force=bool(force)),
+        "socket": lambda path, name, force=None: lab.call(
+            name, path, **{"force": True} if force else {}
+        ),
+    }
+    times = {"check": {}, "finish": {}}
+    for way, run in ways.items():
+        path = lab.task(way, {way: "x"})
+        await_quiet(lab)
+        times["check"][way] = timed(partial(run, path, "check"))
+        times["finish"][way] = timed(partial(run, path, "finish", "--force"))
+    for name, figures in times.items():
+        show(f"agents-shim {name}", figures)
+
+
+def main(size, checkout=None):
     with scratch() as lab:
-        own = prepare(lab, size)
-        indexing = threading.Thread(
-            target=lab.call, args=("context", own), kwargs={"query": "file"}
-        )
+        own = prepare(lab, size, checkout)
+        indexing = threading.Thread(target=partial(lab.call, "context", own, query="file"))
         indexing.start()
         tail_latency(lab, "while the index is built", indexing.is_alive)
         indexing.join()
-        query = " ".join((own / "src/part3/file333.txt").read_text().split()[1:4])
-        requests = {
-            "ticket SP": ("ticket", {"series": "SP"}),
-            "evidence seen --source page.txt:1": (
-                "evidence",
-                {"text": "a", "source": "page.txt:1"},
-            ),
-            "start timed": ("start", {"name": "timed"}),
-            "status": ("task_status", {}),
-            "submit": ("submit", {}),
-            "wait --timeout 0": ("wait", {"timeout": 0}),
-            "sync": ("sync", {}),
-            f"context {query.replace(' ', ',')}": ("context", {"query": query}),
-        }
-        show(
-            "python",
-            medians({"cli": lambda: launch(lab, sys.executable, "-c", "import click")}, 15),
-        )
-        for words, (op, args) in requests.items():
-            ways = {
-                "cli": lambda w=words: launch(lab, "agents-shim", *w.split(), cwd=own),
-                "socket": lambda o=op, a=args: lab.call(o, own, **a),
-            }
-            show(f"agents-shim {op}", medians(ways, 9))
-        others = ["status", "show t1", "log --task t1", "pause", "doctor", "gc --dry-run", "report"]
-        others += [
-            f"report --html {lab.root}/r.html",
-            "tickets",
-            "log",
-            "log --json",
-            "log --verify",
-        ]
-        for words in others:
-            action = {"cli": lambda w=words: launch(lab, "coordinatord", *w.split())}
-            show(f"coordinatord {words[:14]}", medians(action, 9 if words == "status" else 3))
+        show("python", medians({"cli": partial(launch, lab, sys.executable, "-c", "")}, ROUNDS))
         began = time.perf_counter()
-        lab.call("resume")
-        store = Store(lab.repo / ".git/coordinatord/state.db")
-        tail_latency(
-            lab, "while gating and landing", lambda: store.submissions.count(state="queued")
-        )
-        eventually(lambda: not store.submissions.count(state="queued"), 900)
-        landed, memory = (
-            store.submissions.count(state="landed"),
-            psutil.Process(lab.pid).memory_info(),
-        )
-        show("queue", {"landed": landed, "s": time.perf_counter() - began, "MB": memory.rss / 1e6})
-        lab.commit(own, {"checked": "x"})
-        show(
-            "agents-shim check",
-            {"cli": timed(lambda: launch(lab, "agents-shim", "check", cwd=own))},
-        )
-        finish = ("agents-shim", "finish", "timed", "--force")
-        show("agents-shim finish", {"cli": timed(lambda: launch(lab, *finish))})
+        with mcp_tools(lab, own) as tool:
+            show("agents-shim mcp", {"until ready": (time.perf_counter() - began) * 1000})
+            time_agents_commands(lab, own, tool)
+            time_hooks(lab, own)
+            time_operators_commands(lab)
+            time_landing(lab)
+            time_check_and_finish(lab, tool)
 
 
 if __name__ == "__main__":

@@ -58,9 +58,15 @@ def launch(lab, *argv, cwd=None, stdin=b""):
     assert done.returncode in (0, 4), (argv, done.stdout, done.stderr)
 
 
-def medians(actions, rounds):
+def medians(actions, rounds, before_each=None):
     """Time the actions in turn, so that the machine's noise falls on all of them alike."""
-    times = [[timed(action) for action in actions.values()] for _ in range(rounds)]
+
+    def once(action):
+        if before_each:
+            before_each()
+        return timed(action)
+
+    times = [[*map(once, actions.values())] for _ in range(rounds)]
     return {
         name: statistics.median(each)
         for name, each in zip(actions, zip(*times, strict=True), strict=True)

@@ -45,7 +45,8 @@ def tail_latency(lab, title, busy):
         latencies += hammer(lab, 1, 1)[1]
         time.sleep(0.005)
     latencies.sort()
-    show(f"ticket ms {title}", {"p99": latencies[len(latencies) * 99 // 100], "of": len(latencies)})
+    figures = {f"p{rank}": latencies[len(latencies) * rank // 100] for rank in (50, 99)}
+    show(f"ticket ms {title}", figures | {"of": len(latencies)})
 
 
 def main():
