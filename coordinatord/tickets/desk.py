@@ -88,27 +88,29 @@ class Desk:
         )
 
     def _skipped(self, name: str) -> list[int]:
-        numbers = (Number(name, n) for n in self._store.fact(_SKIPPED, {}).get(name, ()))
-        return [n.number for n in numbers if n not in self.ledger.holders and not self.holder(n)]
+        if not (numbers := self._store.fact(_SKIPPED, {}).get(name)):
+            return []
+        given = {t.number for t in self._store.tickets.find(series=name, number=tuple(numbers))}
+        return [n for n in numbers if n not in given and Number(name, n) not in self.ledger.holders]
 
-    def _unspent(self, name: str) -> Iterator[int]:
-        highest = self._store.tickets.highest("number", series=name)
-        return chain(self._skipped(name), count(max(self.ledger.next.get(name, 1), highest + 1)))
+    def _frontier(self, name: str, ledger: Ledger) -> int:
+        """Return the number above all that were ever given or seen."""
+        return max(ledger.next.get(name, 1), self._store.tickets.highest("number", series=name) + 1)
+
+    def _unspent(self, name: str, ledger: Ledger) -> Iterator[int]:
+        return chain(self._skipped(name), count(self._frontier(name, ledger)))
 
     def upcoming(self, name: str) -> int:
         """Return the number that a reservation would get now."""
-        return next(n for n in self._unspent(name) if Number(name, n) not in self._offered)
+        unspent = self._unspent(name, self.ledger)
+        return next(n for n in unspent if Number(name, n) not in self._offered)
 
     def reserve(self, name: str, task: str | None) -> Ticket:
-        series, skipped = self.ready(name), []
-        for number in self._unspent(name):
-            if Number(name, number) not in self._offered:
-                break
-            skipped.append(number)
+        series, number = self.ready(name), self.upcoming(name)
         with self._store.transaction():
-            if skipped:
-                still_free = sorted({*skipped, *self._skipped(name)})
-                self._store.set_fact(_SKIPPED, self._store.fact(_SKIPPED, {}) | {name: still_free})
+            if passed := range(self._frontier(name, self.ledger), number):
+                skipped = {name: [*self._skipped(name), *passed]}
+                self._store.set_fact(_SKIPPED, self._store.fact(_SKIPPED, {}) | skipped)
             ticket = self._add(Number(name, number), series.ticket(number), task, "reserved")
             self._core.record("ticket", f"Reserved {ticket.ticket}.", task, ticket=ticket.ticket)
         return ticket
@@ -129,10 +131,8 @@ class Desk:
 
     def offers(self, name: str, ledger: Ledger) -> Iterator[int]:
         """Yield numbers for placeholders on top of a ledger; each is spent only if it lands."""
-        lowest = ledger.next.get(name, 1)
-        below = [number for number in self._skipped(name) if number < lowest]
-        for number in (Number(name, n) for n in chain(below, count(lowest))):
-            if number not in ledger.holders and not self.holder(number):
+        for number in (Number(name, n) for n in self._unspent(name, ledger)):
+            if number not in ledger.holders:
                 self._offered.add(number)
                 yield number.number
 
