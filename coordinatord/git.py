@@ -9,6 +9,7 @@ import subprocess
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -132,7 +133,8 @@ class Git:
         """`mute` drops stdout, so that our own death cannot end git with a broken pipe."""
         # -C, since GitPython runs in the current directory when its own has vanished.
         argv = ["git", "-C", str(self.folder), "--no-optional-locks", *map(str, args)]
-        handle = gitpython.Git().execute(
+        start = partial(
+            gitpython.Git().execute,
             argv,
             as_process=True,
             with_stdout=not mute,
@@ -140,6 +142,8 @@ class Git:
             env={**_LOCALE, **self._env, **(env or {})},
             start_new_session=True,
         )
+        # In a thread too, since on a busy machine starting a process takes milliseconds.
+        handle = await anyio.to_thread.run_sync(start)
         child = handle.proc
         assert child
         try:

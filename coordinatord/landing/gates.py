@@ -49,9 +49,14 @@ class Gates:
                 self._free.insert(0, slot)
 
     async def warm_up(self, commit: str) -> None:
-        async with self._slot() as slot:
-            with suppress(Error):  # A real run will meet the same failure, and report it.
+        with suppress(Error):  # A real run will meet the same failure, and report it.
+            async with self._slot() as slot:
                 await slot.prepare(commit)
+            # Git reads again every file that was written in the same second as the index.
+            await anyio.sleep(1)
+            if slot in self._free[:1]:
+                async with self._slot() as slot:
+                    await slot.git.run("update-index", "-q", "--refresh", check=False)
 
     def _unproven(self, tree: str, due: Collection[str]) -> list[Gate]:
         passed = {run.digest for run in self._runs.find(tree=tree) if run.result == "passed"}
