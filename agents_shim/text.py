@@ -35,6 +35,8 @@ def redact(text: str) -> str:
 
 def printable(text: str) -> str:
     """Spell out whatever could move a terminal's cursor, reorder a line or start a new one."""
+    if text.isprintable():
+        return text
     return re.sub(
         r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]",
         lambda found: ascii(found[0])[1:-1],

@@ -5,6 +5,7 @@ import socket
 import sqlite3
 import stat
 import subprocess
+import sys
 import threading
 
 import pytest
@@ -154,3 +155,14 @@ def test_a_copied_repository_does_not_take_over_the_originals_worktrees(served):
     shutil.copytree(served.repo, served.root / "copy")
     assert served.operator("start", cwd=served.root / "copy")["error"]["code"] == "copied_state"
     assert served.serve().land(path)["state"] == "landed"
+
+
+def test_a_daemon_that_fails_leaves_its_socket_as_a_crashed_one_does(lab):
+    bug = "import coordinatord.watch as w; w.watching = None"
+    lab.create().run(
+        sys.executable, "-c", f"{bug}\nfrom coordinatord.cli import main; main()", "serve"
+    )
+    log = lab.repo / ".git/coordinatord/daemon.log"
+    assert "Traceback" in log.read_text()
+    assert log.with_name("daemon.sock").exists()
+    log.unlink()

@@ -252,3 +252,13 @@ def test_a_new_daemon_lets_the_dead_ones_git_finish_in_a_worktree(served):
     assert served.crash().serve().call("sync", path)["exit"] == 0
     assert served.git("status", "--porcelain", cwd=path) == ""
     assert (path / "page.txt").read_text() == "both\n"
+
+
+def test_a_finished_worktrees_files_are_deleted_even_if_read_only_or_left_by_a_crash(served):
+    path = served.task("gopher")
+    write(path.parent, {"trash-left/file": "x"})
+    write(path, {"build/cache/module": "x"})
+    (path / "build/cache").chmod(0o555)
+    assert served.crash().serve().call("finish", path)["exit"] == 0
+    folders = (path.parent, served.repo / ".git/coordinatord")
+    eventually(lambda: not [left for folder in folders for left in folder.glob("trash-*")])

@@ -61,15 +61,17 @@ async def put_aside(core: Core, task: Task, checkout: Checkout) -> str | None:
     removal that fails leaves the worktree whole.
     """
     provided = core.store.worktrees[task.worktree].provided
-    names = {name: task.started if name in provided else 0 for name in await checkout.ignored()}
+    names = {name: name in provided for name in await checkout.ignored()}
     flags = (await checkout.agents_git.run("ls-files", "-v", "-z")).fields
-    names |= {row[2:]: 0 for row in flags if row[0] != "H"}  # Assumed unchanged, or skipped.
+    names |= {row[2:]: False for row in flags if row[0] != "H"}  # Assumed unchanged, or skipped.
     aside = core.worktrees / LEFTOVERS / checkout.path.name
+    # A change that seems older than the worktree was made after the clock was set back.
+    made = (checkout.path / ".git").stat().st_ctime
 
     def link_all() -> None:
-        for name, since in names.items():
+        for name, from_set_up in names.items():
             for file in _files(checkout.path / name):
-                if file.lstat().st_ctime >= since:
+                if not (from_set_up and made <= file.lstat().st_ctime < task.started):
                     kept = aside / file.relative_to(checkout.path)
                     kept.parent.mkdir(parents=True, exist_ok=True)
                     kept.unlink(missing_ok=True)

@@ -9,6 +9,7 @@ import os
 import shutil
 import time
 from collections.abc import Sequence
+from functools import cache
 
 import click
 from rich.cells import cell_len, chop_cells, set_cell_size
@@ -82,14 +83,15 @@ def quote(text: str, indent: int, cells: int) -> list[str]:
 
 def table(rows: Sequence[Sequence[str]], most: Sequence[int], cells: int) -> list[str]:
     """Indent and align rows. `most` limits all columns but the last, which takes what is left."""
+    distinct = [{row[at] for row in rows} for at in range(len(most))]
     widths = [
-        min(limit, max((cell_len(plain(row[at])) for row in rows), default=0))
-        for at, limit in enumerate(most)
+        min(limit, max((cell_len(plain(text)) for text in texts), default=0))
+        for texts, limit in zip(distinct, most, strict=True)
     ]
     rest = cells - 2 - sum(each + 2 for each in widths if each)
-    lines = []
+    lines, cell = [], cache(lambda text, width: coloured(fit(text, width)))
     for *first, last in rows:
-        parts = [coloured(fit(text, w)) for text, w in zip(first, widths, strict=True) if w]
+        parts = [cell(text, width) for text, width in zip(first, widths, strict=True) if width]
         parts += [dim(fit(last, rest).rstrip())] if last and rest > 3 else []
         lines.append(("  " + "  ".join(parts)).rstrip())
     return lines
