@@ -221,7 +221,7 @@ def _matching(folder: Path, patterns: tuple[str, ...]) -> list[tuple[str, int, i
     return [
         (f"{path.relative_to(folder)}{'/' * path.is_dir()}", stat.st_size, stat.st_mtime_ns)
         for path in sorted(found)
-        if path.exists() and (stat := path.stat())
+        if ".git" not in path.relative_to(folder).parts and path.exists() and (stat := path.stat())
     ]
 
 

@@ -57,7 +57,7 @@ class Daemon:
         try:
             store = Store(layout.database, self._fence)
             store.prepare(expect_data=layout.home_note.exists())
-            self._held[layout.database] = layout.database.stat().st_ino
+            self._held |= {file: file.stat().st_ino for file in store.files}
             layout.home_note.write_bytes(bytes(layout.checkout))
             try:
                 anyio.run(self._serve, store)

@@ -8,6 +8,7 @@ from pathlib import Path
 from agents_shim.place import OWN_PREFIX, Place
 
 CONFIG_NAME = "coordinator.toml"
+DATABASE_NAME = "state.db"
 REFS = "refs/coordinatord"
 
 
@@ -20,7 +21,7 @@ class Layout:
         self.state = Path(place.state)
         self.common = self.state.parent
         self.socket = Path(place.socket)
-        self.database = self.state / "state.db"
+        self.database = self.state / DATABASE_NAME
         self.lock = self.state / "daemon.lock"
         self.log = self.state / "daemon.log"
         self.crash_log = self.state / "stderr.log"

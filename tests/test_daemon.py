@@ -7,6 +7,7 @@ import stat
 import subprocess
 import sys
 import threading
+from contextlib import closing
 
 import pytest
 from lab import CONFIG, GATE, TARGET, Lab, at_once, eventually, is_alive, write
@@ -106,11 +107,14 @@ def test_a_deleted_socket_comes_back(served):
     assert served.call("ping")["pid"] == served.pid
 
 
-@pytest.mark.parametrize("name", ["daemon.lock", "state.db"])
+@pytest.mark.parametrize("name", ["daemon.lock", "state.db", "state.db-wal"])
 def test_a_daemon_that_loses_a_file_stops_and_nothing_is_lost(served, name):
     assert served.call("ticket", series="SP")["ticket"] == "SP-152"
-    state(served, name).unlink()
-    eventually(lambda: not is_alive(served.pid))
+    # With a reader, as `log --follow` is, SQLite writes nothing back by itself.
+    with closing(sqlite3.connect(f"file:{state(served, 'state.db')}?mode=ro", uri=True)) as reader:
+        reader.execute("SELECT count(*) FROM entries").fetchall()
+        state(served, name).unlink()
+        eventually(lambda: not is_alive(served.pid))
     assert served.serve().call("ticket", series="SP")["ticket"] == "SP-153"
     assert served.operator("log", "--verify")["verified"]
 

@@ -4,6 +4,7 @@ import json
 import re
 import sqlite3
 import subprocess
+from contextlib import closing
 
 import pytest
 from lab import at_once
@@ -127,3 +128,12 @@ def test_secrets_reach_no_log_status_report_or_commit(lab):
     told += [path.read_text("latin-1") for path in stored if path.is_file()] + lab.history("%B")
     assert "ACME_API_KEY=***" in "".join(told)
     assert not [text for text in told if secret in text or password in text]
+
+
+def test_citing_the_database_does_not_let_another_program_take_its_log_away(served):
+    path, database = served.task("curious"), served.repo / ".git/coordinatord/state.db"
+    served.call("evidence", path, text="It is stored", source=f"{database}:1")
+    with closing(sqlite3.connect(database)) as visitor:
+        visitor.execute("SELECT count(*) FROM entries").fetchall()
+    ticket = served.call("ticket", series="SP")["ticket"]
+    assert served.crash().serve().call("ticket", series="SP")["ticket"] != ticket

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -68,8 +68,16 @@ class Store:
                     f"BEGIN; {schema} PRAGMA user_version = {SCHEMA_VERSION}; COMMIT;"
                 )
 
+    @property
+    def files(self) -> tuple[Path, Path]:
+        """The newest writes are in the second alone."""
+        return self.path, Path(f"{self.path}-wal")
+
     def close(self) -> None:
-        """If the file was deleted while open, this connection is its last copy: write it back."""
+        """If a file was deleted while open, this connection is its last copy: write it back."""
+        if self._fence:
+            with suppress(Error):
+                self._execute("PRAGMA wal_checkpoint(TRUNCATE)")
         rescue = self.path.with_suffix(".rescued")
         if lost := self._fence and self.path.parent.exists() and not self.path.exists():
             with self._errors(), closing(sqlite3.connect(rescue)) as copy:

@@ -9,6 +9,7 @@ import anyio.to_thread
 
 from agents_shim.protocol import Json
 from coordinatord.git import Git
+from coordinatord.layout import DATABASE_NAME
 
 
 async def describe_source(git: Git, source: str) -> Json:
@@ -27,7 +28,8 @@ async def describe_source(git: Git, source: str) -> Json:
 
 def _has_line(path: Path, number: int) -> bool:
     try:
-        if not path.is_file():
+        # Closing any handle on SQLite's files drops the locks that this process holds on them.
+        if not path.is_file() or path.resolve().name.startswith(DATABASE_NAME):
             return False
         with path.open("rb") as lines:
             return any(at == number for at, _ in enumerate(lines, 1))

@@ -1,11 +1,14 @@
 """The daemon with two planted bugs, to show that the audit can fail."""
 
+import itertools
+
 from coordinatord.cli import main
 from coordinatord.landing.gates import Gates
 from coordinatord.tickets.desk import Desk
 
 # It trusts every tree once any has passed, and gives placeholders numbers that are reserved.
 Gates.already_green = lambda self, tree, due: bool(self._runs.count(result="passed"))
+Desk.offers = lambda self, name, ledger: itertools.count(ledger.next[name])
 Desk.holder = lambda self, number: None
 Desk.mark_landed = lambda self, landing, task: None
 main()

@@ -16,7 +16,7 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
-from lab import CONFIG, Lab, article, eventually
+from lab import CONFIG, Lab, article, eventually, write
 
 from soak.audit import audit
 
@@ -116,11 +116,19 @@ class Soak:
             self.note("outcome", slug=slug, guilty=bad, **outcome)
             choice = chance.random()
             if outcome.get("state") != "landed" or choice < 0.3:
-                name = self.shim(chance, path, "status")["task"]
-                self.expect_success(self.shim(chance, self.lab.repo, "finish", name, "--force"))
+                self.finish(chance, path, slug)
                 path = None
             elif choice < 0.6:
                 self.expect_success(self.shim(chance, path, "sync"))
+
+    def finish(self, chance, path, slug):
+        """Leave a file uncommitted, and look for it where the answer says that it is."""
+        name = self.shim(chance, path, "status")["task"]
+        write(path, {"draft": slug})
+        answer = self.shim(chance, self.lab.repo, "finish", name, "--force")
+        self.expect_success(answer)
+        kept = self.lab.run("git", "show", f"{answer.get('saved')}:draft").stdout
+        self.failures += [f"lost draft: {slug}"] * (kept != slug)
 
     def expect_success(self, answer):
         """Noted and not raised, so that the run goes on to its audit."""
