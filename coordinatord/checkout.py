@@ -22,6 +22,7 @@ from coordinatord.editable import python_path
 from coordinatord.git import Git, GitError, terminated
 
 CHECKOUT, SETUP = "checkout", "worktree.setup"
+LEFTOVERS = "leftovers"
 
 
 class Unprepared(Error):
@@ -41,6 +42,7 @@ class Checkout:
         self.private = core.layout.common / "worktrees" / name
         # Where a finishing task's folder waits until its end is stored.
         self.withdrawn = self.path.with_suffix(".withdrawn")
+        self.leftovers = core.worktrees / LEFTOVERS / name
         self.git = Git(self.path, core.owned)
         # Once an agent has the worktree, git there must complete even if the daemon dies.
         self.agents_git = Git(self.path, core.guest)

@@ -143,9 +143,9 @@ class Daemon:
                         log.warning("The socket was deleted; listening again")
                         await server.bind()
                     await daemon.reload(surely=True)
-                # Our own pushes move this ref too, and need no second look.
-                if await daemon.core.git.resolve(ref) not in {None, *daemon.publisher.expected}:
-                    daemon.publisher.ask()
+                    # Our own pushes move this ref too, and need no second look.
+                    if await daemon.core.git.resolve(ref) not in {None, *daemon.publisher.expected}:
+                        daemon.publisher.ask()
 
 
 def tell_systemd(address: str) -> None:

@@ -16,14 +16,19 @@ from typing import NamedTuple
 import anyio
 import anyio.to_thread
 
-from agents_shim.protocol import USAGE, Error
+from agents_shim.protocol import USAGE, Error, os_error
 from agents_shim.text import tail
 from coordinatord.process import GRACE_SECONDS, signal_group
+
+
+def _no_git() -> Error:
+    return Error("no_git", "git is not on PATH.", "Install git 2.38 or later.", USAGE)
+
 
 try:
     import git as gitpython
 except ImportError:
-    raise Error("no_git", "git is not on PATH.", "Install git 2.38 or later.", USAGE) from None
+    raise _no_git() from None
 
 OLDEST_VERSION = (2, 38)
 TIMEOUT_SECONDS = 600.0
@@ -143,7 +148,12 @@ class Git:
             start_new_session=True,
         )
         # In a thread too, since on a busy machine starting a process takes milliseconds.
-        handle = await anyio.to_thread.run_sync(start)
+        try:
+            handle = await anyio.to_thread.run_sync(start)
+        except gitpython.GitCommandNotFound:
+            raise _no_git() from None
+        except OSError as error:
+            raise os_error(error) from None
         child = handle.proc
         assert child
         try:

@@ -30,4 +30,6 @@ def empty(core: Core) -> None:
 
 async def _delete(core: Core, folder: Path) -> None:
     command = ("nice", "sh", "-c", _DELETE, str(folder))
-    await process.run(command, folder.parent, timeout=DELETE_SECONDS, env=core.owned)
+    done = await process.run(command, folder.parent, timeout=DELETE_SECONDS, env=core.owned)
+    if not done.ok:
+        core.record("warning", f"Deleting {folder} {done.ending}.", output=done.tail)

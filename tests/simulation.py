@@ -19,6 +19,8 @@ class Night:
     arrivals: list
     bad: set = field(default_factory=set)
     clashes: list = field(default_factory=list)
+    waits_for: dict = field(default_factory=dict)
+    """Submissions that cannot be built for as long as another is ahead of them."""
     flake_rate: float = 0.0
     slots: int = 1
     red_until_fix: int | None = None
@@ -65,8 +67,9 @@ class Simulation:
 
     def steer(self):
         while True:
-            trees = [self.tip + tuple(self.planner.lineup[:n]) for n in range(1, 129)]
-            trees = trees[: len(self.planner.lineup)]
+            lineup, waits_for = self.planner.lineup[:128], self.night.waits_for
+            built = [n for at, n in enumerate(lineup) if waits_for.get(n) not in lineup[:at]]
+            trees = [self.tip + tuple(built[: at + 1]) for at in range(len(built))]
             chain = [Link(tree[-1], repr(tree), self.verdicts.get(tree)) for tree in trees]
             if not (plan := self.planner.plan(chain)).again:
                 break

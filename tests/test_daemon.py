@@ -170,3 +170,17 @@ def test_a_daemon_that_fails_leaves_its_socket_as_a_crashed_one_does(lab):
     assert "Traceback" in log.read_text()
     assert log.with_name("daemon.sock").exists()
     log.unlink()
+
+
+def test_the_daemon_outlasts_an_upgrade_of_git(lab):
+    (tools := lab.root / "tools").mkdir()
+    for name in ("git", "sh"):
+        (tools / name).symlink_to(shutil.which(name))
+    lab.create().env["PATH"], path = str(tools), lab.env["PATH"]
+    lab.serve().env["PATH"] = path
+    (tools / "git").rename(tools / "away")
+    lab.configure(f"{CONFIG}# Saved again.\n")
+    lab.call("resume")
+    lab.blocked_by("no_git")
+    (tools / "away").rename(tools / "git")
+    eventually(lambda: lab.queue()["state"] == "running")

@@ -402,3 +402,16 @@ def test_an_article_that_landed_through_another_task_is_not_numbered_again(serve
     assert served.land(author)["tickets"] == []
     assert served.files("posts") == ["posts/sp-152-cats.md", "posts/sp-153-dogs.md"]
     assert served.read("posts/sp-152-cats.md").endswith(b"More.\n")
+
+
+def test_a_task_that_another_built_on_goes_on_editing_its_own_article(served):
+    [(name, text)] = article("cats").items()
+    author, borrower = served.task("author", {name: text}), served.task("borrower", {"b": "b"})
+    served.git(
+        "merge", "-q", "--no-edit", served.git("rev-parse", "HEAD", cwd=author), cwd=borrower
+    )
+    served.commit(author, {name: f"{text}A wrong claim.\n"})
+    assert [each["state"] for each in served.burst([author, borrower])] == ["landed"] * 2
+    served.commit(author, {name: text, name.replace(".md", ".en.md"): text})
+    assert served.land(author)["tickets"] == ["SP-152"]
+    assert b"wrong" not in served.read("posts/sp-152-cats.md")

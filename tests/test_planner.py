@@ -29,6 +29,7 @@ def random_night(seed, **more):
         slots=chance.randint(1, 4),
         outside_pushes=[chance.uniform(0, 20) for _ in range(chance.randint(0, 3))],
         checks=[chance.uniform(0, 20) for _ in range(2)],
+        waits_for={each: each - chance.randint(1, 3) for each in everyone if chance.random() < 0.1},
         seed=seed,
         **more,
     )
@@ -102,6 +103,15 @@ def test_a_red_batch_gives_way_once_and_is_then_searched_without_being_gated_aga
     assert (done.landed[5], done.landed[1], done.landed[3]) == (2, 3, 4)
 
 
+def test_a_postponed_batch_is_gated_though_its_last_cannot_be_built():
+    planner, chain = Planner(1), [Link(n, f"c{n}", RED if n == 4 else None) for n in range(1, 9)]
+    for link in chain:
+        planner.add(link.submission)
+    assert planner.plan(chain).again
+    planner.landed(chain[4:])
+    assert planner.plan(chain[:3]).jobs == [Job(Purpose.PREFIX, "c3")]
+
+
 def test_a_red_target_is_found_without_gating_every_batch_of_a_long_queue():
     done = Simulation(Night([0] * 120, outage=(0, 100)))
     found = []
@@ -127,12 +137,11 @@ def test_prefixes_lengthen_with_success_and_with_cheap_gates_and_shorten_with_fa
 
 def test_red_cancels_longer_prefixes_and_splits_the_gap():
     planner, chain = Planner(2), [Link(n, f"c{n}") for n in range(1, 13)]
-    planner.add(12, stacked=True)
     shorter, _ = planner.plan(chain).jobs
     assert shorter == Job(Purpose.PREFIX, "c4")
     planner.finished(shorter, RED)
     chain[3] = Link(4, "c4", RED)
-    assert {job.name for job in planner.plan(chain).jobs} == {"c1", "c2"}
+    assert {job.name for job in planner.plan(chain, in_order=True).jobs} == {"c1", "c2"}
 
 
 def test_the_longest_green_prefix_lands_even_past_a_red_one():

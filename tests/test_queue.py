@@ -294,3 +294,10 @@ def test_a_red_batch_does_not_give_way_to_work_that_builds_on_it(served):
         "merge", "-q", "--no-edit", served.git("rev-parse", "HEAD", cwd=first), cwd=others[3]
     )
     assert states(served.burst([first, *others])) == ["landed", "rejected"] + ["landed"] * 6
+
+
+def test_a_red_batch_does_not_give_way_to_work_that_conflicts_with_it(served):
+    names = ("a", "bad", "c", "d", "e", "f", "g", "h")
+    paths = [served.task(n, {"page.txt" if n in "ae" else n: n}) for n in names]
+    reasons = [outcome["reason"] for outcome in served.burst(paths)]
+    assert reasons == [None, "gate_failed", None, None, "conflict", None, None, None]

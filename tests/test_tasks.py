@@ -262,3 +262,12 @@ def test_a_finished_worktrees_files_are_deleted_even_if_read_only_or_left_by_a_c
     assert served.crash().serve().call("finish", path)["exit"] == 0
     folders = (path.parent, served.repo / ".git/coordinatord")
     eventually(lambda: not [left for folder in folders for left in folder.glob("trash-*")])
+
+
+def test_a_half_finished_worktree_is_put_back_though_something_has_taken_its_place(served):
+    path = served.task("unlucky", {"a": "a"})
+    served.crash()
+    path.rename(path.with_suffix(".withdrawn"))
+    write(path, {"autosave": "late"})
+    assert served.serve().land(path)["state"] == "landed"
+    assert [file.read_text() for file in path.parent.glob("leftovers/*/autosave")] == ["late"]

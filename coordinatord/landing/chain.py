@@ -19,6 +19,8 @@ class Walk:
     missing: tuple[Base, Work] | None = None
     """What to build next."""
     unbuilt: int = 0
+    contested: bool = False
+    """One waits to see whether what it clashes with lands."""
     refused: dict[int, Refusal] = field(default_factory=dict)
     stalled: Error | None = None
     """Why a submission cannot be built, through no fault of its own."""
@@ -37,6 +39,7 @@ class Chain:
             built = self._built.get((base.commit, submission))
             if isinstance(built, Refusal):
                 # If it clashes only with what is ahead of it, it waits to see whether that lands.
+                walk.contested = True
                 alone = self._built.get((tip.commit, submission))
                 if alone is None:
                     walk.missing = walk.missing or (tip, works[submission])

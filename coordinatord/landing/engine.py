@@ -61,6 +61,7 @@ class Engine:
         self._walk, self._pushing = Walk(), False
         self._tip, self._moves = Base(publisher.tip, desk.ledger), publisher.outside_moves
         self._works: dict[int, Work] = {}
+        self._stacked: set[int] = set()
         self._changed = [each.id for each in core.store.submissions.find(state=State.QUEUED)]
         self._jobs: dict[Job, anyio.CancelScope] = {}
         self._failures: dict[int, Verdict] = {}
@@ -93,13 +94,16 @@ class Engine:
         queued = self._core.store.submissions[work.id].state is State.QUEUED
         if queued and work.id not in self._works:
             ahead = {commit.id for each in self._works.values() for commit in each.commits}
+            if any(commit.id in ahead for commit in work.commits):
+                self._stacked.add(work.id)
             self._works[work.id] = work
-            self.planner.add(work.id, stacked=any(each.id in ahead for each in work.commits))
+            self.planner.add(work.id)
             self.wake()
 
     def _drop(self, id: int) -> None:
         self._works.pop(id, None)
         self._failures.pop(id, None)
+        self._stacked.discard(id)
         self.planner.remove(id)
 
     def _reject(self, id: int, refusal: Refusal) -> None:
@@ -154,7 +158,9 @@ class Engine:
             if walk.refused:
                 continue
             chain = self._with_verdicts(walk.candidates)
-            plan = self.planner.plan([_link(each) for each in chain], self._coming(), paused)
+            # Where one builds on another or clashes with it, who goes first decides who lands.
+            in_order = bool(self._stacked) or walk.contested
+            plan = self.planner.plan([*map(_link, chain)], self._coming(), paused, in_order)
             if plan.culprit:
                 self._single_out(plan.culprit, chain)
             if not plan.again:

@@ -5,6 +5,7 @@ Landing and `sync` both go through here, so they never disagree about a conflict
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -18,7 +19,7 @@ from coordinatord.core import Core
 from coordinatord.git import Change, Entry, Git, GitError
 from coordinatord.landing.work import Commit, Work
 from coordinatord.refusal import RESUBMIT, Refusal
-from coordinatord.store.records import Rename, State, Submission
+from coordinatord.store.records import Rename, Submission
 from coordinatord.tickets import counter, placeholders
 from coordinatord.tickets.desk import Desk
 from coordinatord.trees import BASE, OURS, THEIRS, File
@@ -127,24 +128,24 @@ class Merger:
         return merged
 
     def _priors(self, work: Work, ahead: Sequence[Submission]) -> list[Submission]:
-        """Return the landed submissions that are this task's own, or share commits with it.
+        """Return the landed submissions that are this task's, or that first landed its commits.
 
         Another task's is given with the newest commit that the two share.
         """
-        store, history = self._core.store, [commit.id for commit in work.commits]
-        age = {commit: at for at, commit in enumerate(history)}
-        rows = sorted(store.carried.find(commit=tuple(history)), key=lambda r: -age[r.commit])
-        shared = {row.submission: row.commit for row in rows}
-        stored = (
-            *store.submissions.find(task_id=work.task.id),
-            *store.submissions.find(id=(*shared,)),
-        )
-        priors = {
-            each.id: each if each.task_id == work.task.id else replace(each, commit=shared[each.id])
-            for each in (*(each for each in stored if each.state is State.LANDED), *ahead)
-            if each.task_id == work.task.id or each.id in shared
-        }
-        return [priors[id] for id in sorted(priors)]
+        store, history = self._core.store, tuple(commit.id for commit in work.commits)
+        shared: defaultdict[int, set[str]] = defaultdict(set)
+        for row in store.carried.find(commit=history):
+            shared[row.submission].add(row.commit)
+        table, priors, landed = store.submissions, [], set[str]()
+        stored = *table.find(task_id=work.task.id), *table.find(id=tuple(shared))
+        known = {each.id: each for each in (*stored, *ahead) if each.landing}
+        for id, each in sorted(known.items()):
+            if each.task_id == work.task.id:
+                priors.append(each)
+            elif first := shared[id] - landed:
+                priors.append(replace(each, commit=min(first, key=history.index)))
+            landed |= shared[id]
+        return priors
 
     def _drop_generated(self, merged: Merged) -> None:
         for generated in self._core.config.generated:

@@ -13,13 +13,13 @@ import msgspec
 
 from agents_shim.protocol import Error, Json
 from coordinatord import process
+from coordinatord.checkout import LEFTOVERS
 from coordinatord.core import Core
 from coordinatord.landing.submissions import Submissions
 from coordinatord.layout import submission_ref
 from coordinatord.store.records import State, Task
 from coordinatord.tasks.finish import Finisher
 from coordinatord.tasks.registry import Tasks
-from coordinatord.tasks.salvage import LEFTOVERS
 
 SWEEP_SECONDS = 30.0
 # An agent's user may well come straight back to the same worktree.

@@ -50,6 +50,8 @@ class Pool:
             if worktree.state == "making":
                 await self.discard(worktree)
             elif (checkout := checkout_of(self._core, worktree)).withdrawn.exists():
+                if checkout.path.exists():  # Something has since written where it was.
+                    os.renames(checkout.path, checkout.leftovers.with_suffix(".late"))
                 checkout.withdrawn.rename(checkout.path)
 
     async def take(self, label: str) -> Worktree:

@@ -15,8 +15,6 @@ from coordinatord.layout import REFS
 from coordinatord.store.records import Task
 from coordinatord.tasks.state import Snapshot
 
-LEFTOVERS = "leftovers"
-
 
 async def save_commits(
     core: Core, task: Task, checkout: Checkout, state: Snapshot, branch: str | None, unlanded: bool
@@ -64,7 +62,7 @@ async def put_aside(core: Core, task: Task, checkout: Checkout) -> str | None:
     names = {name: name in provided for name in await checkout.ignored()}
     flags = (await checkout.agents_git.run("ls-files", "-v", "-z")).fields
     names |= {row[2:]: False for row in flags if row[0] != "H"}  # Assumed unchanged, or skipped.
-    aside = core.worktrees / LEFTOVERS / checkout.path.name
+    aside = checkout.leftovers
     # A change that seems older than the worktree was made after the clock was set back.
     made = (checkout.path / ".git").stat().st_ctime
 

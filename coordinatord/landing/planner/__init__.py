@@ -47,18 +47,14 @@ class Planner:
         self.running: dict[Job, list[_Suspect]] = {}
         self._checks: dict[int, int] = {}
         self._postponed = Postponed()
-        self._stacked: set[int] = set()
         self._tried: set[int] = set()
         self._recheck = False
         self._flakes: dict[int, int] = {}
         self._failures: deque[bool] = deque(maxlen=MEMORY)
         self._timed = False
 
-    def add(self, submission: int, stacked: bool = False) -> None:
-        """A `stacked` one holds commits of one ahead of it, so no batch gives way to it."""
+    def add(self, submission: int) -> None:
         self.lineup.append(submission)
-        if stacked:
-            self._stacked.add(submission)
 
     def add_check(self, check: int) -> None:
         self._checks[check] = 0
@@ -68,7 +64,6 @@ class Planner:
             self.lineup.remove(submission)
         for each in (self.suspects, self._checks, self._flakes):
             each.pop(submission, None)
-        self._stacked.discard(submission)
         self._postponed.left(submission)
         self.running = {j: s for j, s in self.running.items() if j.submission != submission}
 
@@ -160,8 +155,13 @@ class Planner:
         self.lineup.insert(0, submission)
         return Ruling.FLAKE
 
-    def plan(self, chain: Sequence[Link], coming: int = 0, paused: bool = False) -> Plan:
-        """`chain` follows the lineup; `coming` more links are about to be built."""
+    def plan(
+        self, chain: Sequence[Link], coming: int = 0, paused: bool = False, in_order: bool = False
+    ) -> Plan:
+        """`chain` follows the lineup, with gaps; `coming` more links are about to be built.
+
+        With `in_order`, no batch is sent to the back.
+        """
         checks = [(Job(Purpose.CHECK, submission=c), waited) for c, waited in self._checks.items()]
         if paused:
             return Plan(self._start([*self.running, *(job for job, _ in checks)]))
@@ -186,11 +186,12 @@ class Planner:
             whole = chain and not (chain[-1].verdict or coming or busy)
             remedies = [] if green else self._remedies(prefix(len(chain)) if whole else None)
             return Plan(self._start([*kept, *remedies, *(job for job, _ in checks)]), green)
-        # Nothing is known against the links up to here.
-        postponed = (at for at, link in enumerate(chain) if link.submission in self._postponed)
-        clear = next(postponed, len(chain) + coming)
+        clear = len(chain) + coming  # Nothing is known against the links up to here.
+        if red:
+            postponed = (at for at, link in enumerate(chain) if link.submission in self._postponed)
+            clear = next(postponed, clear)
         if red and red <= clear:
-            if not busy and self._postpone(chain[green:red], behind=clear - red):
+            if not (busy or in_order) and self._postpone(chain[green:red], behind=clear - red):
                 return Plan(again=True)
             clear = 0
         chores = self._confirmations(landing=bool(green)) + checks
@@ -202,7 +203,7 @@ class Planner:
         return Plan(self._start(wanted), green)
 
     def _postpone(self, batch: Sequence[Link], behind: int) -> bool:
-        if batch[-1].refused or self._stacked or not self._postponed.admit(batch, behind):
+        if batch[-1].refused or not self._postponed.admit(batch, behind):
             return False
         for link in batch:
             self.lineup.remove(link.submission)

@@ -19,7 +19,7 @@ class Postponed:
     def __init__(self) -> None:
         # Each member of a batch, with the link at which the batch was red.
         self._reds: dict[int, Link] = {}
-        # Nobody goes to the back twice, so nobody starves.
+        # A batch gives way only once, so it cannot starve.
         self._ever: set[int] = set()
 
     def __contains__(self, submission: int) -> bool:
