@@ -49,6 +49,12 @@ def locate(start: str = ".") -> Place:
         # Sandboxes leave empty .git folders about, which git passes over.
         if os.path.isfile(f"{folder}/.git") or os.path.lexists(f"{folder}/.git/HEAD"):
             place = Place(folder)
+            if in_task and not os.path.isdir(place.private):
+                raise Error(
+                    "broken_worktree",
+                    f"{folder} has lost its repository, which was moved or has pruned it.",
+                    "In the repository, run `coordinatord start`, then `agents-shim start NAME`.",
+                )
             if in_task or (innermost is None and os.path.isdir(place.state)):
                 return place
             innermost = innermost or place

@@ -37,7 +37,7 @@ class Core:
         self.owned = {process.OWNER_VARIABLE: str(layout.state)}
         self.guest = {process.GUEST_VARIABLE: str(layout.state)}
         if not store.fact("worktrees"):
-            store.set_fact("worktrees", str(layout.default_worktrees()))
+            store.set_fact("worktrees", str(layout.choose_worktrees()))
         self.worktrees = Path(store.fact("worktrees"))
 
     @property

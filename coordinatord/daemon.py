@@ -25,7 +25,7 @@ from coordinatord.layout import Layout
 from coordinatord.refusal import as_error
 from coordinatord.server import MAX_CONNECTIONS, Server
 from coordinatord.services import Services
-from coordinatord.store.database import Store
+from coordinatord.store.database import Store, is_whole
 from coordinatord.waiting import Bell, first_of
 
 LOG_BYTES, OLD_LOGS = 5 * 1024 * 1024, 3
@@ -38,7 +38,7 @@ log = logging.getLogger("coordinatord")
 class Daemon:
     def __init__(self, layout: Layout, on_ready: Callable[[], None]) -> None:
         self._layout, self._on_ready = layout, on_ready
-        self._settings = Settings(layout.config)
+        self._settings = Settings(layout)
         self._held: dict[Path, int] = {}
         self._lost: Error | None = None
 
@@ -53,6 +53,7 @@ class Daemon:
                 "already_running", "A daemon already serves this repository.", "coordinatord status"
             ) from None
         _prepare_process(layout)
+        self._settings.keep_copy()
         self._held = {layout.lock: layout.lock.stat().st_ino}
         try:
             store = Store(layout.database, self._fence)
@@ -76,11 +77,12 @@ class Daemon:
         """Raise, and stop, if another daemon could have started or our writes would go nowhere."""
         for path, inode in self._held.items():
             with suppress(OSError):
-                if path.stat().st_ino == inode:
+                stat = path.stat()
+                if stat.st_ino == inode and (path != self._layout.database or is_whole(stat)):
                     continue
             self._lost = Error(
                 "lost_state",
-                f"{path} was deleted or moved, so the daemon stopped.",
+                f"{path} was deleted, moved or overwritten, so the daemon stopped.",
                 "coordinatord start",
                 NO_DAEMON,
             )

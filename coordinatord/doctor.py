@@ -69,7 +69,7 @@ async def _commits(git: Git) -> Check:
     )
     good = "commits can be signed" if signing else "commits can be made, and are not signed"
     advice = "Repair git's identity or signing settings, with no prompt for a passphrase."
-    return _either("signing", made.ok, good, one_line(made.stderr), advice)
+    return _either("commits", made.ok, good, one_line(made.stderr), advice)
 
 
 async def _commands(layout: Layout, config: Config) -> AsyncIterator[Check]:
@@ -87,7 +87,7 @@ async def _commands(layout: Layout, config: Config) -> AsyncIterator[Check]:
         if program := next(words, "").strip("\"'(;"):
             asked = f"command -v -- {shlex.quote(program)}"
             found = await process.run(asked, layout.checkout, timeout=CHECK_SECONDS)
-            advice = "Install it, or start the daemon again from a shell that has it."
+            advice = "Install it, or stop the daemon and start it from a shell that has it."
             check = _either(name, found.ok, found.tail, f"{program} is not on PATH", advice)
             # A path inside the tree may be made by the set-up.
             made_later = not found.ok and "/" in program and config.worktree.setup
@@ -105,7 +105,7 @@ async def _lfs(git: Git) -> Check:
 
 
 def _disk(layout: Layout) -> Check:
-    nearest = next(each for each in layout.default_worktrees().parents if each.exists())
+    nearest = next(each for each in layout.choose_worktrees().parents if each.exists())
     free = min(shutil.disk_usage(folder).free for folder in (layout.common, nearest))
     text = f"{free / 1e9:.1f} GB free"
     return _either("disk", free >= MIN_FREE_BYTES, text, f"only {text}", "coordinatord gc")

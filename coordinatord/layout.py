@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from pathlib import Path
 
 from agents_shim.place import OWN_PREFIX, Place
@@ -14,6 +15,13 @@ REFS = "refs/coordinatord"
 
 def submission_ref(commit: str) -> str:
     return f"{REFS}/submitted/{commit}"
+
+
+def registered_folder(private: Path) -> Path | None:
+    """Return where git believes the worktree of this private git folder to be."""
+    if not (pointer := private / "gitdir").exists():
+        return None
+    return (private / os.fsdecode(pointer.read_bytes()).rstrip("\n")).resolve().parent
 
 
 class Layout:
@@ -30,6 +38,8 @@ class Layout:
         self.home_note = self.state / "checkout"
         self.checkout = self._find_checkout(place)
         self.config = self.checkout / CONFIG_NAME
+        # `git clean` deletes a config that is not committed.
+        self.config_copy = self.state / "last-good.toml"
 
     def _find_checkout(self, place: Place) -> Path:
         """Never a task's worktree: the rules must not be read from a submission."""
@@ -51,15 +61,26 @@ class Layout:
         return self.run_logs / f"{run}.log"
 
     @property
-    def name(self) -> str:
-        """A short name that differs between clones, for folders and services."""
-        import hashlib
-        import re
-
+    def _label(self) -> str:
         # systemd reads a unit's name as a path, with a dash for each slash.
-        label = re.sub(r"\W+", "-", self.checkout.name, flags=re.ASCII)[:40].strip("-")
-        return f"{label or 'repo'}-{hashlib.sha256(bytes(self.common)).hexdigest()[:8]}"
+        return re.sub(r"\W+", "-", self.checkout.name, flags=re.ASCII)[:40].strip("-") or "repo"
 
-    def default_worktrees(self) -> Path:
+    @property
+    def name(self) -> str:
+        """A short name that differs between clones, for services."""
+        import hashlib
+
+        return f"{self._label}-{hashlib.sha256(bytes(self.common)).hexdigest()[:8]}"
+
+    def choose_worktrees(self) -> Path:
+        """Return the folder that already holds our worktrees, or one that no other clone has."""
+        for private in self.common.glob(f"worktrees/{OWN_PREFIX}*"):
+            folder = registered_folder(private)
+            if (
+                folder
+                and folder.name == private.name
+                and Place(str(folder)).state == str(self.state)
+            ):
+                return folder.parent
         data = os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share"
-        return Path(data).resolve() / "coordinatord" / self.name
+        return Path(data).resolve() / "coordinatord" / f"{self._label}-{os.urandom(4).hex()}"

@@ -9,6 +9,7 @@ from coordinatord.guard import pushes
 from coordinatord.landing.merging import Merger
 from coordinatord.landing.queue import Queue
 from coordinatord.store.batch import Batcher
+from coordinatord.tasks import reunion
 from coordinatord.tasks.finish import Finisher
 from coordinatord.tasks.handover import Handover
 from coordinatord.tasks.janitor import Janitor
@@ -37,13 +38,14 @@ class Services:
 
     async def start(self) -> None:
         """Recover from however the last daemon ended, and set the workers going."""
-        await self.tasks.follow_move()
+        reunion.follow_move(self.core)
         await self._guard_pushes()
         await self.tasks.pool.recover()
         with self.store.transaction():
             for run in self.store.runs.find(result="running"):
                 self.store.runs.update(run.id, result="cancelled")
         await self.publisher.open(self.core.config)
+        await reunion.adopt_strays(self.core, self.tasks.pool, self.publisher.tip)
         self.core.spawn(self.publisher.keep_watch)
         await self.publisher.catch_up(3)
         for worker in (self.queue.run, self.tasks.pool.keep_full, self.janitor.keep_watch):

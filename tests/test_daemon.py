@@ -128,13 +128,39 @@ def test_a_damaged_database_is_refused_and_left_as_it_is(served, damage):
     assert database.read_bytes() == damaged
 
 
-def test_starting_afresh_leaves_old_worktrees_alone(served):
-    old = served.task("old")
+def test_starting_afresh_takes_the_old_tasks_up_again(served):
+    old = served.task("old", {"a": "a"})
     write(old, {"precious": "x"})
     served.operator("stop")
     shutil.rmtree(state(served))
-    assert served.serve().task("old") != old
-    assert (old / "precious").exists()
+    assert [task["task"] for task in served.serve().call("status")["tasks"]] == ["old"]
+    assert served.task("old", {"b": "b"}) == old != served.task("new")
+    assert served.land(old)["state"] == "landed"
+    assert {"a", "b", "precious"} <= set(served.files())
+
+
+def test_nothing_is_acknowledged_once_the_database_is_overwritten(served):
+    state(served, "state.db").write_text("junk")
+    assert "error" in served.call("ticket", series="SP")
+    eventually(lambda: not is_alive(served.pid))
+
+
+@pytest.mark.parametrize("content", [b"", b"junk" * 999])
+def test_readers_and_the_doctor_name_a_damaged_database(served, content):
+    served.operator("stop")
+    state(served, "state.db").write_bytes(content)
+    assert served.operator("log")["error"]["code"] == "damaged_state"
+    checks = served.operator("doctor")["checks"]
+    assert [check["name"] for check in checks if check["result"] == "failed"] == ["state"]
+
+
+def test_a_deleted_config_is_offered_back(served):
+    served.configure(rules := CONFIG + '[queue]\nprotected = ["page.txt"]\n')
+    served.call("ping")
+    (served.repo / "coordinator.toml").unlink()
+    [item] = served.call("status")["attention"]
+    served.run("sh", "-c", item["command"])
+    assert (served.repo / "coordinator.toml").read_text() == rules
 
 
 def test_state_from_a_newer_release_is_refused(served):
@@ -150,7 +176,11 @@ def test_a_moved_repository_keeps_its_tasks(served):
     served.repo = served.repo.rename(served.root / "moved")
     assert served.call("ticket", series="SP")["error"]["code"] == "lost_state"
     eventually(lambda: not is_alive(served.pid))
+    assert "was moved" in served.shim("status", cwd=path)["error"]["message"]
+    newcomer = served.clone("repo")
+    theirs = served.serve(newcomer).task("newcomer", cwd=newcomer)
     assert served.serve().land(path)["state"] == "landed"
+    assert theirs.parent != path.parent
 
 
 def test_a_copied_repository_does_not_take_over_the_originals_worktrees(served):

@@ -269,7 +269,7 @@ def test_a_name_that_landed_with_another_spec_is_another_task(lab):
 def load(folder, *tasks):
     text = "".join(f'[[task]]\nspec = "x"\n{keys}\n' for keys in tasks)
     write(folder, {"plan.toml": text, "c.toml": config()})
-    return file.load(folder / "plan.toml", settings.load(folder / "c.toml"))
+    return file.load(folder / "plan.toml", settings.parse(folder / "c.toml", settings.Config))
 
 
 def step(name, **keys):

@@ -323,14 +323,14 @@ def test_sensitive_paths_need_the_operator_where_nobody_reviews(lab):
 def test_bad_roles_are_refused(tmp_path, text, words):
     write(tmp_path, {"c.toml": text})
     with pytest.raises(Error, match=words):
-        settings.load(tmp_path / "c.toml")
+        settings.parse(tmp_path / "c.toml", settings.Config)
 
 
 def test_executables_are_listed_by_role(tmp_path):
     commands = {"x": "'./my review.sh' --hard", "y": "KEY=1 ask"}
     tables = [f'[agents.{n}]\nclient = "command"\ncommand = "{c}"\n' for n, c in commands.items()]
     write(tmp_path, {"c.toml": config(*tables, writer="codex", reviewers=["x"], advisors=["y"])})
-    assert executables(settings.load(tmp_path / "c.toml")) == [
+    assert executables(settings.parse(tmp_path / "c.toml", settings.Config)) == [
         ("writer", "codex", "codex"),
         ("reviewer", "x", "./my review.sh"),
     ]

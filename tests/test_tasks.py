@@ -121,6 +121,7 @@ def test_finish_removes_a_landed_task_and_puts_its_ignored_files_aside(served):
     write(path, {".env": "edited by hand"})
     answer = served.shim("finish", cwd=path)
     assert (answer["exit"], answer["saved"], path.exists()) == (0, None, False)
+    assert answer["lines"][-1].endswith(f"cd {served.repo}")
     assert Path(answer["leftovers"], ".env").read_text() == "edited by hand"
     assert served.git("branch", "--list", "task-*") == ""
     assert served.task("done") != path
@@ -271,3 +272,11 @@ def test_a_half_finished_worktree_is_put_back_though_something_has_taken_its_pla
     write(path, {"autosave": "late"})
     assert served.serve().land(path)["state"] == "landed"
     assert [file.read_text() for file in path.parent.glob("leftovers/*/autosave")] == ["late"]
+
+
+def test_a_worktree_that_was_moved_is_not_replaced_by_an_empty_one(served):
+    path = served.task("nomad")
+    write(path, {"draft": "x"})
+    served.git("worktree", "move", path, served.root / "away")
+    served.run("sh", "-c", served.call("start", name="nomad")["error"]["next"])
+    assert (served.task("nomad") / "draft").exists()

@@ -19,7 +19,6 @@ from coordinatord.services import Services
 from coordinatord.store.records import Task
 from coordinatord.tasks.names import find_task
 from coordinatord.tasks.state import snapshot
-from coordinatord.tasks.sync import stale_note
 from coordinatord.worklog.evidence import describe_source
 
 
@@ -44,11 +43,11 @@ async def start(
     spec: Prose | None = None,
     read_only: bool = False,
 ) -> Json:
-    task, resumed, fresh = await call.daemon.tasks.start(name, series, spec, read_only)
+    task, resumed, notes = await call.daemon.tasks.start(name, series, spec, read_only)
     ticket = f", with ticket {task.ticket}" if task.ticket else ""
     return describe(call.daemon, task) | {
         "resumed": resumed,
-        "lines": [] if fresh else [stale_note(call.daemon.core.config.target)],
+        "lines": notes,
         "message": f"{'Resumed' if resumed else 'Started'} {task.name} on {task.branch}{ticket}.",
         "next": f"cd {shlex.quote(task.path)}",
     }
@@ -245,4 +244,8 @@ async def finish(
     # A finished task is still found, so that a request repeated after a restart succeeds.
     store = call.daemon.store
     task = find_task(store, name) if name else store.tasks.last(path=call.worktree) or call.task
-    return await call.daemon.finisher.finish(task, force, pid)
+    answer = await call.daemon.finisher.finish(task, force, pid)
+    if task.path == call.worktree:
+        home = shlex.quote(str(call.daemon.core.layout.checkout))
+        answer["lines"].append(f"This folder is gone: cd {home}")
+    return answer

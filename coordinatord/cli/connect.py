@@ -79,7 +79,7 @@ def _project(layout: Layout) -> Path:
 
 def _insist_on_reach(layout: Layout) -> None:
     """Claude Code applies local settings to other worktrees only from the main one."""
-    copied = matcher(config.load(layout.config).worktree.copy)
+    copied = matcher(config.load(layout).worktree.copy)
     if _project(layout) != layout.checkout and not copied(LOCAL_SETTINGS):
         raise Error(
             "settings_unshared",

@@ -12,6 +12,7 @@ from agents_shim.protocol import REFUSED, Error, Json
 from coordinatord import config
 from coordinatord.cli import client
 from coordinatord.cli.connect import claude_problem
+from coordinatord.cli.reading import open_store
 from coordinatord.doctor import Check, examine
 from coordinatord.layout import Layout
 from coordinatord.views import terminal
@@ -27,6 +28,16 @@ def _lines(answer: Json) -> Iterator[str]:
         yield from (" " * 25 + line for line in rest)
 
 
+def _state(layout: Layout) -> Check:
+    """From here, since the daemon reads much of the file from its cache."""
+    try:
+        if layout.home_note.exists():
+            open_store().check()
+    except Error as error:
+        return Check("state", "failed", error.message, error.next)
+    return Check("state", "ok", "intact")
+
+
 @command("coordinatord doctor", render=lambda answer: "\n".join(_lines(answer)))
 def doctor() -> Json:
     """Check that the daemon has all that it needs."""
@@ -38,7 +49,7 @@ def doctor() -> Json:
             raise
         text = "not running, so this shell was checked in its place"
         stand_in = Check("daemon", "warning", text, "coordinatord start")
-        answer = anyio.run(examine, layout, config.load(layout.config), stand_in)
+        answer = anyio.run(examine, layout, config.load(layout), stand_in)
     # Hooks run in the operator's environment, not in the daemon's.
     problem = anyio.run(claude_problem, layout)
     hooks = Check("Claude Code", "ok", "its hooks are installed, and run")
@@ -46,6 +57,6 @@ def doctor() -> Json:
         hooks = Check("Claude Code", "ok", "not connected", problem.next)
     elif problem:
         hooks = Check("Claude Code", "failed", problem.message, problem.next)
-    checks = [*answer["checks"], hooks._asdict()]
+    checks = [*answer["checks"], _state(layout)._asdict(), hooks._asdict()]
     failed = any(check["result"] == "failed" for check in checks)
     return {"ok": not failed, "checks": checks, "exit": REFUSED * failed}

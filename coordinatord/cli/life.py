@@ -55,7 +55,7 @@ def ensure_running(place: Place) -> Json:
 def _launch(layout: Layout) -> None:
     from coordinatord import config, process
 
-    config.load(layout.config)  # Before anything is created.
+    config.load(layout)  # Before anything is created.
     layout.prepare()
     said = process.detach(
         [*SERVE, "--detached", "--json"], layout.checkout, layout.crash_log, START_SECONDS

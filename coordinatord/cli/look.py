@@ -36,11 +36,11 @@ def _status() -> Json:
         if error.code != "no_daemon":
             raise
         if not (layout := Layout(locate())).database.exists():
-            config.load(layout.config)  # With no config, the next step is init.
+            config.load(layout)  # With no config, the next step is init.
             raise
         settings, problems = None, []
         try:
-            settings = config.load(layout.config)
+            settings = config.load(layout)
         except Error as problem:
             problems.append(problem)
         queue = {"state": "stopped", "reason": error.message, "next": error.next}

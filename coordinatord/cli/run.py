@@ -49,7 +49,7 @@ def run(path: Path, jobs: int, dry_run: bool) -> Json:
     from coordinatord.refusal import as_error
 
     layout = Layout(locate())
-    settings = config.load(layout.config)
+    settings = config.load(layout)
     plan = file.load(path, settings)
     if dry_run:
         return {

@@ -100,7 +100,7 @@ def service(action: str) -> Json:
         unit.own_file.unlink(missing_ok=True)
         message = f"Removed {unit.name}." if installed else "No service is installed."
         return answer | {"message": message, "output": trouble}
-    config.load(layout.config)
+    config.load(layout)
     layout.prepare()
     for path, content in unit.files.items():
         path.parent.mkdir(parents=True, exist_ok=True)

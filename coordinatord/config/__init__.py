@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import shlex
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -11,6 +13,7 @@ from agents_shim.protocol import USAGE, Error
 from coordinatord.config.agents import BUILT_IN, Profile, Review, Roles
 from coordinatord.config.base import Paths, Seconds, Section, Text, parse, relative
 from coordinatord.config.target import Target as Target
+from coordinatord.layout import Layout
 
 MAX_SLOTS = 16
 _LOCKFILES = (
@@ -122,24 +125,30 @@ class Config(Section, frozen=True):
         return relative(self.counter.file) if self.counter else None
 
 
-def load(path: Path) -> Config:
-    if not path.exists():
-        raise Error("no_config", f"{path} does not exist.", "coordinatord init", USAGE)
-    return parse(path, Config)
+def load(layout: Layout) -> Config:
+    if not layout.config.exists():
+        restore = shlex.join(["cp", str(layout.config_copy), str(layout.config)])
+        advice = restore if layout.config_copy.exists() else "coordinatord init"
+        raise Error("no_config", f"{layout.config} does not exist.", advice, USAGE)
+    return parse(layout.config, Config)
 
 
 class Settings:
     """The last good config, and what is wrong with the file if it has gone bad since."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
         self._seen = self._fingerprint()
-        self.config = load(path)
+        self.config = load(layout)
         self.problem: Error | None = None
+
+    def keep_copy(self) -> None:
+        with suppress(OSError):
+            self._layout.config_copy.write_bytes(self._layout.config.read_bytes())
 
     def _fingerprint(self) -> object:
         try:
-            stat = self._path.stat()
+            stat = self._layout.config.stat()
         except OSError:
             return None
         return stat.st_ino, stat.st_size, stat.st_ctime_ns
@@ -150,9 +159,10 @@ class Settings:
         if seen == self._seen and not surely:
             return False
         try:
-            config, self.problem = load(self._path), None
+            config, self.problem = load(self._layout), None
         except Error as error:
             config, self.problem = self.config, error
         if changed := config != self.config:
             self.config = config
+            self.keep_copy()
         return changed

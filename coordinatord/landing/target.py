@@ -19,7 +19,7 @@ from coordinatord.store.records import Landing, Push
 from coordinatord.waiting import unstoppable
 
 LOOK_SECONDS = 60.0
-_CHATTER = ("hint:", "Please ", "Aborting")
+_CHATTER = ("hint:", "Please ", "and the repository exists", "Aborting")
 _PROTECTED = re.compile(r"(?i)protected|GH006|GH013|pull request|merge request|\b403\b")
 # Servers refuse a name with one level, so an atomic push that includes it changes nothing.
 _IMPOSSIBLE_REF = "refs/coordinatord-probe"
@@ -145,7 +145,7 @@ class RemoteTarget(Route):
         raise Error(
             "remote_unreachable",
             f"{self.settings} cannot be reached: {one_line(seen.stderr)}",
-            "Check the network and the credentials; the queue resumes by itself.",
+            "Check the network, the remote's URL and the credentials; the queue resumes by itself.",
         )
 
     async def move(self, push: Push) -> None:

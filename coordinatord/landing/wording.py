@@ -46,3 +46,7 @@ def target_busy(target: Target, races: int) -> Error:
         f"Someone else pushed to {target} during each of the last {races} attempts to land.",
         "Have them submit through the queue; it keeps trying, more slowly.",
     )
+
+
+def stale_note(target: Target) -> str:
+    return f"{target} could not be checked just now, so its last known tip was used."

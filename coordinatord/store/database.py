@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
@@ -15,12 +16,17 @@ from coordinatord.store.table import Table, to_json
 SCHEMA_VERSION = 1
 
 
+def is_whole(stat: os.stat_result) -> bool:
+    """A database is a whole number of pages. Our cached ones would hide that it no longer is."""
+    return stat.st_size > 0 and stat.st_size % 512 == 0
+
+
 class Store:
     def __init__(self, path: Path, fence: Callable[[], None] | None = None) -> None:
         """Open for reading or, given a `fence` that raises once the lock is lost, for writing."""
         self.path, self._fence = path, fence
         if not fence and not path.exists():
-            raise Error("no_state", "The daemon has never run here.", "coordinatord start", USAGE)
+            raise Error("no_state", f"There is no {path}.", "coordinatord start", USAGE)
         with self._errors():
             self._db = sqlite3.connect(
                 f"{path.as_uri()}?mode={'rwc' if fence else 'ro'}",
@@ -36,6 +42,8 @@ class Store:
                 "Upgrade coordinatord.",
                 USAGE,
             )
+        if not (fence or self.version):
+            raise self._damaged("it is empty")
         self.worktrees = Table(self._execute, "worktrees", records.Worktree)
         self.tasks = Table(self._execute, "tasks", records.Task)
         self.submissions = Table(self._execute, "submissions", records.Submission)
@@ -50,9 +58,7 @@ class Store:
     def prepare(self, expect_data: bool) -> None:
         if expect_data and not self.version:
             raise self._damaged("it is missing or empty")
-        [(health,)] = self._execute("PRAGMA quick_check(1)")
-        if health != "ok":
-            raise self._damaged(" ".join(health.split()))
+        self.check()
         # fullfsync is for macOS, whose fsync stops at the drive's cache.
         for pragma in (
             "journal_mode = WAL",
@@ -67,6 +73,11 @@ class Store:
                 self._db.executescript(
                     f"BEGIN; {schema} PRAGMA user_version = {SCHEMA_VERSION}; COMMIT;"
                 )
+
+    def check(self) -> None:
+        [(health,)] = self._execute("PRAGMA quick_check(1)")
+        if health != "ok":
+            raise self._damaged(" ".join(health.split()))
 
     @property
     def files(self) -> tuple[Path, Path]:
@@ -162,7 +173,7 @@ class Store:
         return Error(
             "damaged_state",
             f"{self.path} is damaged ({cause}); worktrees, branches and refs are untouched.",
-            f"Restore it from a backup or with `sqlite3 .recover`; or move {self.path.parent} "
-            "aside to start afresh, which forgets the work log and unlanded reservations.",
+            f"Restore it from a backup, or move {self.path.parent} aside and start again. That "
+            "keeps the tasks, but forgets the queue, the work log and unlanded reservations.",
             USAGE,
         )

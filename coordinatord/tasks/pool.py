@@ -81,11 +81,13 @@ class Pool:
             self.refill()
         return self._table[worktree.id]
 
-    def _add(self) -> Worktree:
+    def free_block(self) -> int:
         used = {worktree.block for worktree in self._table.find()}
-        block = next(block for block in count(FIRST_BLOCK) if block not in used)
+        return next(block for block in count(FIRST_BLOCK) if block not in used)
+
+    def _add(self) -> Worktree:
         while True:
-            worktree = self._table.add(block=block)
+            worktree = self._table.add(block=self.free_block())
             checkout = checkout_of(self._core, worktree)
             if not (checkout.path.exists() or checkout.private.exists()):
                 return worktree

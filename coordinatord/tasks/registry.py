@@ -6,20 +6,19 @@ import re
 import shlex
 import time
 from collections import defaultdict
-from pathlib import Path
 from typing import NamedTuple
 
 import anyio
 import msgspec
 
-from agents_shim.place import OWN_PREFIX
-from agents_shim.protocol import USAGE, Error
+from agents_shim.protocol import Error
 from agents_shim.text import redact
 from coordinatord import process
 from coordinatord.checkout import Checkout
 from coordinatord.core import Core
 from coordinatord.guard import pushes
 from coordinatord.landing.publish import Publisher
+from coordinatord.landing.wording import stale_note
 from coordinatord.store.records import Agent, Task
 from coordinatord.tasks.names import tidy_name
 from coordinatord.tasks.pool import Pool, checkout_of
@@ -28,13 +27,14 @@ from coordinatord.tickets.desk import Desk
 from coordinatord.waiting import Bell
 
 MAX_TASKS = 1000
+_RESTORED = "Its folder was gone. It now holds what git had; changes that git never saw are lost."
 
 
 class Start(NamedTuple):
     task: Task
     resumed: bool
-    fresh: bool
-    """Whether the target could be checked first."""
+    notes: list[str]
+    """Ways in which it is not quite what was asked for."""
 
 
 class Tasks:
@@ -72,9 +72,11 @@ class Tasks:
             fresh = bool(existing and not series) or await self._publisher.catch_up()
             if series:
                 self._desk.ready(series)
-            if existing:
-                return Start(await self._resume(existing, series, spec, read_only), True, fresh)
-            return Start(await self._create(name, series, spec or "", read_only), False, fresh)
+            notes = [] if fresh else [stale_note(self._core.config.target)]
+            if not existing:
+                return Start(await self._create(name, series, spec or "", read_only), False, notes)
+            notes += [] if self.checkout(existing).path.exists() else [_RESTORED]
+            return Start(await self._resume(existing, series, spec, read_only), True, notes)
 
     async def _create(self, name: str, series: str | None, spec: str, read_only: bool) -> Task:
         if self._store.worktrees.count() >= MAX_TASKS:
@@ -141,19 +143,3 @@ class Tasks:
         self.attached.ring()
         with self._store.transaction():
             return self._store.tasks.update(task.id, agent=new)
-
-    async def follow_move(self) -> None:
-        """Point the worktrees at the repository again, if it has been moved."""
-        common, before = self._core.layout.common, self._store.fact("repository")
-        if before and before != str(common):
-            if Path(before, self._core.layout.state.name).exists():
-                raise Error(
-                    "copied_state",
-                    f"This repository is a copy of {before}, and so is the daemon's state.",
-                    f"Delete {self._core.layout.state} to give the copy its own.",
-                    USAGE,
-                )
-            for private in common.glob(f"worktrees/{OWN_PREFIX}*"):
-                if (checkout := Checkout(self._core, private.name, block=0)).exists:
-                    checkout.link()
-        self._store.set_fact("repository", str(common))

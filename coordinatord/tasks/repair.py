@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import shlex
 import tempfile
 from pathlib import Path
 
+from agents_shim.protocol import Error
 from coordinatord.checkout import Checkout
 from coordinatord.core import Core
 from coordinatord.git import Git
 from coordinatord.guard import pushes
+from coordinatord.layout import registered_folder
 from coordinatord.store.records import Task
 from coordinatord.tasks.pool import WITH_REFLOG
 
@@ -17,6 +20,13 @@ _REASON = "coordinatord is restoring it"
 
 async def repair(core: Core, task: Task, checkout: Checkout) -> None:
     """Overwrite nothing: whatever survives, in the folder or in git's index, is kept."""
+    lock, place = checkout.private / "locked", registered_folder(checkout.private)
+    if place and place != checkout.path and place.exists() and not _is_ours(lock):
+        raise Error(
+            "moved_worktree",
+            f"The worktree of {task.name} was moved to {place}.",
+            shlex.join(["git", "worktree", "move", str(place), str(checkout.path)]),
+        )
     if not (checkout.private / "HEAD").exists():
         await _register(core, task, checkout)
     pushes.guard(checkout.private)
@@ -28,10 +38,14 @@ async def repair(core: Core, task: Task, checkout: Checkout) -> None:
     await git.run("checkout-index", "--quiet", "--index", "-z", "--stdin", stdin=missing.stdout)
     # Last, so that a half-restored folder is never taken for a worktree.
     checkout.link()
-    if (lock := checkout.private / "locked").exists() and lock.read_text().strip() == _REASON:
+    if _is_ours(lock):
         lock.unlink()
     checkout.forget_set_up()
     core.record("repaired", f"Restored the worktree {checkout.path}.", task.name)
+
+
+def _is_ours(lock: Path) -> bool:
+    return lock.exists() and lock.read_text().strip() == _REASON
 
 
 async def _register(core: Core, task: Task, checkout: Checkout) -> None:

@@ -8,6 +8,7 @@ from coordinatord.core import Core
 from coordinatord.git import Git, GitError, terminated
 from coordinatord.landing.merging import Merged, Merger
 from coordinatord.landing.publish import Publisher
+from coordinatord.landing.wording import stale_note
 from coordinatord.landing.work import read_work
 from coordinatord.refusal import RESUBMIT, Refusal
 from coordinatord.store.records import Task
@@ -16,10 +17,6 @@ from coordinatord.tasks.state import snapshot
 from coordinatord.waiting import unstoppable
 
 SYNC_SECONDS = 60.0
-
-
-def stale_note(target: object) -> str:
-    return f"{target} could not be checked just now, so its last known tip was used."
 
 
 class Syncer:

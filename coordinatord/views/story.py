@@ -29,7 +29,7 @@ def runs_of(store: Store, task: Task) -> list[Run]:
 
 def _target(layout: Layout) -> str | None:
     with suppress(Error):
-        return str(config.load(layout.config).target)
+        return str(config.load(layout).target)
     return None
 
 
