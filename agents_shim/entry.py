@@ -22,6 +22,7 @@ def enter(
 
     `plain` maps each such command to its operation and the names of its arguments.
     """
+    gc.set_threshold(50_000)  # Importing makes many objects and no garbage.
     words = sys.argv[1:]
     as_json = "--json" in (words[: words.index("--")] if "--" in words else words)
     name, *values = words[:1] + [word for word in words[1:] if word != "--json"] or [""]
