@@ -125,7 +125,13 @@ class Soak:
         """Leave a file uncommitted, and look for it where the answer says that it is."""
         name = self.shim(chance, path, "status")["task"]
         write(path, {"draft": slug})
-        answer = self.shim(chance, self.lab.repo, "finish", name, "--force")
+        for _ in range(MAX_TRIES):
+            answer = self.shim(chance, self.lab.repo, "finish", name, "--force")
+            # A commit may have started git's own gc there; the answer says to wait for it.
+            if "in use by git" not in answer.get("error", {}).get("message", ""):
+                break
+            self.counts["finish put off"] += 1
+            time.sleep(0.5)
         self.expect_success(answer)
         kept = self.lab.run("git", "show", f"{answer.get('saved')}:draft").stdout
         self.failures += [f"lost draft: {slug}"] * (kept != slug)
