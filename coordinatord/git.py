@@ -109,8 +109,8 @@ class Change(NamedTuple):
 class Status(NamedTuple):
     head: str | None
     """None before the first commit."""
-    rows: dict[str, list[str]]
-    """Each path that differs from it, with the fields that porcelain v2 puts before the path."""
+    rows: list[tuple[str, list[str]]]
+    """Paths that differ from it, each with its fields of porcelain v2. One may come twice."""
 
 
 class Git:
@@ -236,13 +236,13 @@ class Git:
             *("status", "--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames"),
             *("--untracked-files=all", f"--ignore-submodules={ignore_submodules}"),
         )
-        head, rows = None, dict[str, list[str]]()
+        head, rows = None, []
         for row in listing.fields:
             if row.startswith("# branch.oid ") and not row.endswith("(initial)"):
                 head = row.split()[2]
             elif before_path := {"1": 8, "u": 10, "?": 1}.get(row[0]):
                 *facts, path = row.split(" ", before_path)
-                rows[path] = facts
+                rows.append((path, facts))
         return Status(head, rows)
 
     async def read(self, names: Iterable[str | Entry | None]) -> list[bytes | None]:

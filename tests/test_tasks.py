@@ -280,3 +280,9 @@ def test_a_worktree_that_was_moved_is_not_replaced_by_an_empty_one(served):
     served.git("worktree", "move", path, served.root / "away")
     served.run("sh", "-c", served.call("start", name="nomad")["error"]["next"])
     assert (served.task("nomad") / "draft").exists()
+
+
+def test_a_file_taken_out_of_the_index_is_an_uncommitted_change_to_sync(served):
+    path = served.task("a")
+    served.git("rm", "-q", "--cached", "page.txt", cwd=path)
+    assert served.call("sync", path).get("error", {}).get("code") == "dirty"

@@ -44,15 +44,8 @@ class Slot:
     async def altered(self, commit: str) -> list[str]:
         """Return the tracked files that no longer match the commit."""
         listing = await self.git.run(
-            *(
-                "-c",
-                "diff.autoRefreshIndex=true",
-                "diff",
-                "--raw",
-                "-z",
-                "--no-abbrev",
-                "--no-renames",
-            ),
+            *("-c", "diff.autoRefreshIndex=true"),
+            *("diff", "--raw", "-z", "--no-abbrev", "--no-renames"),
             *("--ignore-submodules=untracked", commit, "--"),
             check=False,
         )

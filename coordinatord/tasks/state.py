@@ -45,10 +45,10 @@ class Snapshot:
 async def snapshot(checkout: Checkout) -> Snapshot:
     git = checkout.agents_git
     head, rows = await git.status()
-    untracked = [path for path, facts in rows.items() if facts[0] == "?"]
-    edited = {p: f[7] for p, f in rows.items() if f[:2] == ["1", ".M"] and f[4] == f[5]}
+    untracked = [path for path, facts in rows if facts[0] == "?"]
+    edited = {p: f[7] for p, f in rows if f[:2] == ["1", ".M"] and f[4] == f[5]}
     same = await git.byte_for_byte(edited)
-    modified = [path for path, facts in rows.items() if facts[0] != "?" and path not in same]
+    modified = [path for path, facts in rows if facts[0] != "?" and path not in same]
     return Snapshot(head or "", modified, untracked, await _operation(checkout))
 
 

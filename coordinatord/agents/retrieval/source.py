@@ -49,7 +49,7 @@ class Source:
 
     def status(self) -> Status:
         head, rows = anyio.run(self._git.status, "all")
-        return Status(head, {path: f[0] != "1" or "D" not in f[1] for path, f in rows.items()})
+        return Status(head, {path: f[0] != "1" or "D" not in f[1] for path, f in rows})
 
     def files(self, commit: str) -> dict[str, str]:
         """Return the blob id of each regular file."""
