@@ -11,14 +11,14 @@ import anyio
 from anyio.abc import TaskGroup
 
 from agents_shim.protocol import Error, Json, encode
-from coordinatord import process
 from coordinatord.config import Config, Settings
-from coordinatord.git import Git
-from coordinatord.layout import Layout
+from coordinatord.git.commands import Git
 from coordinatord.refusal import as_error
 from coordinatord.store.database import Store
 from coordinatord.store.records import Author, Entry
-from coordinatord.waiting import Signal
+from coordinatord.system import processes
+from coordinatord.system.layout import Layout
+from coordinatord.system.waiting import Signal
 from coordinatord.worklog import chain
 
 NOTIFY_SECONDS = 60.0
@@ -34,8 +34,8 @@ class Core:
         self.warnings: dict[str, Error] = {}
         self.worktree_lock = anyio.Lock()
         # The environment of children that must not outlive a crash.
-        self.owned = {process.OWNER_VARIABLE: str(layout.state)}
-        self.guest = {process.GUEST_VARIABLE: str(layout.state)}
+        self.owned = {processes.OWNER_VARIABLE: str(layout.state)}
+        self.guest = {processes.GUEST_VARIABLE: str(layout.state)}
         if not store.fact("worktrees"):
             store.set_fact("worktrees", str(layout.choose_worktrees()))
         self.worktrees = Path(store.fact("worktrees"))
@@ -76,7 +76,7 @@ class Core:
             self.spawn(self._send, self.config.notify.run, news)
 
     async def _send(self, command: str, news: Json) -> None:
-        done = await process.run(
+        done = await processes.run(
             command, self.layout.checkout, timeout=NOTIFY_SECONDS, stdin=encode(news).decode()
         )
         if not done.ok:

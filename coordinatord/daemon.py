@@ -18,15 +18,17 @@ import filelock
 from agents_shim import __version__
 from agents_shim.protocol import NO_DAEMON, USAGE, Error
 from agents_shim.text import printable, redact
-from coordinatord import git, process, watch
+from coordinatord import watch
 from coordinatord.config import Settings
 from coordinatord.core import Core
-from coordinatord.layout import Layout
+from coordinatord.git import commands
 from coordinatord.refusal import as_error
 from coordinatord.server import MAX_CONNECTIONS, Server
 from coordinatord.services import Services
 from coordinatord.store.database import Store, is_whole
-from coordinatord.waiting import Bell, first_of
+from coordinatord.system import processes
+from coordinatord.system.layout import Layout
+from coordinatord.system.waiting import Bell, first_of
 
 LOG_BYTES, OLD_LOGS = 5 * 1024 * 1024, 3
 # Editors save in several steps.
@@ -92,10 +94,10 @@ class Daemon:
 
     async def _serve(self, store: Store) -> None:
         self._stop = Bell()
-        if (await git.Git(self._layout.checkout).version()) < git.OLDEST_VERSION:
+        if (await commands.Git(self._layout.checkout).version()) < commands.OLDEST_VERSION:
             raise Error("old_git", "This git is too old.", "Install git 2.38 or later.", USAGE)
         if store.fact(_RUNNING):
-            ended = process.end_orphans(str(self._layout.state))
+            ended = processes.end_orphans(str(self._layout.state))
             log.warning("The last daemon did not stop cleanly; ended %d process groups", ended)
         store.set_fact(_RUNNING, True)
         with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
@@ -164,11 +166,11 @@ class _Formatter(logging.Formatter):
 
 
 def _prepare_process(layout: Layout) -> None:
-    git.forget_callers_repository()
+    commands.forget_callers_repository()
     # Not the checkout, whose files a worker process could take for Python modules.
     os.chdir(layout.state)
     # Were it inherited from a gate, this daemon would pass for that gate's orphan.
-    os.environ.pop(process.OWNER_VARIABLE, None)
+    os.environ.pop(processes.OWNER_VARIABLE, None)
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(

@@ -9,14 +9,14 @@ from collections.abc import AsyncIterator
 from typing import Literal, NamedTuple
 
 from agents_shim.protocol import Json
-from coordinatord import process
 from coordinatord.agents.clients import executables
 from coordinatord.config import Config
-from coordinatord.editable import editable_roots
-from coordinatord.git import OLDEST_VERSION, Git
+from coordinatord.git.commands import OLDEST_VERSION, Git
 from coordinatord.landing.target import one_line
-from coordinatord.layout import Layout
+from coordinatord.system import processes
+from coordinatord.system.layout import Layout
 from coordinatord.tasks.pool import MIN_FREE_BYTES
+from coordinatord.toolchains.editable import editable_roots
 
 CHECK_SECONDS = 30.0
 
@@ -86,7 +86,7 @@ async def _commands(layout: Layout, config: Config) -> AsyncIterator[Check]:
         words = (word for word in command.split() if not re.match(r"\w+=", word))
         if program := next(words, "").strip("\"'(;"):
             asked = f"command -v -- {shlex.quote(program)}"
-            found = await process.run(asked, layout.checkout, timeout=CHECK_SECONDS)
+            found = await processes.run(asked, layout.checkout, timeout=CHECK_SECONDS)
             advice = "Install it, or stop the daemon and start it from a shell that has it."
             check = _either(name, found.ok, found.tail, f"{program} is not on PATH", advice)
             # A path inside the tree may be made by the set-up.

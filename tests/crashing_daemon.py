@@ -5,7 +5,7 @@ import signal
 from pathlib import Path
 
 from coordinatord.cli import main
-from coordinatord.git import Git
+from coordinatord.git.commands import Git
 from coordinatord.store.database import Store
 
 LASTING = {"branch", "checkout", "commit", "commit-tree", "fast-import", "merge", "push", "reset"}

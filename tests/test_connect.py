@@ -8,7 +8,7 @@ from lab import Lab, write
 
 from agents_shim.place import locate
 from coordinatord.cli.connect import LOCAL_SETTINGS, claude_problem
-from coordinatord.layout import Layout
+from coordinatord.system.layout import Layout
 
 THEIRS = {
     "permissions": {"allow": ["Bash(make 文章)"]},

@@ -10,7 +10,7 @@ from lab import CONFIG, GATE, TARGET, article, at_once, write
 
 from agents_shim.place import locate
 from coordinatord.cli import service
-from coordinatord.layout import Layout
+from coordinatord.system.layout import Layout
 
 
 def settings(lab):

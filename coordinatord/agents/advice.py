@@ -15,10 +15,10 @@ from agents_shim.text import redact
 from agents_shim.words import say
 from coordinatord.agents import calls
 from coordinatord.agents.prompts import compose, ending_of, start_of
-from coordinatord.checkout import Checkout
 from coordinatord.config import Config
 from coordinatord.core import Core
 from coordinatord.store.records import Task
+from coordinatord.worktrees.checkout import Checkout
 
 MAX_ADVICE_CHARACTERS = 32 * 1024
 TRANSCRIPT_BYTES = 4 * 1024 * 1024

@@ -11,10 +11,10 @@ import anyio
 
 from agents_shim.protocol import Json
 from agents_shim.text import tail
-from coordinatord import process
 from coordinatord.agents.clients import ADAPTERS
 from coordinatord.agents.clients.base import Adapter, Allowance, Launch, Reply
 from coordinatord.config.agents import Profile
+from coordinatord.system import processes
 
 JUDGE_SECONDS, JUDGE_DOLLARS = 600.0, 2.0
 # A judge's only tool is the one that takes its answer.
@@ -22,7 +22,7 @@ JUDGE_TURNS = 8
 REPEATS = 8
 LONGEST_CYCLE = 3
 CHARACTERS_PER_TOKEN = 4
-_NOT_RUNNABLE = (126, process.NOT_FOUND)
+_NOT_RUNNABLE = (126, processes.NOT_FOUND)
 
 
 def judge_for(profile: Profile) -> Adapter:
@@ -67,7 +67,7 @@ async def call(
     else:
         try:
             with anyio.CancelScope() as scope:
-                done = await process.run(
+                done = await processes.run(
                     launch.command,
                     folder,
                     timeout=allowance.seconds,
@@ -82,7 +82,7 @@ async def call(
     return reply
 
 
-def _conclude(adapter: Adapter, done: process.Finished | None) -> None:
+def _conclude(adapter: Adapter, done: processes.Finished | None) -> None:
     reply, allowance = adapter.reply, adapter.allowance
     if done and done.status is None:
         reply.fail("time")

@@ -13,10 +13,10 @@ from coordinatord.api.base import Call, Count, Pid, Prose, Timeout, Word, operat
 from coordinatord.landing import holds, wording
 from coordinatord.landing.candidate import Candidate
 from coordinatord.landing.submissions import outcome
-from coordinatord.layout import submission_ref
 from coordinatord.refusal import Refusal
 from coordinatord.services import Services
 from coordinatord.store.records import Task
+from coordinatord.system.layout import submission_ref
 from coordinatord.tasks.names import find_task
 from coordinatord.tasks.state import snapshot
 from coordinatord.worklog.evidence import describe_source

@@ -12,7 +12,7 @@ from agents_shim import hooks
 from agents_shim.console import command
 from agents_shim.place import Place, locate
 from agents_shim.protocol import USAGE, Error, Json, encode
-from coordinatord import config, process
+from coordinatord import config
 from coordinatord.cli.claude_settings import (
     MCP_COMMAND,
     SERVER,
@@ -23,8 +23,9 @@ from coordinatord.cli.claude_settings import (
 from coordinatord.cli.life import ensure_running
 from coordinatord.cli.settings_file import SettingsFile
 from coordinatord.config.base import matcher
-from coordinatord.git import Git, forget_callers_repository
-from coordinatord.layout import Layout
+from coordinatord.git.commands import Git, forget_callers_repository
+from coordinatord.system import processes
+from coordinatord.system.layout import Layout
 
 LOCAL_SETTINGS = ".claude/settings.local.json"
 _CONNECT = "coordinatord connect claude"
@@ -183,7 +184,7 @@ async def claude_problem(layout: Layout) -> Error | None:
         return Error("not_connected", "Claude Code is not connected.", _CONNECT)
     event = encode({"hook_event_name": "SessionStart", "cwd": str(layout.checkout)}).decode()
     outside = {"CLAUDE_ENV_FILE": "", "CLAUDE_PROJECT_DIR": ""}
-    ran = await process.run(
+    ran = await processes.run(
         ours[0]["command"], layout.checkout, timeout=30, env=outside, stdin=event
     )
     if not ran.ok:

@@ -33,7 +33,7 @@ def demo() -> Json:
     import anyio
 
     from coordinatord.demo.night import play
-    from coordinatord.git import forget_callers_repository
+    from coordinatord.git.commands import forget_callers_repository
     from coordinatord.refusal import as_error
 
     forget_callers_repository()

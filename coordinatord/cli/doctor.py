@@ -14,7 +14,7 @@ from coordinatord.cli import client
 from coordinatord.cli.connect import claude_problem
 from coordinatord.cli.reading import open_store
 from coordinatord.doctor import Check, examine
-from coordinatord.layout import Layout
+from coordinatord.system.layout import Layout
 from coordinatord.views import terminal
 
 

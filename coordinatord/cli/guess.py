@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 
 from agents_shim.protocol import USAGE, Error
 from coordinatord.config import Series, Target
-from coordinatord.git import Git
+from coordinatord.git.commands import Git
 from coordinatord.tickets import counter
 
 _LOCKFILES = {

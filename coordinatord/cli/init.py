@@ -13,8 +13,8 @@ from agents_shim.place import locate
 from agents_shim.protocol import USAGE, Error, Json
 from coordinatord.cli import guess
 from coordinatord.config import Series, Target
-from coordinatord.git import Git, forget_callers_repository
-from coordinatord.layout import Layout
+from coordinatord.git.commands import Git, forget_callers_repository
+from coordinatord.system.layout import Layout
 
 
 @command('coordinatord init --gate "make test"')

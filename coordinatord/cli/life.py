@@ -16,7 +16,7 @@ from agents_shim.client import Client
 from agents_shim.console import command
 from agents_shim.place import Place, locate
 from agents_shim.protocol import NO_DAEMON, USAGE, VERSION, Error, Json
-from coordinatord.layout import Layout
+from coordinatord.system.layout import Layout
 
 START_SECONDS = 120.0
 STOP_SECONDS = 30.0
@@ -53,11 +53,12 @@ def ensure_running(place: Place) -> Json:
 
 
 def _launch(layout: Layout) -> None:
-    from coordinatord import config, process
+    from coordinatord import config
+    from coordinatord.system import processes
 
     config.load(layout)  # Before anything is created.
     layout.prepare()
-    said = process.detach(
+    said = processes.detach(
         [*SERVE, "--detached", "--json"], layout.checkout, layout.crash_log, START_SECONDS
     )
     if not said:

@@ -16,7 +16,7 @@ from agents_shim.place import locate
 from agents_shim.protocol import NO_DAEMON, USAGE, Error, Json
 from coordinatord.cli import client
 from coordinatord.cli.reading import open_store, task_argument
-from coordinatord.layout import Layout
+from coordinatord.system.layout import Layout
 from coordinatord.views import status as screen
 from coordinatord.views import terminal
 

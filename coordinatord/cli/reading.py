@@ -8,7 +8,7 @@ import click
 
 from agents_shim.place import locate
 from agents_shim.protocol import Error
-from coordinatord.layout import Layout
+from coordinatord.system.layout import Layout
 
 if TYPE_CHECKING:
     from coordinatord.store.database import Store

@@ -12,7 +12,7 @@ from agents_shim.console import command
 from agents_shim.place import locate
 from agents_shim.protocol import Json
 from coordinatord.cli.reading import open_store
-from coordinatord.layout import Layout
+from coordinatord.system.layout import Layout
 from coordinatord.views import report as view
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}

@@ -15,7 +15,7 @@ import click
 from agents_shim.console import command
 from agents_shim.place import Place, locate
 from agents_shim.protocol import USAGE, Error, Json
-from coordinatord.layout import Layout
+from coordinatord.system.layout import Layout
 from coordinatord.views import plan as view
 from coordinatord.views.terminal import counted
 
@@ -97,19 +97,19 @@ def _alone(path: Path, layout: Layout) -> Iterator[None]:
 
 
 async def _run(path: Path, plan: Plan, settings: Config, layout: Layout, jobs: int) -> Json:
-    from coordinatord import git
     from coordinatord.agents.plan.budget import WHOLE_RUN, Budget
     from coordinatord.agents.plan.crew import Crew, Row
     from coordinatord.agents.plan.link import Link
     from coordinatord.agents.plan.manager import Manager
     from coordinatord.cli.claude_settings import hook_settings, mcp_config
     from coordinatord.cli.life import ensure_running
+    from coordinatord.git import commands
 
     def revive() -> None:
         click.echo("The daemon has crashed; starting it again.", err=True)
         ensure_running(home)
 
-    git.forget_callers_repository()
+    commands.forget_callers_repository()
     home = Place(str(layout.checkout))
     rows = {step.name: Row(step.name) for step in plan.task}
     with view.progress(rows) as on_change:

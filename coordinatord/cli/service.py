@@ -17,9 +17,10 @@ import click
 from agents_shim.console import command
 from agents_shim.place import locate
 from agents_shim.protocol import Error, Json
-from coordinatord import config, process
+from coordinatord import config
 from coordinatord.cli.life import SERVE, ensure_running, ensure_stopped
-from coordinatord.layout import Layout
+from coordinatord.system import processes
+from coordinatord.system.layout import Layout
 
 TEMPLATE = "coordinatord@.service"
 Commands = list[list[str]]
@@ -80,7 +81,7 @@ def launchd(layout: Layout) -> Service:
 def _run(commands: Commands) -> str | None:
     """Run these in order, and return what went wrong with the first that fails."""
     for argv in commands:
-        done = anyio.run(partial(process.run, argv, Path.home(), timeout=150))
+        done = anyio.run(partial(processes.run, argv, Path.home(), timeout=150))
         if not done.ok:
             return f"`{shlex.join(argv)}` {done.ending}.\n{done.tail}"
     return None

@@ -13,7 +13,7 @@ from agents_shim.protocol import USAGE, Error
 from coordinatord.config.agents import BUILT_IN, Profile, Review, Roles
 from coordinatord.config.base import Paths, Seconds, Section, Text, parse, relative
 from coordinatord.config.target import Target as Target
-from coordinatord.layout import Layout
+from coordinatord.system.layout import Layout
 
 MAX_SLOTS = 16
 _LOCKFILES = (

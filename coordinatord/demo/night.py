@@ -12,9 +12,9 @@ from pathlib import Path
 import anyio
 
 from agents_shim.protocol import Error, Json
-from coordinatord import process
 from coordinatord.demo.site import Site, commit, write_article
-from coordinatord.git import Git
+from coordinatord.git.commands import Git
+from coordinatord.system import processes
 
 TOPICS = ("ants", "bees", "cats", "dogs", "eels", "foxes", "geese", "hares", "ibises")
 CARELESS = "eels"
@@ -85,7 +85,7 @@ class Night:
 async def _run(module: str, folder: Path, *words: str) -> Json:
     lines: list[str] = []
     argv = [sys.executable, "-P", "-m", module, *words, "--json"]
-    done = await process.run(argv, folder, timeout=STEP_SECONDS, on_line=lines.append)
+    done = await processes.run(argv, folder, timeout=STEP_SECONDS, on_line=lines.append)
     answer: Json = json.loads(lines[0]) if lines else {"error": None}
     if "error" in answer:
         cause = f"`{module} {words[0]}` {done.ending}.\n{done.tail}"

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from agents_shim.protocol import Json
-from coordinatord.git import Git
+from coordinatord.git.commands import Git
 
 _FILES = {
     "counter.json": '{\n  "SP": {\n    "next": 152\n  }\n}\n',

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from agents_shim.place import TASK_PREFIX
 from agents_shim.protocol import Error
-from coordinatord.git import Git, GitError
+from coordinatord.git.commands import Git, GitError
 from coordinatord.guard.rules import LAND
 
 UNGUARDED = "pushes_unguarded"

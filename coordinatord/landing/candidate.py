@@ -12,23 +12,23 @@ from functools import partial
 import anyio
 
 from agents_shim.protocol import Error
-from coordinatord import trees
-from coordinatord.checkout import Unprepared
 from coordinatord.config import MAX_SLOTS, Config, Generated
 from coordinatord.config.base import matcher
 from coordinatord.core import Core
-from coordinatord.git import Change, Git, GitError, terminated
+from coordinatord.git import trees
+from coordinatord.git.commands import Change, Git, GitError, terminated
 from coordinatord.landing import message
-from coordinatord.landing.gates import gates_due
+from coordinatord.landing.gates.runner import gates_due
 from coordinatord.landing.merging import REMOVED, Merged, Merger
 from coordinatord.landing.planner.terms import Verdict
-from coordinatord.landing.slot import Slot
 from coordinatord.landing.work import Commit, Work
 from coordinatord.refusal import RESUBMIT, Refusal
 from coordinatord.store.records import Landing, Number, Submission
 from coordinatord.tickets import numbering
 from coordinatord.tickets.desk import Desk
 from coordinatord.tickets.ledger import Ledger
+from coordinatord.worktrees.checkout import Unprepared
+from coordinatord.worktrees.workspace import Slot
 
 SIGNING_SECONDS = 60.0
 MAX_CHAIN = 128

@@ -13,14 +13,13 @@ from collections.abc import Sequence
 import anyio
 
 from agents_shim.protocol import Error
-from coordinatord.checkout import CHECKOUT
 from coordinatord.config import Config
 from coordinatord.core import Core
 from coordinatord.landing import wording
 from coordinatord.landing.blocks import Blocks
 from coordinatord.landing.candidate import Base, Builder, Candidate
 from coordinatord.landing.chain import Built, Chain, Walk
-from coordinatord.landing.gates import Gates
+from coordinatord.landing.gates.runner import Gates
 from coordinatord.landing.intake import Intake
 from coordinatord.landing.lander import PUSH, Lander
 from coordinatord.landing.planner import Planner
@@ -30,8 +29,9 @@ from coordinatord.landing.submissions import Submissions
 from coordinatord.landing.work import Work
 from coordinatord.refusal import Refusal
 from coordinatord.store.records import State
+from coordinatord.system.waiting import MAX_BACKOFF_SECONDS, Backoff, Bell
 from coordinatord.tickets.desk import Desk
-from coordinatord.waiting import MAX_BACKOFF_SECONDS, Backoff, Bell
+from coordinatord.worktrees.checkout import CHECKOUT
 
 STALL, RED, JOB = "stall", "red", "job"
 # A run waits this long at least for its prefix to be built, and at most as long as a run takes.

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from agents_shim.protocol import Error
 from agents_shim.text import redact
-from coordinatord import process
 from coordinatord.config import Target
 from coordinatord.core import Core
+from coordinatord.system import processes
 
 COMMAND_SECONDS = 120.0
 STATES = ("none", "open", "failed", "closed", "merged")
@@ -94,7 +94,7 @@ class Request:
         }
         if not target.forge:
             env = {"GH_REPO": await self._repository(), **_PLAIN_GH}
-        done = await process.run(
+        done = await processes.run(
             command,
             self._core.layout.checkout,
             timeout=COMMAND_SECONDS,

@@ -8,7 +8,7 @@ from coordinatord.core import Core
 from coordinatord.landing.merging import Merged
 from coordinatord.landing.reverts import undone_files
 from coordinatord.landing.work import Work
-from coordinatord.layout import CONFIG_NAME
+from coordinatord.system.layout import CONFIG_NAME
 
 
 async def concerns(core: Core, merged: Merged, work: Work) -> dict[str, tuple[str, list[str]]]:

@@ -22,7 +22,7 @@ from coordinatord.landing.submissions import Submissions
 from coordinatord.landing.work import Work, read_work
 from coordinatord.refusal import Refusal
 from coordinatord.store.records import State, Submission
-from coordinatord.waiting import Backoff, Bell, first_of
+from coordinatord.system.waiting import Backoff, Bell, first_of
 
 _SOURCE = "intake"
 

@@ -18,7 +18,7 @@ from coordinatord.landing.planner import Planner
 from coordinatord.landing.publish import TARGET, Publisher
 from coordinatord.landing.target import Doubt
 from coordinatord.refusal import Refusal
-from coordinatord.waiting import Backoff
+from coordinatord.system.waiting import Backoff
 
 PUSH = "push"
 MAX_LOST_RACES = 5

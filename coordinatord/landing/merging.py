@@ -13,16 +13,16 @@ from msgspec.structs import replace
 
 from agents_shim.protocol import Error
 from agents_shim.text import some
-from coordinatord import trees
 from coordinatord.config.base import matcher
 from coordinatord.core import Core
-from coordinatord.git import Change, Entry, Git, GitError
+from coordinatord.git import trees
+from coordinatord.git.commands import Change, Entry, Git, GitError
+from coordinatord.git.trees import BASE, OURS, THEIRS, File
 from coordinatord.landing.work import Commit, Work
 from coordinatord.refusal import RESUBMIT, Refusal
 from coordinatord.store.records import Rename, Submission
 from coordinatord.tickets import counter, placeholders
 from coordinatord.tickets.desk import Desk
-from coordinatord.trees import BASE, OURS, THEIRS, File
 
 REMOVED = "removed commits"
 

@@ -22,8 +22,8 @@ from coordinatord.landing.submissions import Submissions
 from coordinatord.landing.target import LocalTarget, RemoteTarget, Route, fast_forward, one_line
 from coordinatord.refusal import Refusal, as_error
 from coordinatord.store.records import Landing, Push, State
+from coordinatord.system.waiting import Backoff, Bell, Signal
 from coordinatord.tickets.desk import Desk
-from coordinatord.waiting import Backoff, Bell, Signal
 
 TARGET, PAUSED = "target", "paused"
 CATCH_UP_SECONDS = 5.0

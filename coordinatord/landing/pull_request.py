@@ -13,14 +13,14 @@ import msgspec
 
 from agents_shim.protocol import Error
 from agents_shim.text import some
-from coordinatord import trees
 from coordinatord.config import Target
 from coordinatord.core import Core
+from coordinatord.git import trees
 from coordinatord.landing.forge import Request, View
 from coordinatord.landing.target import LOOK_SECONDS, Arrival, RemoteTarget
 from coordinatord.refusal import RESUBMIT, Refusal
 from coordinatord.store.records import Push, State
-from coordinatord.waiting import Backoff
+from coordinatord.system.waiting import Backoff
 
 # After this long the queue says that it is blocked, and goes on waiting.
 PATIENCE_SECONDS = 3600.0

@@ -19,8 +19,8 @@ from coordinatord.landing.submissions import Submissions
 from coordinatord.landing.work import Work
 from coordinatord.refusal import as_error
 from coordinatord.store.records import Submission
+from coordinatord.system.waiting import Backoff, Bell, Signal, first_of
 from coordinatord.tickets.desk import Desk
-from coordinatord.waiting import Backoff, Bell, Signal, first_of
 
 _SOURCE = "engine"
 STEADY_SECONDS = 1.0

@@ -6,8 +6,8 @@ from collections.abc import Collection, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
 
-from coordinatord import trees
-from coordinatord.git import Change, Git, raw_changes
+from coordinatord.git import trees
+from coordinatord.git.commands import Change, Git, raw_changes
 from coordinatord.landing.work import Work
 
 # Each costs a git call or two. Beyond the newest, only whole files are compared.

@@ -16,8 +16,8 @@ from coordinatord.landing.merging import Merged
 from coordinatord.landing.work import Work
 from coordinatord.refusal import Refusal
 from coordinatord.store.records import OPEN, Author, Landing, State, Submission, Task
+from coordinatord.system.waiting import Signal
 from coordinatord.tickets.desk import Desk
-from coordinatord.waiting import Signal
 
 MAX_QUEUED = 2000
 _EXIT = {State.LANDED: 0, State.QUEUED: UNDECIDED, State.HELD: UNDECIDED}

@@ -11,12 +11,12 @@ from typing import NamedTuple
 from agents_shim.protocol import Error
 from coordinatord import config
 from coordinatord.core import Core
-from coordinatord.git import Git, Result
+from coordinatord.git.commands import Git, Result
 from coordinatord.landing import wording
-from coordinatord.layout import REFS
 from coordinatord.refusal import Refusal
 from coordinatord.store.records import Landing, Push
-from coordinatord.waiting import unstoppable
+from coordinatord.system.layout import REFS
+from coordinatord.system.waiting import unstoppable
 
 LOOK_SECONDS = 60.0
 _CHATTER = ("hint:", "Please ", "and the repository exists", "Aborting")

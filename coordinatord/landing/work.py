@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from coordinatord.git import Git
+from coordinatord.git.commands import Git
 from coordinatord.store.records import Task
 
 _FORMAT = ("%H", "%P", "%an", "%ae", "%ad", "%B")

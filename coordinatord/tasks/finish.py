@@ -10,17 +10,17 @@ import anyio.to_thread
 
 from agents_shim.protocol import Error, Json
 from agents_shim.text import some
-from coordinatord import process
-from coordinatord.checkout import Checkout
 from coordinatord.core import Core
 from coordinatord.landing.submissions import Submissions
 from coordinatord.store.records import Task
+from coordinatord.system import processes
+from coordinatord.system.waiting import unstoppable
 from coordinatord.tasks import salvage
 from coordinatord.tasks.handover import Handover
 from coordinatord.tasks.registry import Tasks
 from coordinatord.tasks.repair import repair
 from coordinatord.tasks.state import Snapshot, snapshot
-from coordinatord.waiting import unstoppable
+from coordinatord.worktrees.checkout import Checkout
 
 
 class Finisher:
@@ -68,7 +68,7 @@ class Finisher:
     async def _insist_on_removable(
         self, checkout: Checkout, state: Snapshot, caller: int | None
     ) -> None:
-        if users := await anyio.to_thread.run_sync(process.working_in, checkout.path, caller):
+        if users := await anyio.to_thread.run_sync(processes.working_in, checkout.path, caller):
             raise Error(
                 "busy",
                 f"The worktree is in use by {some(users)}.",

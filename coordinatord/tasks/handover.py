@@ -9,7 +9,7 @@ import anyio
 from agents_shim.protocol import Error
 from agents_shim.text import some
 from coordinatord.core import Core
-from coordinatord.git import Git
+from coordinatord.git.commands import Git
 from coordinatord.landing.merging import REMOVED, Merged, Merger
 from coordinatord.landing.publish import Publisher
 from coordinatord.landing.work import Work, read_work

@@ -12,14 +12,14 @@ import anyio.to_thread
 import msgspec
 
 from agents_shim.protocol import Error, Json
-from coordinatord import process
-from coordinatord.checkout import LEFTOVERS
 from coordinatord.core import Core
 from coordinatord.landing.submissions import Submissions
-from coordinatord.layout import submission_ref
 from coordinatord.store.records import State, Task
+from coordinatord.system import processes
+from coordinatord.system.layout import submission_ref
 from coordinatord.tasks.finish import Finisher
 from coordinatord.tasks.registry import Tasks
+from coordinatord.worktrees.checkout import LEFTOVERS
 
 SWEEP_SECONDS = 30.0
 # An agent's user may well come straight back to the same worktree.
@@ -126,7 +126,7 @@ class Janitor:
 
 
 def _is_alive(pid: int, born: float | None) -> bool:
-    now = process.birth(pid)
+    now = processes.birth(pid)
     return now is not None and born is not None and abs(now - born) < 2
 
 

@@ -16,14 +16,14 @@ import anyio.to_thread
 
 from agents_shim.place import TASK_PREFIX
 from agents_shim.protocol import Error
-from coordinatord import trash
-from coordinatord.checkout import Checkout
 from coordinatord.config import MAX_SLOTS
 from coordinatord.core import Core
 from coordinatord.landing.publish import Publisher
 from coordinatord.refusal import as_error
 from coordinatord.store.records import Worktree
-from coordinatord.waiting import Bell, first_of
+from coordinatord.system.waiting import Bell, first_of
+from coordinatord.worktrees import trash
+from coordinatord.worktrees.checkout import Checkout
 
 FIRST_BLOCK = MAX_SLOTS + 4
 QUIET_SECONDS = 1.0

@@ -13,18 +13,18 @@ import msgspec
 
 from agents_shim.protocol import Error
 from agents_shim.text import redact
-from coordinatord import process
-from coordinatord.checkout import Checkout
 from coordinatord.core import Core
 from coordinatord.guard import pushes
 from coordinatord.landing.publish import Publisher
 from coordinatord.landing.wording import stale_note
 from coordinatord.store.records import Agent, Task
+from coordinatord.system import processes
+from coordinatord.system.waiting import Bell
 from coordinatord.tasks.names import tidy_name
 from coordinatord.tasks.pool import Pool, checkout_of
 from coordinatord.tasks.repair import repair
 from coordinatord.tickets.desk import Desk
-from coordinatord.waiting import Bell
+from coordinatord.worktrees.checkout import Checkout
 
 MAX_TASKS = 1000
 _RESTORED = "Its folder was gone. It now holds what git had; changes that git never saw are lost."
@@ -139,7 +139,7 @@ class Tasks:
             old, vendor=vendor or old.vendor, transcript=transcript or old.transcript
         )
         if pid:
-            new = msgspec.structs.replace(new, pid=pid, born=process.birth(pid), ended=None)
+            new = msgspec.structs.replace(new, pid=pid, born=processes.birth(pid), ended=None)
         self.attached.ring()
         with self._store.transaction():
             return self._store.tasks.update(task.id, agent=new)

@@ -7,13 +7,13 @@ import tempfile
 from pathlib import Path
 
 from agents_shim.protocol import Error
-from coordinatord.checkout import Checkout
 from coordinatord.core import Core
-from coordinatord.git import Git
+from coordinatord.git.commands import Git
 from coordinatord.guard import pushes
-from coordinatord.layout import registered_folder
 from coordinatord.store.records import Task
+from coordinatord.system.layout import registered_folder
 from coordinatord.tasks.pool import WITH_REFLOG
+from coordinatord.worktrees.checkout import Checkout
 
 _REASON = "coordinatord is restoring it"
 

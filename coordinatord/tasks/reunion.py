@@ -8,10 +8,10 @@ from pathlib import Path
 
 from agents_shim.place import OWN_PREFIX, TASK_PREFIX
 from agents_shim.protocol import USAGE, Error
-from coordinatord.checkout import Checkout
 from coordinatord.core import Core
 from coordinatord.store.database import Store
 from coordinatord.tasks.pool import Pool
+from coordinatord.worktrees.checkout import Checkout
 
 
 def follow_move(core: Core) -> None:

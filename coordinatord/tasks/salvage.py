@@ -8,12 +8,12 @@ from pathlib import Path
 
 import anyio.to_thread
 
-from coordinatord import trees
-from coordinatord.checkout import Checkout
 from coordinatord.core import Core
-from coordinatord.layout import REFS
+from coordinatord.git import trees
 from coordinatord.store.records import Task
+from coordinatord.system.layout import REFS
 from coordinatord.tasks.state import Snapshot
+from coordinatord.worktrees.checkout import Checkout
 
 
 async def save_commits(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from agents_shim.protocol import Error
 from agents_shim.text import some
-from coordinatord.checkout import Checkout
+from coordinatord.worktrees.checkout import Checkout
 
 _FILES = {"MERGE_HEAD": "merge", "rebase-merge": "rebase", "rebase-apply": "rebase"}
 # Refs like any other, which are no files where the repository uses reftable.

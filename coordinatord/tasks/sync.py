@@ -5,16 +5,16 @@ from __future__ import annotations
 from agents_shim.protocol import REFUSED, Error, Json
 from agents_shim.text import some
 from coordinatord.core import Core
-from coordinatord.git import Git, GitError, terminated
+from coordinatord.git.commands import Git, GitError, terminated
 from coordinatord.landing.merging import Merged, Merger
 from coordinatord.landing.publish import Publisher
 from coordinatord.landing.wording import stale_note
 from coordinatord.landing.work import read_work
 from coordinatord.refusal import RESUBMIT, Refusal
 from coordinatord.store.records import Task
+from coordinatord.system.waiting import unstoppable
 from coordinatord.tasks.registry import Tasks
 from coordinatord.tasks.state import snapshot
-from coordinatord.waiting import unstoppable
 
 SYNC_SECONDS = 60.0
 

@@ -10,7 +10,7 @@ from agents_shim.protocol import USAGE, Error
 from agents_shim.text import some
 from coordinatord.config import Config
 from coordinatord.core import Core
-from coordinatord.git import Entry
+from coordinatord.git.commands import Entry
 from coordinatord.store.records import Landing, Number, Ticket
 from coordinatord.tickets.ledger import Ledger, scan
 from coordinatord.tickets.series import Catalogue, Series

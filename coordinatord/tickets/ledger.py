@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 import anyio.to_thread
 
-from coordinatord.git import Entry, Git
+from coordinatord.git.commands import Entry, Git
 from coordinatord.store.records import Number
 from coordinatord.tickets import counter
 from coordinatord.tickets.series import Catalogue, is_attachment

@@ -13,9 +13,9 @@ import msgspec
 from agents_shim.protocol import Error, Json
 from agents_shim.text import some, uncoloured
 from coordinatord import config
-from coordinatord.layout import Layout
 from coordinatord.store.database import Store
 from coordinatord.store.records import Entry, Run, State, Task
+from coordinatord.system.layout import Layout
 from coordinatord.views import entries, terminal
 from coordinatord.views.terminal import bold, coloured, dim, plain, span
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import anyio.to_thread
 
 from agents_shim.protocol import Json
-from coordinatord.git import Git
-from coordinatord.layout import DATABASE_NAME
+from coordinatord.git.commands import Git
+from coordinatord.system.layout import DATABASE_NAME
 
 
 async def describe_source(git: Git, source: str) -> Json:

@@ -3,7 +3,7 @@
 import itertools
 
 from coordinatord.cli import main
-from coordinatord.landing.gates import Gates
+from coordinatord.landing.gates.runner import Gates
 from coordinatord.tickets.desk import Desk
 
 # It trusts every tree once any has passed, and gives placeholders numbers that are reserved.

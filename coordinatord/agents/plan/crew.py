@@ -13,7 +13,7 @@ from agents_shim.protocol import Json
 from coordinatord.agents.plan.budget import Budget
 from coordinatord.agents.plan.link import Link
 from coordinatord.config import Config
-from coordinatord.layout import Layout
+from coordinatord.system.layout import Layout
 
 
 @dataclass

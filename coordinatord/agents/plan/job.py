@@ -19,10 +19,10 @@ from coordinatord.agents.plan.crew import Crew
 from coordinatord.agents.plan.file import Step
 from coordinatord.agents.plan.writer import Writer
 from coordinatord.agents.prompts import start_of
-from coordinatord.git import Git
+from coordinatord.git.commands import Git
 from coordinatord.refusal import as_error
+from coordinatord.system.waiting import Backoff
 from coordinatord.views.stages import stage_of
-from coordinatord.waiting import Backoff
 
 CONTEXT_SECONDS = 120.0
 LOOK_SECONDS = 30.0

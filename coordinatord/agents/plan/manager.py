@@ -19,7 +19,7 @@ from coordinatord.agents.plan.crew import Crew
 from coordinatord.agents.plan.file import Plan
 from coordinatord.agents.plan.job import Job
 from coordinatord.agents.plan.overlap import overlap
-from coordinatord.waiting import Signal, first_of
+from coordinatord.system.waiting import Signal, first_of
 
 
 class Manager:

@@ -13,13 +13,13 @@ import anyio.to_thread
 from agents_shim.launch import environment
 from agents_shim.protocol import Json
 from agents_shim.text import tail
-from coordinatord import process
 from coordinatord.agents import calls
 from coordinatord.agents.clients import ADAPTERS
 from coordinatord.agents.clients.base import Adapter, Allowance, Reply, Workplace
 from coordinatord.agents.plan import brief
 from coordinatord.agents.plan.budget import Budget
 from coordinatord.agents.plan.crew import Crew, Row
+from coordinatord.system import processes
 
 _LEAST_DOLLARS = 0.01
 
@@ -44,7 +44,7 @@ class Writer:
     async def end_strays(self) -> None:
         """End what a killed run left behind, and whatever has left the writer's process group."""
         with anyio.CancelScope(shield=True):
-            await anyio.to_thread.run_sync(process.end_orphans, self._owner)
+            await anyio.to_thread.run_sync(processes.end_orphans, self._owner)
 
     def spend(self, what: str, amount: float) -> None:
         self._budget.used[what] += amount
@@ -67,7 +67,7 @@ class Writer:
         crew.promised[row.name] = {"dollars": allowance.dollars, "turns": allowance.turns}
         prompt = brief.prompt(opening, news, resumed=bool(self._session))
         place = Workplace(worktree, self._session, crew.hooks, crew.servers)
-        env = environment(task) | {process.OWNER_VARIABLE: self._owner, "PWD": str(worktree)}
+        env = environment(task) | {processes.OWNER_VARIABLE: self._owner, "PWD": str(worktree)}
         try:
             with tempfile.TemporaryDirectory(prefix="coordinatord-") as scratch:
                 launch = adapter.write(Path(scratch), place)

@@ -16,7 +16,7 @@ from agents_shim.protocol import Error
 from coordinatord.agents.retrieval import words
 from coordinatord.agents.retrieval.bm25 import Field
 from coordinatord.agents.retrieval.source import Commit, Source, Status
-from coordinatord.git import GitError
+from coordinatord.git.commands import GitError
 from coordinatord.store.index import Document, Index, IndexFailure
 
 HISTORY_COMMITS = 2000

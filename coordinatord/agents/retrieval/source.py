@@ -13,7 +13,7 @@ from typing import NamedTuple
 import anyio
 
 from agents_shim.protocol import Error
-from coordinatord.git import Git, Result
+from coordinatord.git.commands import Git, Result
 
 MAX_FILE_BYTES = 1024 * 1024
 _BATCH = 128

@@ -15,7 +15,7 @@ from coordinatord.agents.review.material import Material
 from coordinatord.config import Config
 from coordinatord.core import Core
 from coordinatord.store.records import Finding, Review, Submission, Task
-from coordinatord.waiting import Backoff
+from coordinatord.system.waiting import Backoff
 
 TOO_LARGE, UNAVAILABLE = "review_too_large", "review_unavailable"
 RATE_LIMIT_SECONDS = 30.0

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import msgspec
 
 from agents_shim.text import printable
-from coordinatord import trees
 from coordinatord.agents.prompts import compose
 from coordinatord.config.base import Paths, matcher
-from coordinatord.git import GITLINK, Entry, Git
+from coordinatord.git import trees
+from coordinatord.git.commands import GITLINK, Entry, Git
 from coordinatord.landing.merging import Merged
 from coordinatord.store.records import Finding
 

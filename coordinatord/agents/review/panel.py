@@ -16,7 +16,7 @@ from coordinatord.agents.review import findings, labels, material
 from coordinatord.agents.review.hearing import TOO_LARGE, UNAVAILABLE, Hearing
 from coordinatord.config.base import matcher
 from coordinatord.core import Core
-from coordinatord.git import Git
+from coordinatord.git.commands import Git
 from coordinatord.landing.merging import Merged
 from coordinatord.landing.submissions import Submissions
 from coordinatord.refusal import RESUBMIT, Refusal, as_error

@@ -6,8 +6,8 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from coordinatord import process
 from coordinatord.core import Core
+from coordinatord.system import processes
 
 DELETE_SECONDS = 3600.0
 _PREFIX = "trash-"
@@ -30,6 +30,6 @@ def empty(core: Core) -> None:
 
 async def _delete(core: Core, folder: Path) -> None:
     command = ("nice", "sh", "-c", _DELETE, str(folder))
-    done = await process.run(command, folder.parent, timeout=DELETE_SECONDS, env=core.owned)
+    done = await processes.run(command, folder.parent, timeout=DELETE_SECONDS, env=core.owned)
     if not done.ok:
         core.record("warning", f"Deleting {folder} {done.ending}.", output=done.tail)

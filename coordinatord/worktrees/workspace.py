@@ -5,10 +5,10 @@ from __future__ import annotations
 from pathlib import Path
 
 from agents_shim.place import OWN_PREFIX
-from coordinatord import process
-from coordinatord.checkout import Checkout
 from coordinatord.core import Core
-from coordinatord.git import raw_changes
+from coordinatord.git.commands import raw_changes
+from coordinatord.system import processes
+from coordinatord.worktrees.checkout import Checkout
 
 
 class Slot:
@@ -37,9 +37,11 @@ class Slot:
         asked = ("diff-tree", "-r", "-z", "--name-only", str(self._last), commit)
         return (await self.git.run(*asked, check=False)).fields
 
-    async def run(self, command: str, timeout: float, log: Path | None = None) -> process.Finished:
+    async def run(
+        self, command: str, timeout: float, log: Path | None = None
+    ) -> processes.Finished:
         env = self.checkout.env | {"COORDINATORD_SLOT": str(self.number)}
-        return await process.run(command, self.checkout.path, timeout=timeout, env=env, log=log)
+        return await processes.run(command, self.checkout.path, timeout=timeout, env=env, log=log)
 
     async def altered(self, commit: str) -> list[str]:
         """Return the tracked files that no longer match the commit."""

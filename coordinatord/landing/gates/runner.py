@@ -11,13 +11,13 @@ import anyio
 
 from agents_shim.protocol import Error
 from agents_shim.text import some
-from coordinatord.checkout import CHECKOUT, SETUP, Unprepared
 from coordinatord.config import Config, Gate
 from coordinatord.config.base import matcher
 from coordinatord.core import Core
-from coordinatord.git import GITLINK, Change
+from coordinatord.git.commands import GITLINK, Change
 from coordinatord.landing.planner.terms import Purpose, Verdict
-from coordinatord.landing.slot import Slot
+from coordinatord.worktrees.checkout import CHECKOUT, SETUP, Unprepared
+from coordinatord.worktrees.workspace import Slot
 
 
 def gates_due(config: Config, changes: Mapping[str, Change]) -> frozenset[str]:

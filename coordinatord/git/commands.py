@@ -18,7 +18,7 @@ import anyio.to_thread
 
 from agents_shim.protocol import USAGE, Error, os_error
 from agents_shim.text import tail
-from coordinatord.process import GRACE_SECONDS, signal_group
+from coordinatord.system.processes import GRACE_SECONDS, signal_group
 
 
 def _no_git() -> Error:

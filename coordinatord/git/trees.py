@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from coordinatord.git import NOBODY, Entry, Git, GitError
+from coordinatord.git.commands import NOBODY, Entry, Git, GitError
 
 
 class File(NamedTuple):

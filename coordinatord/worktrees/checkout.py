@@ -15,11 +15,12 @@ import anyio.to_thread
 from agents_shim.place import TASK_PREFIX
 from agents_shim.protocol import Error
 from agents_shim.text import some
-from coordinatord import process, trash
 from coordinatord.config.base import relative
 from coordinatord.core import Core
-from coordinatord.editable import python_path
-from coordinatord.git import Git, GitError, terminated
+from coordinatord.git.commands import Git, GitError, terminated
+from coordinatord.system import processes
+from coordinatord.toolchains.editable import python_path
+from coordinatord.worktrees import trash
 
 CHECKOUT, SETUP = "checkout", "worktree.setup"
 LEFTOVERS = "leftovers"
@@ -164,7 +165,7 @@ class Checkout:
         self.forget_set_up()
         await self._copy(source, [name for name, *_ in copies])
         if settings.setup:
-            done = await process.run(
+            done = await processes.run(
                 settings.setup, self.path, timeout=settings.timeout, env=self.env
             )
             if not done.ok:

@@ -1,0 +1,1 @@
+"""Every use of git, and the repository that the daemon keeps for itself."""

@@ -1,0 +1,1 @@
+"""The operating system: child processes, paths, ports and ways to wait."""

@@ -1,0 +1,1 @@
+"""Making, setting up and removing checkouts, for tasks and for the daemon."""
