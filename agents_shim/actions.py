@@ -32,7 +32,9 @@ def evidence(
     folder: str | None = None,
 ) -> Json:
     if run and not source:
-        outcome = _run(run, timeout, folder, client.call("task")["env"])
+        from agents_shim.launch import environment
+
+        outcome = _run(run, timeout, folder, environment(client.call("task")))
         return client.call("evidence", text=redact(text or run), source=redact(run), run=outcome)
     if text and source and not run:
         return client.call("evidence", text=redact(text), source=redact(source))
@@ -46,30 +48,31 @@ def evidence(
 
 def _run(command: str, timeout: float, folder: str | None, env: dict[str, str]) -> Json:
     """Run it here, in the agent's own environment, where a daemon restart cannot reach it."""
-    import signal
     import subprocess
     import tempfile
-    from contextlib import suppress
 
+    from agents_shim import supervisor
+
+    lifeline, held_end = os.pipe()
     with tempfile.TemporaryFile() as output:
-        child = subprocess.Popen(
-            command,
-            shell=True,
-            cwd=folder,
-            env=os.environ | env,
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            start_new_session=True,
-        )
-        try:
-            status = child.wait(timeout)
-        except subprocess.TimeoutExpired:
-            status = None
-        finally:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(child.pid, signal.SIGKILL)
-            child.wait()
+        with open(lifeline), open(held_end, "w") as held:
+            child = subprocess.Popen(
+                supervisor.command_line(["/bin/sh", "-c", command], lifeline),
+                cwd=folder,
+                env=os.environ | env,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                pass_fds=[lifeline],
+                start_new_session=True,
+            )
+            try:
+                status = child.wait(timeout)
+            except subprocess.TimeoutExpired:
+                status = None
+            finally:
+                held.close()
+                child.wait()
         output.seek(max(0, output.seek(0, os.SEEK_END) - 16 * TAIL_CHARACTERS))
         return {"status": status, "output": tail(output.read().decode(errors="replace"))}
 

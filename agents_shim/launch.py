@@ -30,8 +30,10 @@ def vendor(client_name: str) -> str | None:
 def environment(task: Json) -> dict[str, str]:
     """Return what to add to this process's environment for a task's agent."""
     added: dict[str, str] = dict(task["env"])
-    if not shutil.which("agents-shim"):
-        added["PATH"] = os.pathsep.join([*os.get_exec_path(), sysconfig.get_path("scripts")])
+    shim_folder = [] if shutil.which("agents-shim") else [sysconfig.get_path("scripts")]
+    if task["program_folders"] or shim_folder:
+        folders = [*task["program_folders"], *os.get_exec_path(), *shim_folder]
+        added["PATH"] = os.pathsep.join(dict.fromkeys(folders))
     return added
 
 

@@ -7,12 +7,12 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
-import anyio
 from anyio.abc import TaskGroup
 
 from agents_shim.protocol import Error, Json, encode
-from coordinatord.config import Config, Settings
-from coordinatord.git.commands import Git
+from coordinatord.config import Config
+from coordinatord.config.in_force import Settings
+from coordinatord.git.clean_room import CleanRoom
 from coordinatord.refusal import as_error
 from coordinatord.store.database import Store
 from coordinatord.store.records import Author, Entry
@@ -20,6 +20,7 @@ from coordinatord.system import processes
 from coordinatord.system.layout import Layout
 from coordinatord.system.waiting import Signal
 from coordinatord.worklog import chain
+from coordinatord.worktrees.home import WorktreeHome
 
 NOTIFY_SECONDS = 60.0
 log = logging.getLogger("coordinatord")
@@ -28,17 +29,15 @@ log = logging.getLogger("coordinatord")
 class Core:
     def __init__(self, layout: Layout, settings: Settings, store: Store, group: TaskGroup) -> None:
         self.layout, self.settings, self.store, self._group = layout, settings, store, group
-        self.git = Git(layout.checkout)
+        self.room = CleanRoom(layout)
         self.logged = Signal()
         # Ways in which the daemon runs with less than it should, by code, for status to show.
         self.warnings: dict[str, Error] = {}
-        self.worktree_lock = anyio.Lock()
-        # The environment of children that must not outlive a crash.
-        self.owned = {processes.OWNER_VARIABLE: str(layout.state)}
-        self.guest = {processes.GUEST_VARIABLE: str(layout.state)}
         if not store.fact("worktrees"):
             store.set_fact("worktrees", str(layout.choose_worktrees()))
         self.worktrees = Path(store.fact("worktrees"))
+        self.home = WorktreeHome(self.worktrees, layout, settings, self.room, self.spawn)
+        self.operator_git = self.home.operator_git
 
     @property
     def config(self) -> Config:

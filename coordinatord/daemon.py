@@ -19,14 +19,14 @@ from agents_shim import __version__
 from agents_shim.protocol import NO_DAEMON, USAGE, Error
 from agents_shim.text import printable, redact
 from coordinatord import watch
-from coordinatord.config import Settings
+from coordinatord.config.in_force import Settings
 from coordinatord.core import Core
 from coordinatord.git import commands
 from coordinatord.refusal import as_error
 from coordinatord.server import MAX_CONNECTIONS, Server
 from coordinatord.services import Services
 from coordinatord.store.database import Store, is_whole
-from coordinatord.system import processes
+from coordinatord.system import children
 from coordinatord.system.layout import Layout
 from coordinatord.system.waiting import Bell, first_of
 
@@ -55,7 +55,6 @@ class Daemon:
                 "already_running", "A daemon already serves this repository.", "coordinatord status"
             ) from None
         _prepare_process(layout)
-        self._settings.keep_copy()
         self._held = {layout.lock: layout.lock.stat().st_ino}
         try:
             store = Store(layout.database, self._fence)
@@ -94,11 +93,12 @@ class Daemon:
 
     async def _serve(self, store: Store) -> None:
         self._stop = Bell()
-        if (await commands.Git(self._layout.checkout).version()) < commands.OLDEST_VERSION:
+        if commands.installed_version() < commands.OLDEST_VERSION:
             raise Error("old_git", "This git is too old.", "Install git 2.38 or later.", USAGE)
         if store.fact(_RUNNING):
-            ended = processes.end_orphans(str(self._layout.state))
-            log.warning("The last daemon did not stop cleanly; ended %d process groups", ended)
+            log.warning("The last daemon did not stop cleanly")
+        children.take_over(self._layout.state / "children")
+        await self._settings.open()
         store.set_fact(_RUNNING, True)
         with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
             async with anyio.create_task_group() as group:
@@ -148,7 +148,10 @@ class Daemon:
                         await server.bind()
                     await daemon.reload(surely=True)
                     # Our own pushes move this ref too, and need no second look.
-                    if await daemon.core.git.resolve(ref) not in {None, *daemon.publisher.expected}:
+                    if await daemon.core.operator_git.resolve(ref) not in {
+                        None,
+                        *daemon.publisher.expected,
+                    }:
                         daemon.publisher.ask()
 
 
@@ -169,8 +172,6 @@ def _prepare_process(layout: Layout) -> None:
     commands.forget_callers_repository()
     # Not the checkout, whose files a worker process could take for Python modules.
     os.chdir(layout.state)
-    # Were it inherited from a gate, this daemon would pass for that gate's orphan.
-    os.environ.pop(processes.OWNER_VARIABLE, None)
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(

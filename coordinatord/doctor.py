@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 from agents_shim.protocol import Json
 from coordinatord.agents.clients import executables
 from coordinatord.config import Config
-from coordinatord.git.commands import OLDEST_VERSION, Git
+from coordinatord.git.commands import OLDEST_VERSION, Git, installed_version
 from coordinatord.landing.target import one_line
 from coordinatord.system import processes
 from coordinatord.system.layout import Layout
@@ -34,14 +34,14 @@ def _either(name: str, passed: object, good: str, bad: str, next: str) -> Check:
 
 async def examine(layout: Layout, config: Config, *known: Check) -> Json:
     git = Git(layout.checkout)
-    checks = [*known, await _version(git), await _push(git, config), await _commits(git)]
+    checks = [*known, _version(), await _push(git, config), await _commits(git)]
     checks += [check async for check in _commands(layout, config)]
     checks += [await _lfs(git), _disk(layout), _editables(layout)]
     return {"checks": [check._asdict() for check in checks]}
 
 
-async def _version(git: Git) -> Check:
-    version = await git.version()
+def _version() -> Check:
+    version = installed_version()
     found = ".".join(map(str, version))
     return _either("git", version >= OLDEST_VERSION, found, f"{found} is too old", "Install 2.38+.")
 

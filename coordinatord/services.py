@@ -6,7 +6,6 @@ import logging
 
 from coordinatord.core import Core
 from coordinatord.guard import pushes
-from coordinatord.landing.merging import Merger
 from coordinatord.landing.queue import Queue
 from coordinatord.store.batch import Batcher
 from coordinatord.tasks import reunion
@@ -28,8 +27,8 @@ class Services:
         self.desk = Desk(core)
         self.queue = Queue(core, self.desk)
         self.publisher, self.submissions = self.queue.publisher, self.queue.submissions
-        self.tasks = Tasks(core, self.desk, self.publisher)
-        merger = Merger(core, self.desk)
+        self.tasks = Tasks(core, self.desk, self.publisher, self.queue.git_settings)
+        merger, self.git_settings = self.queue.merger, self.queue.git_settings
         self.handover = Handover(core, merger, self.publisher, self.tasks)
         self.syncer = Syncer(core, merger, self.publisher, self.tasks)
         self.finisher = Finisher(core, self.tasks, self.handover, self.submissions)
@@ -40,6 +39,9 @@ class Services:
         """Recover from however the last daemon ended, and set the workers going."""
         reunion.follow_move(self.core)
         await self._guard_pushes()
+        await self.git_settings.open()
+        await self.core.home.submodules.note_declined()
+        self.core.settings.on_change = self._use_new_settings
         await self.tasks.pool.recover()
         with self.store.transaction():
             for run in self.store.runs.find(result="running"):
@@ -53,14 +55,16 @@ class Services:
 
     async def reload(self, surely: bool = False) -> None:
         """Take up any change to coordinator.toml, and return once tickets follow it."""
-        if self.core.settings.reload(surely):
-            log.info("Reloaded the config")
-            self.queue.restart()
-            self.tasks.pool.refill()
-            self.core.record("config", "coordinator.toml was reloaded.", None, "operator")
-            await self._guard_pushes()
+        await self.core.settings.reload(surely)
         await self.queue.restarted()
 
+    def _use_new_settings(self, reason: str) -> None:
+        log.info("%s", reason)
+        self.queue.restart()
+        self.tasks.pool.refill()
+        self.core.record("config", reason, None, "operator")
+        self.core.spawn(self._guard_pushes)
+
     async def _guard_pushes(self) -> None:
-        problem = await pushes.install(self.core.git, self.core.layout.state)
+        problem = await pushes.install(self.core.operator_git, self.core.layout.state)
         self.core.warn(pushes.UNGUARDED, problem)

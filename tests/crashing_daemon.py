@@ -9,7 +9,7 @@ from coordinatord.git.commands import Git
 from coordinatord.store.database import Store
 
 LASTING = {"branch", "checkout", "commit", "commit-tree", "fast-import", "merge", "push", "reset"}
-LASTING |= {"symbolic-ref", "update-ref", "worktree"}
+LASTING |= {"symbolic-ref", "update-ref", "worktree", "fetch", "pack-objects"}
 fuse = Path(os.environ["SWITCHES"], "fuse")
 real_run, real_execute, real_rename = Git.run, Store._execute, Path.rename
 

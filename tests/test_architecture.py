@@ -16,10 +16,12 @@ LAYERS = [
     "tasks agents.advice",
     "landing agents.review",
     "agents tickets guard views",
-    "checkout trash core",
-    "trees refusal worklog watch",
-    "git layout config store waiting editable",
-    "process",
+    "core",
+    "worktrees",
+    "toolchains refusal worklog watch",
+    "config store",
+    "git",
+    "system",
 ]
 RANKS = {name: rank for rank, names in enumerate(LAYERS) for name in names.split()}
 
@@ -51,7 +53,7 @@ def test_no_module_imports_a_layer_above_its_own():
 
 @pytest.mark.parametrize(
     ("library", "homes"),
-    [("sqlite3", {"store"}), ("git", {"git"}), ("subprocess", {"git", "process"})],
+    [("sqlite3", {"store"}), ("git", {"git"}), ("subprocess", {"system"})],
 )
 def test_a_library_is_imported_only_at_home(library, homes):
     users = {m for m, name in imports("coordinatord") if name.split(".")[0] == library}

@@ -64,7 +64,7 @@ def _last_failure(core: Core, task: Task) -> str:
 
 async def _diff(checkout: Checkout, tip: str) -> str:
     """All of the task's work, committed or not."""
-    git = checkout.agents_git
+    git = checkout.git
     fork = (await git.run("merge-base", tip, "HEAD", check=False)).text or tip
     with checkout.spare_index() as env:
         await git.run("add", "--all", "--intent-to-add", env=env, check=False)
@@ -108,7 +108,7 @@ async def ask(core: Core, task: Task, name: str, question: str, known: dict[str,
     reply, advice = adapter.reply, None
     try:
         prompt = _prompt(question, known, adapter.profile.max_input)
-        await calls.consult(adapter, prompt, core.layout.checkout, core.owned, None)
+        await calls.consult(adapter, prompt, core.layout.checkout, None)
         if not reply.stop:
             advice = start_of(redact(reply.text.strip()), MAX_ADVICE_CHARACTERS) or None
             reply.ending = "advised" if advice else "said nothing"

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import anyio
 
+from agents_shim import supervisor
 from agents_shim.protocol import Json
 from agents_shim.text import tail
 from coordinatord.agents.clients import ADAPTERS
@@ -22,7 +23,7 @@ JUDGE_TURNS = 8
 REPEATS = 8
 LONGEST_CYCLE = 3
 CHARACTERS_PER_TOKEN = 4
-_NOT_RUNNABLE = (126, processes.NOT_FOUND)
+_NOT_RUNNABLE = (supervisor.NOT_RUNNABLE, supervisor.NOT_FOUND)
 
 
 def judge_for(profile: Profile) -> Adapter:
@@ -30,14 +31,12 @@ def judge_for(profile: Profile) -> Adapter:
     return ADAPTERS[profile.client](profile, Allowance(*bounds))
 
 
-async def consult(
-    adapter: Adapter, prompt: str, checkout: Path, env: Mapping[str, str], schema: Json | None
-) -> Reply:
+async def consult(adapter: Adapter, prompt: str, checkout: Path, schema: Json | None) -> Reply:
     """Ask for judgement. A client starts in an empty folder, where it finds no project memory."""
     with tempfile.TemporaryDirectory(prefix="coordinatord-", ignore_cleanup_errors=True) as scratch:
         (empty := Path(scratch, "empty")).mkdir()
         folder = checkout if adapter.profile.command else empty
-        return await call(adapter, adapter.judge(Path(scratch), schema), prompt, folder, env)
+        return await call(adapter, adapter.judge(Path(scratch), schema), prompt, folder, {})
 
 
 async def call(

@@ -23,6 +23,7 @@ from coordinatord.worklog.evidence import describe_source
 
 
 def describe(daemon: Services, task: Task) -> Json:
+    isolation = daemon.tasks.checkout(task).agent_environment()
     return {
         "task": task.name,
         "path": task.path,
@@ -31,7 +32,8 @@ def describe(daemon: Services, task: Task) -> Json:
         "spec": task.spec,
         "read_only": task.read_only,
         "target": str(daemon.core.config.target),
-        "env": {"COORDINATORD_TASK": task.name} | daemon.tasks.checkout(task).agents_env,
+        "env": {"COORDINATORD_TASK": task.name} | isolation.variables,
+        "program_folders": [str(folder) for folder in isolation.program_folders],
     }
 
 
@@ -135,7 +137,7 @@ async def evidence(call: Call, text: Prose, source: Prose, run: CommandRun | Non
             USAGE,
         )
     checkout = call.daemon.tasks.intact(task)
-    git, note = checkout.agents_git, ""
+    git, note = checkout.git, ""
     if run:
         state = await snapshot(checkout)
         facts = {"source_kind": "run", "status": run.status, "output": tail(run.output)}
@@ -164,7 +166,7 @@ async def submit(call: Call) -> Json:
         )
     async with daemon.tasks.locks[task.name]:
         work, merged = await daemon.handover.collect(task, "agents-shim submit")
-        await daemon.core.git.run("update-ref", submission_ref(work.commit), work.commit)
+        await daemon.core.operator_git.run("update-ref", submission_ref(work.commit), work.commit)
 
         def enqueue() -> Json:
             submission = daemon.submissions.submit(work, merged)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 
 import anyio
 
@@ -33,6 +34,8 @@ async def ping(call: Call) -> Json:
 async def status(call: Call) -> Json:
     daemon = call.daemon
     daemon.janitor.notice_endings()
+    with suppress(Error, OSError):  # Status must still answer when the disk is full.
+        await daemon.git_settings.refresh()
     pictures = await daemon.survey.pictures()
     problems = [daemon.core.settings.problem, daemon.desk.counter_error(daemon.desk.ledger)]
     live = overview.Live(

@@ -12,7 +12,6 @@ from agents_shim import hooks
 from agents_shim.console import command
 from agents_shim.place import Place, locate
 from agents_shim.protocol import USAGE, Error, Json, encode
-from coordinatord import config
 from coordinatord.cli.claude_settings import (
     MCP_COMMAND,
     SERVER,
@@ -22,6 +21,7 @@ from coordinatord.cli.claude_settings import (
 )
 from coordinatord.cli.life import ensure_running
 from coordinatord.cli.settings_file import SettingsFile
+from coordinatord.config import in_force
 from coordinatord.config.base import matcher
 from coordinatord.git.commands import Git, forget_callers_repository
 from coordinatord.system import processes
@@ -80,7 +80,7 @@ def _project(layout: Layout) -> Path:
 
 def _insist_on_reach(layout: Layout) -> None:
     """Claude Code applies local settings to other worktrees only from the main one."""
-    copied = matcher(config.load(layout).worktree.copy)
+    copied = matcher(in_force.load(layout).worktree.copy)
     if _project(layout) != layout.checkout and not copied(LOCAL_SETTINGS):
         raise Error(
             "settings_unshared",

@@ -9,10 +9,10 @@ import anyio
 from agents_shim.console import command
 from agents_shim.place import locate
 from agents_shim.protocol import REFUSED, Error, Json
-from coordinatord import config
 from coordinatord.cli import client
 from coordinatord.cli.connect import claude_problem
 from coordinatord.cli.reading import open_store
+from coordinatord.config import in_force
 from coordinatord.doctor import Check, examine
 from coordinatord.system.layout import Layout
 from coordinatord.views import terminal
@@ -49,7 +49,7 @@ def doctor() -> Json:
             raise
         text = "not running, so this shell was checked in its place"
         stand_in = Check("daemon", "warning", text, "coordinatord start")
-        answer = anyio.run(examine, layout, config.load(layout), stand_in)
+        answer = anyio.run(examine, layout, in_force.load(layout), stand_in)
     # Hooks run in the operator's environment, not in the daemon's.
     problem = anyio.run(claude_problem, layout)
     hooks = Check("Claude Code", "ok", "its hooks are installed, and run")

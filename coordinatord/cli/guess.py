@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 import shlex
 from collections import Counter, defaultdict
@@ -15,21 +14,6 @@ from coordinatord.config import Series, Target
 from coordinatord.git.commands import Git
 from coordinatord.tickets import counter
 
-_LOCKFILES = {
-    "pnpm-lock.yaml": ("pnpm test", "pnpm install --frozen-lockfile"),
-    "yarn.lock": ("yarn test", "yarn install --frozen-lockfile"),
-    "bun.lock": ("bun run test", "bun install --frozen-lockfile"),
-    "package-lock.json": ("npm test", "npm ci"),
-    "package.json": ("npm test", "npm install --no-package-lock"),
-}
-_MARKERS = {
-    "Cargo.toml": "cargo test",
-    "go.mod": "go test ./...",
-    "gradlew": "./gradlew test",
-    "pom.xml": "mvn -q test",
-    "mix.exs": "mix test",
-}
-_SCRIPTS = ("check.sh", "test.sh", "scripts/check.sh", "scripts/test.sh", "script/test")
 _NUMBERED = {
     r"(?:[a-z]{2}-)?([A-Za-z]{2,6})-\d{1,6}(?![A-Za-z0-9])": None,
     r"(V)\d+__": "V{n}__",
@@ -54,37 +38,6 @@ async def target(git: Git) -> Target:
             if await git.resolve(f"refs/{folder}/{branch}"):
                 return Target(remote, branch)
     raise Error("no_branch", "No branch is checked out.", "git switch BRANCH", USAGE)
-
-
-def tests(folder: Path, files: Collection[str]) -> tuple[str | None, str | None]:
-    """Return the test command, and the command that a fresh worktree needs first."""
-
-    def text(name: str) -> str:
-        path = folder / name
-        return (
-            path.read_text("utf-8-sig", errors="replace")
-            if name in files and path.is_file()
-            else ""
-        )
-
-    node = next((_LOCKFILES[name] for name in _LOCKFILES if name in files), (None, None))
-    script = None
-    with suppress(ValueError, KeyError, TypeError):
-        script = json.loads(text("package.json"))["scripts"]["test"]
-    if script and "no test specified" not in script:
-        return node
-    for goal in ("test", "check"):
-        if re.search(rf"(?m)^{goal} *:(?!=)", text("Makefile")):
-            return f"make {goal}", node[1]
-    for name in _SCRIPTS:
-        if name in files:
-            runnable = (folder / name).stat().st_mode & 0o100
-            return f"./{name}" if runnable else f"sh {name}", node[1]
-    if any(re.search(r"(^|/)(test_\w+|\w+_test|conftest)\.py\Z", name) for name in files):
-        runner = {"uv.lock": "uv run --frozen ", "poetry.lock": "poetry run "}
-        prefix = next((runner[name] for name in runner if name in files), "")
-        return f"{prefix}pytest -q", "poetry install" if "poetry" in prefix else None
-    return next((_MARKERS[name] for name in _MARKERS if name in files), None), None
 
 
 def scripts(gate: str, files: Collection[str]) -> list[str]:

@@ -11,10 +11,12 @@ import click
 from agents_shim.console import command
 from agents_shim.place import locate
 from agents_shim.protocol import USAGE, Error, Json
+from coordinatord import toolchains
 from coordinatord.cli import guess
 from coordinatord.config import Series, Target
 from coordinatord.git.commands import Git, forget_callers_repository
 from coordinatord.system.layout import Layout
+from coordinatord.toolchains.base import Project
 
 
 @command('coordinatord init --gate "make test"')
@@ -42,7 +44,7 @@ async def _init(layout: Layout, gate: str | None, no_gate: bool) -> Json:
     if not await git.resolve("HEAD"):
         raise Error("no_commits", "This repository has no commits.", "Make a first commit.", USAGE)
     target, files = await guess.target(git), await git.files("HEAD")
-    seen, setup = guess.tests(layout.checkout, files)
+    seen, setup = toolchains.propose_commands(Project(layout.checkout, files))
     gate = None if no_gate else gate or seen
     if not (gate or no_gate):
         raise Error(

@@ -53,12 +53,12 @@ def ensure_running(place: Place) -> Json:
 
 
 def _launch(layout: Layout) -> None:
-    from coordinatord import config
-    from coordinatord.system import processes
+    from coordinatord.config import in_force
+    from coordinatord.system import children
 
-    config.load(layout)  # Before anything is created.
+    in_force.load(layout)  # Before anything is created.
     layout.prepare()
-    said = processes.detach(
+    said = children.detach(
         [*SERVE, "--detached", "--json"], layout.checkout, layout.crash_log, START_SECONDS
     )
     if not said:

@@ -30,17 +30,17 @@ def _status() -> Json:
     try:
         return client().call("status")
     except Error as error:
-        from coordinatord import config
+        from coordinatord.config import in_force
         from coordinatord.views.overview import Live, overview
 
         if error.code != "no_daemon":
             raise
         if not (layout := Layout(locate())).database.exists():
-            config.load(layout)  # With no config, the next step is init.
+            in_force.load(layout)  # With no config, the next step is init.
             raise
         settings, problems = None, []
         try:
-            settings = config.load(layout)
+            settings = in_force.load(layout)
         except Error as problem:
             problems.append(problem)
         queue = {"state": "stopped", "reason": error.message, "next": error.next}

@@ -43,13 +43,13 @@ def run(path: Path, jobs: int, dry_run: bool) -> Json:
     """Run a plan's tasks until they land, or resume it."""
     import anyio
 
-    from coordinatord import config
     from coordinatord.agents.plan import file
     from coordinatord.cli.life import ensure_running
+    from coordinatord.config import in_force
     from coordinatord.refusal import as_error
 
     layout = Layout(locate())
-    settings = config.load(layout)
+    settings = in_force.load(layout)
     plan = file.load(path, settings)
     if dry_run:
         return {
@@ -86,13 +86,17 @@ def _insist_on_writer(settings: Config, layout: Layout) -> None:
 def _alone(path: Path, layout: Layout) -> Iterator[None]:
     import filelock
 
-    name = f"plan-{hashlib.sha256(bytes(path)).hexdigest()[:16]}.lock"
+    from coordinatord.system import children
+
+    name = f"plan-{hashlib.sha256(bytes(path)).hexdigest()[:16]}"
     try:
-        lock = filelock.FileLock(layout.state / name, mode=0o600).acquire(timeout=0)
+        lock = filelock.FileLock(layout.state / f"{name}.lock", mode=0o600).acquire(timeout=0)
     except filelock.Timeout:
         text = f"{path.name} is already being run."
         raise Error("already_running", text, "coordinatord status") from None
     with lock:
+        # The writers of a run that was killed take a moment to end.
+        children.take_over(layout.state / name)
         yield
 
 

@@ -17,8 +17,8 @@ import click
 from agents_shim.console import command
 from agents_shim.place import locate
 from agents_shim.protocol import Error, Json
-from coordinatord import config
 from coordinatord.cli.life import SERVE, ensure_running, ensure_stopped
+from coordinatord.config import in_force
 from coordinatord.system import processes
 from coordinatord.system.layout import Layout
 
@@ -101,7 +101,7 @@ def service(action: str) -> Json:
         unit.own_file.unlink(missing_ok=True)
         message = f"Removed {unit.name}." if installed else "No service is installed."
         return answer | {"message": message, "output": trouble}
-    config.load(layout)
+    in_force.load(layout)
     layout.prepare()
     for path, content in unit.files.items():
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,31 +1,17 @@
-"""coordinator.toml: its shape, and how it is read and reloaded."""
+"""coordinator.toml: its tables and keys."""
 
 from __future__ import annotations
 
-import shlex
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
-from agents_shim.protocol import USAGE, Error
 from coordinatord.config.agents import BUILT_IN, Profile, Review, Roles
-from coordinatord.config.base import Paths, Seconds, Section, Text, parse, relative
+from coordinatord.config.base import Paths, Seconds, Section, Text, matcher, relative
 from coordinatord.config.target import Target as Target
-from coordinatord.system.layout import Layout
 
 MAX_SLOTS = 16
-_LOCKFILES = (
-    "*.lock",
-    "*.lockb",
-    "*-lock.json",
-    "*-lock.yaml",
-    "go.sum",
-    "package.json",
-    "pyproject.toml",
-    "requirements*.txt",
-)
 _SeriesName = Annotated[str, Meta(pattern=r"^[A-Za-z][A-Za-z0-9]*\Z")]
 
 
@@ -61,14 +47,16 @@ class Generated(Section, frozen=True):
 class Worktree(Section, frozen=True):
     setup: Text | None = None
     timeout: Annotated[float, Meta(gt=0, le=1500)] = 900
-    lockfiles: Paths = _LOCKFILES
+    lockfiles: Paths | None = None
     copy: Paths = ()
+    keep: Paths = ()
     pool: Annotated[int, Meta(ge=0, le=32)] = 2
     first_port: Annotated[int, Meta(ge=1024, le=60000)] = 20000
     ports: Annotated[int, Meta(ge=1, le=100)] = 10
 
     def __post_init__(self) -> None:
-        for pattern in (*self.copy, *self.lockfiles):
+        matcher((*self.keep, *(self.lockfiles or ())))
+        for pattern in (*self.copy, *self.keep, *(self.lockfiles or ())):
             if ".." in Path(pattern).parts or not relative(pattern):
                 raise ValueError(f"{pattern!r} is not a path inside the repository")
 
@@ -123,46 +111,3 @@ class Config(Section, frozen=True):
     @property
     def counter_file(self) -> str | None:
         return relative(self.counter.file) if self.counter else None
-
-
-def load(layout: Layout) -> Config:
-    if not layout.config.exists():
-        restore = shlex.join(["cp", str(layout.config_copy), str(layout.config)])
-        advice = restore if layout.config_copy.exists() else "coordinatord init"
-        raise Error("no_config", f"{layout.config} does not exist.", advice, USAGE)
-    return parse(layout.config, Config)
-
-
-class Settings:
-    """The last good config, and what is wrong with the file if it has gone bad since."""
-
-    def __init__(self, layout: Layout) -> None:
-        self._layout = layout
-        self._seen = self._fingerprint()
-        self.config = load(layout)
-        self.problem: Error | None = None
-
-    def keep_copy(self) -> None:
-        with suppress(OSError):
-            self._layout.config_copy.write_bytes(self._layout.config.read_bytes())
-
-    def _fingerprint(self) -> object:
-        try:
-            stat = self._layout.config.stat()
-        except OSError:
-            return None
-        return stat.st_ino, stat.st_size, stat.st_ctime_ns
-
-    def reload(self, surely: bool = False) -> bool:
-        """Read the file if it looks different, and return whether the config changed."""
-        seen, self._seen = self._seen, self._fingerprint()
-        if seen == self._seen and not surely:
-            return False
-        try:
-            config, self.problem = load(self._layout), None
-        except Error as error:
-            config, self.problem = self.config, error
-        if changed := config != self.config:
-            self.config = config
-            self.keep_copy()
-        return changed

@@ -47,9 +47,11 @@ def matcher(patterns: tuple[str, ...]) -> Callable[[str], bool]:
     return GitIgnoreSpec.from_lines(map(anchored, patterns)).match_file
 
 
-def parse(path: Path, shape: type[T]) -> T:
+def parse(path: Path, shape: type[T], content: bytes | None = None) -> T:
+    """Parse a file, or the given content under that file's name."""
     try:
-        return msgspec.convert(tomllib.loads(path.read_text(encoding="utf-8-sig")), shape)
+        text = (path.read_bytes() if content is None else content).decode("utf-8-sig")
+        return msgspec.convert(tomllib.loads(text), shape)
     except UnicodeDecodeError:
         cause = "it is not saved as UTF-8"
     except OSError as error:

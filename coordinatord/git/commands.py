@@ -3,35 +3,19 @@
 from __future__ import annotations
 
 import os
-import re
-import signal
-import subprocess
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-import anyio
-import anyio.to_thread
-
 from agents_shim.protocol import USAGE, Error, os_error
 from agents_shim.text import tail
-from coordinatord.system.processes import GRACE_SECONDS, signal_group
-
-
-def _no_git() -> Error:
-    return Error("no_git", "git is not on PATH.", "Install git 2.38 or later.", USAGE)
-
-
-try:
-    import git as gitpython
-except ImportError:
-    raise _no_git() from None
+from coordinatord.system import children
+from coordinatord.system.children import Environment, Lifetime
 
 OLDEST_VERSION = (2, 38)
 TIMEOUT_SECONDS = 600.0
+TIMED_OUT = -1
 ABSENT, SYMLINK, GITLINK = "000000", "120000", "160000"
 # For commits that only steer a merge or hold a snapshot, and need no one's identity.
 NOBODY = {
@@ -40,8 +24,8 @@ NOBODY = {
     for field, value in (("NAME", "coordinatord"), ("EMAIL", "coordinatord@localhost"))
 }
 _NO_PROMPTS = {"GIT_TERMINAL_PROMPT": "0", "GCM_INTERACTIVE": "never", "GIT_EDITOR": ":"}
-# GitPython sets LC_ALL=C, which the user's hooks would inherit. We need only the messages plain.
-_LOCALE = {"LC_ALL": "", "LC_MESSAGES": "C"}
+# We read some of git's messages, so they must be in English. Hooks keep the user's character set.
+_LOCALE = {"LC_ALL": "", "LC_MESSAGES": "C", "LANGUAGE": "C"}
 if _chosen := os.environ.get("LC_ALL"):
     _LOCALE["LC_CTYPE"] = _chosen
 _INHERITED = (
@@ -56,6 +40,18 @@ _INHERITED = (
     "GIT_SSH",
     "GIT_SSL_",
 )
+
+
+def _no_git() -> Error:
+    return Error("no_git", "git is not on PATH.", "Install git 2.38 or later.", USAGE)
+
+
+def installed_version() -> tuple[int, ...]:
+    try:
+        import git as gitpython
+    except ImportError:  # GitPython looks for git as it is imported.
+        raise _no_git() from None
+    return gitpython.Git().version_info[:2]
 
 
 def forget_callers_repository() -> None:
@@ -116,69 +112,54 @@ class Status(NamedTuple):
 class Git:
     """Runs git in one folder."""
 
-    def __init__(self, folder: Path, env: Mapping[str, str] | None = None) -> None:
-        self.folder = folder
+    def __init__(
+        self, folder: Path, env: Environment | None = None, lifetime: Lifetime = Lifetime.FREE
+    ) -> None:
+        self.folder, self._lifetime = folder, lifetime
         # With a ceiling, a worktree that lost its .git file cannot fall through to an outer one.
         self._env = {"GIT_CEILING_DIRECTORIES": str(folder.parent), **_NO_PROMPTS, **(env or {})}
-
-    @classmethod
-    def bare(cls, common: Path) -> Git:
-        """Run in the git folder, where no checkout's attributes apply."""
-        return cls(common, {"GIT_DIR": str(common)})
 
     async def run(
         self,
         *args: str | Path,
         stdin: bytes | None = None,
-        env: Mapping[str, str] | None = None,
+        env: Environment | None = None,
         timeout: float = TIMEOUT_SECONDS,
         check: bool = True,
         mute: bool = False,
     ) -> Result:
         """`mute` drops stdout, so that our own death cannot end git with a broken pipe."""
-        # -C, since GitPython runs in the current directory when its own has vanished.
-        argv = ["git", "-C", str(self.folder), "--no-optional-locks", *map(str, args)]
-        start = partial(
-            gitpython.Git().execute,
-            argv,
-            as_process=True,
-            with_stdout=not mute,
-            istream=None if stdin is None else subprocess.PIPE,
-            env={**_LOCALE, **self._env, **(env or {})},
-            start_new_session=True,
-        )
-        # In a thread too, since on a busy machine starting a process takes milliseconds.
+        words = [*map(str, args)]
+        # Replace refs are never pushed, so following one would show files that do not land.
+        options = ["-C", str(self.folder), "--no-optional-locks", "--no-replace-objects"]
+        out, err = list[bytes](), list[bytes]()
         try:
-            handle = await anyio.to_thread.run_sync(start)
-        except gitpython.GitCommandNotFound:
+            status = await children.execute(
+                ["git", *options, *words],
+                Path("/"),
+                timeout=timeout,
+                lifetime=self._lifetime,
+                env={**_LOCALE, **self._env, **(env or {})},
+                stdin=stdin,
+                stdout=None if mute else out.append,
+                stderr=err.append,
+            )
+        except FileNotFoundError:
             raise _no_git() from None
         except OSError as error:
             raise os_error(error) from None
-        child = handle.proc
-        assert child
-        try:
-            out, err = await anyio.to_thread.run_sync(
-                child.communicate, stdin, timeout, abandon_on_cancel=True
-            )
-        except subprocess.TimeoutExpired:
-            out, err = b"", f"no answer after {timeout:.0f} s".encode()
-        finally:
-            if child.returncode is None:
-                with anyio.CancelScope(shield=True):
-                    await anyio.to_thread.run_sync(_end, child)
-        result = Result(
-            child.returncode, out or b"", tail(err.decode(errors="replace")) if err else ""
-        )
+        if status is None:
+            result = Result(TIMED_OUT, b"", f"no answer after {timeout:.0f} s")
+        else:
+            said = tail(b"".join(err).decode(errors="replace")) if err else ""
+            result = Result(status, b"".join(out), said)
         if check and not result.ok:
-            command = next(a for a in argv[4:] if not a.startswith("-") and "=" not in a)
+            command = next(word for word in words if not word.startswith("-") and "=" not in word)
             raise GitError(command, result.stderr or tail(result.text))
         return result
 
     async def text(self, *args: str | Path) -> str:
         return (await self.run(*args)).text
-
-    async def version(self) -> tuple[int, ...]:
-        return tuple(map(int, re.findall(r"\d+", await self.text("version"))[:2]))
 
     async def resolve(self, revision: str) -> str | None:
         found = await self.run(
@@ -282,11 +263,3 @@ def raw_changes(fields: list[str]) -> Iterable[tuple[str, Change]]:
                 None if new_mode == ABSENT else Entry(new_mode, new),
             ),
         )
-
-
-def _end(child: subprocess.Popen[bytes]) -> None:
-    # SIGTERM first: git then removes its lock files.
-    for number in (signal.SIGTERM, signal.SIGKILL):
-        signal_group(child.pid, number)
-        with suppress(subprocess.TimeoutExpired):
-            child.wait(GRACE_SECONDS)

@@ -10,6 +10,8 @@ from pathlib import Path
 from agents_shim.place import OWN_PREFIX, Place
 from agents_shim.protocol import UNDECIDED, Error
 from coordinatord.guard import programs
+from coordinatord.guard.git_settings import check_settings, config_file_written
+from coordinatord.guard.processes import OWN_PROCESS_IDS, check_endings
 from coordinatord.guard.programs import Arguments, Write
 from coordinatord.guard.shell import UNKNOWN, Command, TooIntricate
 
@@ -44,8 +46,12 @@ class Guard:
 
     def check_script(self, script: str, folder: str) -> None:
         try:
-            for command in programs.commands(script, {"PWD": folder, "HOME": str(Path.home())}):
+            variables = {"PWD": folder, "HOME": str(Path.home()), **OWN_PROCESS_IDS}
+            commands = []
+            for command in programs.commands(script, variables):
                 self._check_command(command)
+                commands.append(command)
+            check_endings(commands)
         except (TooIntricate, RecursionError):
             raise Error(
                 "too_intricate",
@@ -128,7 +134,9 @@ class Guard:
         if _changes_worktree(verb, Arguments(words, "-m -F -e")):
             self.check_write(Write(tree))
             self.check_write(Write(repository))
-        if not self._is_ours(repository):
+        is_ours = self._is_ours(repository)
+        check_settings(verb, words, is_ours)
+        if not is_ours:
             return
         if verb in ("push", "send-pack"):
             raise Error("push", "Tasks do not push; the queue does, once the gates pass.", LAND)
@@ -176,6 +184,8 @@ def _work_log() -> Error:
 
 
 def _named_by_git(verb: str, words: list[str]) -> list[Write]:
+    if verb == "config":
+        return [Write(path) for path in config_file_written(words)]
     operands = Arguments(words, "-b -B --branch --depth --origin -o --reference -c").operands
     if verb == "worktree" and operands[:1] in (["add"], ["move"], ["remove"]):
         return [Write(path) for path in operands[1 : 3 if operands[0] == "move" else 2]]

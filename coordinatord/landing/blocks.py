@@ -24,9 +24,13 @@ class Blocks:
     def first(self) -> Error | None:
         return next(iter(self._causes.values()), None)
 
+    @property
+    def codes(self) -> frozenset[str]:
+        return frozenset(each.code for each in self._causes.values())
+
     def set(self, source: str, cause: Error | None) -> None:
         """Say why one part of the queue cannot go on, or with None that it can."""
-        known = {each.code for each in self._causes.values()}
+        known = self.codes
         if cause:
             self._causes[source] = cause
             if cause.code not in known:

@@ -83,13 +83,6 @@ class Chain:
     def forget(self, unwanted: Callable[[Built], bool]) -> None:
         self._built = {key: each for key, each in self._built.items() if not unwanted(each)}
 
-    async def forget_stale(self) -> bool:
-        """After a failure: start again, and say so, if the candidates may be its cause."""
-        commits = [each.commit for each in self._built.values() if isinstance(each, Candidate)]
-        if stale := await self._builder.are_stale(commits):
-            self._built.clear()
-        return stale
-
     def keep_only(self, parents: set[str], works: Mapping[int, Work]) -> None:
         self._built = {
             (parent, work): each

@@ -22,6 +22,7 @@ from coordinatord.landing.chain import Built, Chain, Walk
 from coordinatord.landing.gates.runner import Gates
 from coordinatord.landing.intake import Intake
 from coordinatord.landing.lander import PUSH, Lander
+from coordinatord.landing.merging import Merger
 from coordinatord.landing.planner import Planner
 from coordinatord.landing.planner.terms import Job, Link, Purpose, Ruling, Verdict
 from coordinatord.landing.publish import PAUSED, Publisher
@@ -31,7 +32,7 @@ from coordinatord.refusal import Refusal
 from coordinatord.store.records import State
 from coordinatord.system.waiting import MAX_BACKOFF_SECONDS, Backoff, Bell
 from coordinatord.tickets.desk import Desk
-from coordinatord.worktrees.checkout import CHECKOUT
+from coordinatord.worktrees.workspace import FOR_BUILDING, Workspace
 
 STALL, RED, JOB = "stall", "red", "job"
 # A run waits this long at least for its prefix to be built, and at most as long as a run takes.
@@ -47,17 +48,20 @@ class Engine:
         publisher: Publisher,
         submissions: Submissions,
         blocks: Blocks,
+        merger: Merger,
+        workspaces: Sequence[Workspace],
     ) -> None:
         self._core, self._config, self._desk = core, config, desk
         self._publisher, self._submissions, self._blocks = publisher, submissions, blocks
-        self._builder, self._gates = Builder(core, config, desk), Gates(core, config)
+        self._builder = Builder(core, config, desk, merger, workspaces[FOR_BUILDING])
+        self._gates = Gates(core, config, workspaces[: config.queue.slots])
+        # The submissions that were gated again because something outside the tree had changed.
+        self._gated_again: set[int] = set()
         self._chain = Chain(self._builder)
-        self.intake = Intake(
-            core, self._builder, publisher, submissions, blocks, self._admit, self.wake
-        )
+        self.intake = Intake(core, merger, publisher, submissions, blocks, self._admit, self.wake)
         last = core.store.runs.last(result="passed")
         self.planner = Planner(config.queue.slots, *([last.seconds] if last else []))
-        self._lander = Lander(core, publisher, blocks, self._chain, self.planner)
+        self._lander = Lander(core, publisher, blocks, self.planner)
         self._walk, self._pushing = Walk(), False
         self._tip, self._moves = Base(publisher.tip, desk.ledger), publisher.outside_moves
         self._works: dict[int, Work] = {}
@@ -72,6 +76,7 @@ class Engine:
         self._idle_since = time.monotonic()
 
     async def run(self) -> None:
+        await self._gates.refresh_surroundings()
         async with anyio.create_task_group() as self._group:
             for worker in (self.intake.run, self._build, self._follow, self._watch_red_target):
                 self._group.start_soon(worker)
@@ -182,8 +187,7 @@ class Engine:
             # A check may have passed the front candidate's tree since it was first seen.
             if not candidate.verdict and (at == 0 or not candidate.looked_up):
                 candidate.looked_up = True
-                if self._gates.already_green(candidate.tree, due):
-                    candidate.verdict = Verdict()
+                candidate.verdict = self._gates.remembered_pass(candidate.subject, due)
         # Where a generator failed the culprit is known, so gate all that is ahead of it.
         if len(candidates) > 1 and candidates[-1].broken and not candidates[-2].verdict:
             return candidates[:-1]
@@ -240,7 +244,6 @@ class Engine:
                 await self._building.wait()
             if anyio.current_time() >= retry_at:
                 self._chain.forget(lambda built: isinstance(built, Error))
-                await self._chain.forget_stale()
                 retry_at = math.inf
             while True:
                 self._sync()
@@ -267,12 +270,10 @@ class Engine:
                     self._blocks.set(JOB, error)
                     await anyio.sleep(backoff.next())
             self._blocks.set(JOB, None)
-            pruned = verdict.failed == CHECKOUT and await self._chain.forget_stale()
             self._sync()
             if not scope.cancel_called:
                 del self._jobs[job]
-                if not pruned:
-                    self._conclude(job, subject, verdict)
+                self._conclude(job, subject, verdict)
                 self._cancel_unwanted()
         self.wake()
 
@@ -280,11 +281,8 @@ class Engine:
         self, job: Job, tip: Base, chain: Sequence[Candidate]
     ) -> tuple[Built | None, Verdict]:
         if job.purpose is Purpose.CONTROL:
-            tree = await self._core.git.text("rev-parse", f"{tip.commit}^{{tree}}")
-            verdict = await self._builder.control(tip.commit, job.name)
-            return None, verdict or await self._gates.run(
-                tip.commit, tree, {job.name}, job.purpose, []
-            )
+            checker = self._builder if self._builder.checks(job.name) else self._gates
+            return None, await checker.control(tip.commit, job.name, bool(self.planner.red_gate))
         if job.purpose is Purpose.PREFIX:
             chain = chain[: [candidate.commit for candidate in chain].index(job.name) + 1]
         else:
@@ -298,7 +296,7 @@ class Engine:
             chain = [built]
         last, tasks = chain[-1], [candidate.work.task.name for candidate in chain]
         due = frozenset().union(*(candidate.gates for candidate in chain))
-        return last, await self._gates.run(last.commit, last.tree, due, job.purpose, tasks)
+        return last, await self._gates.run(last.subject, due, job.purpose, tasks)
 
     def _conclude(self, job: Job, subject: Built | None, verdict: Verdict) -> None:
         id = job.submission
@@ -346,10 +344,26 @@ class Engine:
 
     async def _land(self, candidates: Sequence[Candidate]) -> None:
         try:
-            await self._lander.land(candidates, lambda: self._still_valid(candidates))
+            if await self._pass_still_holds(candidates):
+                await self._lander.land(candidates, lambda: self._still_valid(candidates))
         finally:
             self._pushing = False
             self.wake()
+
+    async def _pass_still_holds(self, candidates: Sequence[Candidate]) -> bool:
+        """Say whether all that the gates could see outside the tree is as it was.
+
+        A copied file may change all the time, so each submission is gated again only once.
+        """
+        now, last = await self._gates.refresh_surroundings(), candidates[-1]
+        passed_in = last.verdict.surroundings if last.verdict else None
+        if passed_in in (None, now) or last.work.id in self._gated_again:
+            return True
+        self._gated_again.update(candidate.work.id for candidate in candidates)
+        for candidate in self._walk.candidates:
+            if candidate.verdict and candidate.verdict.surroundings not in (None, now):
+                candidate.verdict = None
+        return False
 
     def _still_valid(self, candidates: Sequence[Candidate]) -> bool:
         """Asked at the last moment: nothing was cancelled, and no number reserved meanwhile."""
@@ -359,7 +373,11 @@ class Engine:
             self._chain.forget(lambda _: True)
             return False
         queued = all(candidate.work.id in self._works for candidate in candidates)
-        return queued and not self._core.store.fact(PAUSED, False)
+        return (
+            queued
+            and self._config is self._core.config
+            and not self._core.store.fact(PAUSED, False)
+        )
 
 
 def _link(candidate: Candidate) -> Link:

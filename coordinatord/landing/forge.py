@@ -69,7 +69,7 @@ class Request:
 
     async def _repository(self) -> str:
         """Leave a sole remote to gh, which then knows SSH aliases. Of several it may pick wrong."""
-        git, remote = self._core.git, self._target.remote
+        git, remote = self._core.room.git, self._core.room.address(self._target.remote)
         if await git.text("remote") == remote:
             return ""
         url = await git.text("ls-remote", "--get-url", remote)
@@ -93,12 +93,13 @@ class Request:
             "COORDINATORD_TITLE": title,
         }
         if not target.forge:
-            env = {"GH_REPO": await self._repository(), **_PLAIN_GH}
+            env = {"GH_REPO": await self._repository(), **_PLAIN_GH, **self._core.room.env}
         done = await processes.run(
             command,
-            self._core.layout.checkout,
+            # The operator's commands may be scripts in their checkout. gh reads the remotes.
+            self._core.layout.checkout if target.forge else self._core.room.path,
             timeout=COMMAND_SECONDS,
-            env=env | self._core.owned,
+            env=env,
             stdin=body,
             on_line=lines.append,
         )

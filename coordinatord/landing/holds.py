@@ -17,7 +17,9 @@ async def concerns(core: Core, merged: Merged, work: Work) -> dict[str, tuple[st
     own = core.store.submissions.find(task_id=work.task.id)
     changes = {p: c for p, c in merged.changes.items() if p != core.config.counter_file}
     landings = {each.landing.commit for each in own if each.landing}
-    if undone := await undone_files(core.git, merged.onto, work, changes, landings):
+    if undone := await undone_files(
+        core.room, core.operator_git, merged.onto, work, changes, landings
+    ):
         text = f"It undoes work that landed after the task began, in {some(undone)}."
         found["reverts_landed_work"] = (text, undone)
     is_protected = matcher(core.config.queue.protected)

@@ -15,8 +15,7 @@ from coordinatord.agents.review.panel import Panel
 from coordinatord.core import Core
 from coordinatord.landing import holds
 from coordinatord.landing.blocks import Blocks
-from coordinatord.landing.candidate import Builder
-from coordinatord.landing.merging import Merged
+from coordinatord.landing.merging import Merged, Merger
 from coordinatord.landing.publish import Publisher
 from coordinatord.landing.submissions import Submissions
 from coordinatord.landing.work import Work, read_work
@@ -31,14 +30,14 @@ class Intake:
     def __init__(
         self,
         core: Core,
-        builder: Builder,
+        merger: Merger,
         publisher: Publisher,
         submissions: Submissions,
         blocks: Blocks,
         admit: Callable[[Work], None],
         wake: Callable[[], None],
     ) -> None:
-        self._core, self._builder, self._publisher = core, builder, publisher
+        self._core, self._merger, self._publisher = core, merger, publisher
         self._submissions, self._blocks, self._admit = submissions, blocks, admit
         self._wake = wake
         self.inbox: deque[int] = deque()
@@ -87,8 +86,8 @@ class Intake:
                 work, merged = preview
             else:
                 task = self._core.store.tasks[submission.task_id]
-                work = await read_work(self._core.git, task, tip, submission.commit, submission.id)
-                merged = await self._builder.merge(tip, work)
+                work = await read_work(self._core.room, task, tip, submission.commit, submission.id)
+                merged = await self._merger.merge(tip, work)
             with suppress(Error):  # The chain meets it again, and lets the others pass.
                 merged.insist(self._core.config.target)
             await self._hold(submission, work, merged)

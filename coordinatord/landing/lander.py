@@ -13,7 +13,6 @@ from coordinatord.core import Core
 from coordinatord.landing import wording
 from coordinatord.landing.blocks import Blocks
 from coordinatord.landing.candidate import Candidate
-from coordinatord.landing.chain import Chain
 from coordinatord.landing.planner import Planner
 from coordinatord.landing.publish import TARGET, Publisher
 from coordinatord.landing.target import Doubt
@@ -25,11 +24,9 @@ MAX_LOST_RACES = 5
 
 
 class Lander:
-    def __init__(
-        self, core: Core, publisher: Publisher, blocks: Blocks, chain: Chain, planner: Planner
-    ) -> None:
+    def __init__(self, core: Core, publisher: Publisher, blocks: Blocks, planner: Planner) -> None:
         self._core, self._publisher, self._blocks = core, publisher, blocks
-        self._chain, self._planner = chain, planner
+        self._planner = planner
         self._backoff, self._lost_races, self._landings = Backoff(), 0, 0
         # For each submission that was refused alone, how many landings there had been by then.
         self._doubted: dict[int, int] = {}
@@ -45,8 +42,6 @@ class Lander:
         try:
             await self._publish(candidates, valid)
         except (Refusal, Error) as failure:
-            if await self._chain.forget_stale():
-                return
             if isinstance(failure, Refusal):
                 self._charge(candidates, failure)
             elif not (isinstance(failure, Doubt) and self._resolve(candidates, failure)):

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import anyio
 from msgspec.structs import replace
 
 from agents_shim.protocol import Error
@@ -16,6 +17,7 @@ from agents_shim.text import some
 from coordinatord.config.base import matcher
 from coordinatord.core import Core
 from coordinatord.git import trees
+from coordinatord.git.clean_room import NEEDS_DRIVER
 from coordinatord.git.commands import Change, Entry, Git, GitError
 from coordinatord.git.trees import BASE, OURS, THEIRS, File
 from coordinatord.landing.work import Commit, Work
@@ -23,6 +25,8 @@ from coordinatord.refusal import RESUBMIT, Refusal
 from coordinatord.store.records import Rename, Submission
 from coordinatord.tickets import counter, placeholders
 from coordinatord.tickets.desk import Desk
+from coordinatord.worktrees.setup import SETUP, SetUpFailed
+from coordinatord.worktrees.workspace import FOR_MERGING, Workspace
 
 REMOVED = "removed commits"
 
@@ -87,11 +91,13 @@ class Merged:
 class Merger:
     def __init__(self, core: Core, desk: Desk) -> None:
         self._core, self._desk = core, desk
+        self._workspace, self._workspace_lock = Workspace(core.home, FOR_MERGING), anyio.Lock()
 
     async def merge(
-        self, git: Git, onto: str, work: Work, ahead: Sequence[Submission] = ()
+        self, tip: str, work: Work, onto: str | None = None, ahead: Sequence[Submission] = ()
     ) -> Merged:
-        """`ahead` are submissions that `onto` holds, though they have not landed yet."""
+        """Merge into the tip, or into a candidate `onto` that holds the submissions `ahead`."""
+        git, onto = self._core.room.git, onto or tip
         priors = self._priors(work, ahead)
         landings = {prior.commit: prior.landing for prior in priors}
         commits, latest = work.split({*landings, *self._core.store.fact(REMOVED, ())})
@@ -110,7 +116,7 @@ class Merger:
         # Numbering renames folders, which must not make a later file in one of them a conflict.
         options = ("-c", "merge.directoryRenames=false") if earlier else ()
         try:
-            made = await trees.merge(git, base, work.commit, *options)
+            made = await self._merge_trees(tip, base, work.commit, options)
         except GitError as error:
             if "unrelated histories" not in error.output:
                 raise
@@ -126,6 +132,26 @@ class Merger:
         if earlier:
             await self._follow_renames(git, merged, work.commit, priors[-1].commit)
         return merged
+
+    async def _merge_trees(
+        self, tip: str, ours: str, theirs: str, options: Sequence[str]
+    ) -> trees.Merge:
+        """Use the target's attributes and drivers. Only a merge driver needs a checkout."""
+        room, generated = self._core.room, self._core.config.generated
+        made = await trees.merge(await room.merging_git(tip), ours, theirs, *options)
+        if NEEDS_DRIVER not in made.stderr or all(
+            any(matcher(each.paths)(path) for each in generated) for path in made.conflicts
+        ):
+            return made
+        async with self._workspace_lock:
+            try:
+                await self._workspace.prepare(tip)
+            except SetUpFailed as failure:
+                # Few drivers need the set-up, and the repair of a set-up has to be merged too.
+                if failure.stage != SETUP:
+                    raise
+            with self._workspace.git_for_programs(GIT_OBJECT_DIRECTORY=str(room.objects)) as git:
+                return await trees.merge(git, ours, theirs, *options)
 
     def _priors(self, work: Work, ahead: Sequence[Submission]) -> list[Submission]:
         """Return the landed submissions that are this task's, or that first landed its commits.

@@ -15,7 +15,10 @@ import anyio
 from agents_shim.protocol import USAGE, Error
 from coordinatord.config import Config, Target
 from coordinatord.core import Core
+from coordinatord.git.clean_room import TIP_REF
+from coordinatord.git.commands import GitError
 from coordinatord.landing.blocks import Blocks
+from coordinatord.landing.git_settings import GitSettings
 from coordinatord.landing.merging import REMOVED
 from coordinatord.landing.pull_request import Closed, PullRequests
 from coordinatord.landing.submissions import Submissions
@@ -24,8 +27,10 @@ from coordinatord.refusal import Refusal, as_error
 from coordinatord.store.records import Landing, Push, State
 from coordinatord.system.waiting import Backoff, Bell, Signal
 from coordinatord.tickets.desk import Desk
+from coordinatord.worktrees.workspace import FOR_PUSHING, Workspace
 
 TARGET, PAUSED = "target", "paused"
+_NOT_HANDED_OUT = "ref_not_updated"
 CATCH_UP_SECONDS = 5.0
 SLOW_SECONDS = 10.0
 # A dead daemon's push may still be under way for this long.
@@ -34,8 +39,20 @@ CHECKOUT_SECONDS = 1.0
 
 
 class Publisher:
-    def __init__(self, core: Core, desk: Desk, submissions: Submissions, blocks: Blocks) -> None:
-        self._core, self._store, self._git = core, core.store, core.git
+    def __init__(
+        self,
+        core: Core,
+        desk: Desk,
+        submissions: Submissions,
+        blocks: Blocks,
+        git_settings: GitSettings,
+    ) -> None:
+        self._core, self._store, self._git = core, core.store, core.room.git
+        self._room, self._git_settings = core.room, git_settings
+        self._workspace = Workspace(core.home, FOR_PUSHING)
+        self._remote: str | None = None
+        # The last tip that the shared repository was given.
+        self._handed_out: tuple[Target, str] | None = None
         self._desk, self._submissions, self._blocks = desk, submissions, blocks
         self.tip = ""
         self.moved = Signal()
@@ -53,14 +70,23 @@ class Publisher:
         self._looking.cancel()
         async with self._lock:
             settings = config.target
-            target, key = _route(self._core, settings), f"tip of {settings}"
-            tip = self._store.fact(key) or await self._git.resolve(f"refs/remotes/{settings}")
+            if settings.remote != self._remote and not self._room.is_named(settings.remote):
+                # The operator has added a remote, and named it in the settings.
+                await self._git_settings.accept(f"remote.{settings.remote}.")
+            self._remote = settings.remote
+            target, key = _route(self._core, settings, self._workspace), f"tip of {settings}"
+            tip = self._store.fact(key)
+            tip = tip or await self._core.operator_git.resolve(f"refs/remotes/{settings}")
             try:
-                await target.insist_on_usable()
+                if tip and not await self._room.has(tip):
+                    await self._room.take_in([tip], None)
                 tip = tip or await target.look("")
             except Error as error:
                 raise Error(error.code, error.message, error.next, USAGE) from None
+            self._room.set_tip(tip)
+            await self._hand_out(settings, tip)
             await self._desk.follow(tip, config)
+            await self._core.settings.follow_target(self._git, str(settings), tip)
             self._config, self._target, self._key, self.tip = config, target, key, tip
             pushes = self._store.pushes.find() if settings.route == "push" else []
             self._submissions.in_flight = {e.submission for p in pushes for e in p.landings}
@@ -128,7 +154,9 @@ class Publisher:
 
     async def _refresh(self) -> bool:
         try:
+            await self._git_settings.refresh()
             await self._advance(await self._look())
+            await self._hand_out(self._config.target, self.tip)
         except Exception as failure:
             self._blocks.set(TARGET, as_error(failure))
             return False
@@ -142,8 +170,10 @@ class Publisher:
         self, old: str, landings: Sequence[Landing], valid: Callable[[], bool]
     ) -> None:
         """Move the target from `old` to the last landing, if that is still `valid` by then."""
+        recorded = self._room.settings.digest
+        await self._git_settings.refresh()
         async with self._lock:
-            if old != self.tip or not valid():
+            if old != self.tip or not valid() or recorded != self._room.settings.digest:
                 return None
             target, pushes = self._target, self._store.pushes
             # One request at a time: after a restart, the one that is open is seen through.
@@ -212,6 +242,7 @@ class Publisher:
         pushes = self._store.pushes.find()
         overtaken = [push for push in pushes if push.base != tip]
         arrivals = [each for push in overtaken if (each := await self._target.arrival(push, tip))]
+        await self._hand_out(self._config.target, tip)
         if self._config.target.remote and tip != self.tip:
             # Most often done before anyone is told, but a slow hook there must not hold us up.
             updated = anyio.Event()
@@ -221,6 +252,8 @@ class Publisher:
         foreign = tip != self.tip and all(arrival.commit != tip for arrival in arrivals)
         brought = await self._git.text("rev-list", f"{self.tip}..{tip}") if foreign else ""
         await self._desk.follow(tip, self._config)
+        await self._core.settings.follow_target(self._git, str(self._config.target), tip)
+        self._room.set_tip(tip)
         with self._store.transaction():
             for arrival in arrivals:
                 for landing in arrival.landings:
@@ -238,11 +271,30 @@ class Publisher:
             self._submissions.in_flight.clear()
         self.tip, self.rewound_to, self._seen_at = tip, None, time.monotonic()
         self.moved.notify()
+        self._core.spawn(self._room.compact)
+
+    async def _hand_out(self, target: Target, tip: str) -> None:
+        """Give the shared repository a new tip, for tasks to start from."""
+        if not target.remote or self._handed_out == (target, tip):
+            return
+        refs = [
+            TIP_REF,
+            *([f"refs/remotes/{target}"] if self._room.is_named(target.remote) else []),
+        ]
+        try:
+            await self._room.hand_out(*(f"+{tip}:{ref}" for ref in refs))
+            self._handed_out = target, tip
+            self._core.warn(_NOT_HANDED_OUT, None)
+        except GitError as error:
+            # A stale lock on one of the operator's refs must not stop the queue.
+            text = f"Your repository's {target} was not updated: {one_line(error.output)}"
+            self._core.warn(_NOT_HANDED_OUT, Error(_NOT_HANDED_OUT, text, "Remove the cause."))
 
     async def why_behind(self) -> str | None:
         """Say why the operator's branch was not brought along, unless they have since done so."""
         with suppress(Error):
-            if self._behind and await self._git.contains(self._config.target.ref, self.tip):
+            git = self._core.operator_git
+            if self._behind and await git.contains(self._config.target.ref, self.tip):
                 self._behind = None
         return self._behind
 
@@ -250,7 +302,7 @@ class Publisher:
         """Bring the operator's branch along, where that can lose nothing."""
         try:
             async with self._checkout_lock:
-                moved = await fast_forward(self._git, self._config.target.ref, tip)
+                moved = await fast_forward(self._core.operator_git, self._config.target.ref, tip)
             cause = None if moved.ok else one_line(moved.stderr)
             if cause and not self._behind:
                 self._core.record("warning", f"Your checkout was left as it is: {cause}")
@@ -259,7 +311,9 @@ class Publisher:
             done.set()
 
 
-def _route(core: Core, settings: Target) -> Route:
+def _route(core: Core, settings: Target, workspace: Workspace) -> Route:
     if settings.route == "pull-request":
-        return PullRequests(core, settings)
-    return RemoteTarget(core, settings) if settings.remote else LocalTarget(core, settings)
+        return PullRequests(core, settings, workspace)
+    return (
+        RemoteTarget(core, settings, workspace) if settings.remote else LocalTarget(core, settings)
+    )

@@ -21,6 +21,7 @@ from coordinatord.landing.target import LOOK_SECONDS, Arrival, RemoteTarget
 from coordinatord.refusal import RESUBMIT, Refusal
 from coordinatord.store.records import Push, State
 from coordinatord.system.waiting import Backoff
+from coordinatord.worktrees.workspace import Workspace
 
 # After this long the queue says that it is blocked, and goes on waiting.
 PATIENCE_SECONDS = 3600.0
@@ -34,8 +35,8 @@ class Closed(Exception):
 
 
 class PullRequests(RemoteTarget):
-    def __init__(self, core: Core, settings: Target) -> None:
-        super().__init__(core, settings)
+    def __init__(self, core: Core, settings: Target, workspace: Workspace) -> None:
+        super().__init__(core, settings, workspace)
         self.url: str | None = None
         self._failed_alone: int | None = None
         # Opening a request and withdrawing it must not cross.
@@ -101,7 +102,7 @@ class PullRequests(RemoteTarget):
         self._withdrawn = _name(push)
         self.url = None
         await self._git.run(
-            *("push", "--no-verify", "--delete", self.settings.remote, request.branch),
+            *("push", "--no-verify", "--delete", self._remote, request.branch),
             timeout=LOOK_SECONDS,
             check=False,
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from contextlib import suppress
 from dataclasses import replace
 
 import anyio
@@ -13,7 +14,8 @@ from coordinatord.core import Core
 from coordinatord.landing.blocks import Blocks
 from coordinatord.landing.chain import Built
 from coordinatord.landing.engine import Engine
-from coordinatord.landing.merging import Merged
+from coordinatord.landing.git_settings import GitSettings
+from coordinatord.landing.merging import Merged, Merger
 from coordinatord.landing.publish import PAUSED, TARGET, Publisher
 from coordinatord.landing.submissions import Submissions
 from coordinatord.landing.work import Work
@@ -21,6 +23,7 @@ from coordinatord.refusal import as_error
 from coordinatord.store.records import Submission
 from coordinatord.system.waiting import Backoff, Bell, Signal, first_of
 from coordinatord.tickets.desk import Desk
+from coordinatord.worktrees.workspace import FOR_BUILDING, Workspace
 
 _SOURCE = "engine"
 STEADY_SECONDS = 1.0
@@ -32,7 +35,12 @@ class Queue:
         self._core, self._desk = core, desk
         self.blocks = Blocks(core)
         self.submissions = Submissions(core, desk)
-        self.publisher = Publisher(core, desk, self.submissions, self.blocks)
+        self.git_settings = GitSettings(core, self.blocks)
+        self.git_settings.on_change = self.restart
+        self.publisher = Publisher(core, desk, self.submissions, self.blocks, self.git_settings)
+        self.merger = Merger(core, desk)
+        # Workspaces outlive an engine, so that a change of settings does not repeat a set-up.
+        self._workspaces = [Workspace(core.home, number) for number in range(FOR_BUILDING + 1)]
         self._engine: Engine | None = None
         self._restart, self._replaced = Bell(), Signal()
         self._restarting = False
@@ -57,7 +65,14 @@ class Queue:
             self._replaced.notify()
         self.blocks.clear(besides=(TARGET, _SOURCE))
         engine = Engine(
-            self._core, config, self._desk, self.publisher, self.submissions, self.blocks
+            self._core,
+            config,
+            self._desk,
+            self.publisher,
+            self.submissions,
+            self.blocks,
+            self.merger,
+            self._workspaces,
         )
         self._engine, self.submissions.on_change = engine, engine.wake
         self._replaced.notify()
@@ -66,9 +81,19 @@ class Queue:
                 group.start_soon(engine.run)
                 await anyio.sleep(STEADY_SECONDS)
                 self.blocks.set(_SOURCE, None)
+                await self._watch_for_repairs()
         finally:
             self._engine = None
             self._replaced.notify()
+
+    async def _watch_for_repairs(self) -> None:
+        """Git's settings are spread over many files, which are only watched during a block."""
+        while True:
+            while not self.blocks.first:
+                await self._core.logged.wait()
+            await anyio.sleep(STEADY_SECONDS)
+            with suppress(Error, OSError):  # The block may be that nothing can be written.
+                await self.git_settings.refresh()
 
     def restart(self) -> None:
         """Start over from the store, under the current config."""
@@ -95,8 +120,9 @@ class Queue:
             self._engine.wake()
 
     async def resume(self) -> None:
-        """Unpause, accept a rewound target, and try again at once whatever was blocked."""
+        """Unpause, accept a rewind and changed git settings, and retry whatever was blocked."""
         blocked = self.blocks.first
+        await self.git_settings.accept()
         if self.publisher.rewound_to:
             await self.publisher.accept_rewind()
         if blocked:

@@ -7,6 +7,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from coordinatord.git import trees
+from coordinatord.git.clean_room import CleanRoom
 from coordinatord.git.commands import Change, Git, raw_changes
 from coordinatord.landing.work import Work
 
@@ -18,10 +19,15 @@ _remembered: dict[str, dict[str, Change]] = {}
 
 
 async def undone_files(
-    git: Git, tip: str, work: Work, changes: Mapping[str, Change], own: Collection[str]
+    room: CleanRoom,
+    operator_git: Git,
+    tip: str,
+    work: Work,
+    changes: Mapping[str, Change],
+    own: Collection[str],
 ) -> list[str]:
     """`changes` are what the work would do to the tip; `own` are its task's earlier landings."""
-    start = work.task.base
+    git, start = room.git, work.task.base
     if {p for c in work.commits for p in c.parents} - {c.id for c in work.commits} <= {start}:
         return []
     fork = await git.text("merge-base", tip, work.commit)
@@ -30,7 +36,7 @@ async def undone_files(
     shared = [(path, each[path]) for each in history for path in each.keys() & changes.keys()]
     if not shared:
         return []
-    unmerged = await _skipped_a_merge(git, work, landed)
+    unmerged = await _skipped_a_merge(room, operator_git, work, landed)
     undone = {path for path, theirs in shared if changes[path].new == theirs.old}
     for path, theirs in shared[:MAX_HUNK_CHECKS]:
         if path not in undone and await _lacks(git, changes[path], theirs, unmerged):
@@ -61,17 +67,21 @@ async def _changes_of(git: Git, commits: Sequence[str]) -> list[dict[str, Change
     return [known[commit] for commit in commits]
 
 
-async def _skipped_a_merge(git: Git, work: Work, landed: Collection[str]) -> bool:
+async def _skipped_a_merge(
+    room: CleanRoom, operator_git: Git, work: Work, landed: Collection[str]
+) -> bool:
     """Say whether landings may have entered the history without their changes.
 
     Commits cannot tell `reset --soft` from a merge and a later edit, but the reflog can.
     """
     head = f"worktrees/{Path(work.task.path).name}/HEAD"
-    log = await git.run("log", "-g", "--no-show-signature", "--format=%H %gs", head, check=False)
+    log = await operator_git.run(
+        "log", "-g", "--no-show-signature", "--format=%H %gs", head, check=False
+    )
     moves = [line.partition(" ")[::2] for line in log.text.split("\n")]
     for (commit, how), (before, _) in pairwise(moves):
         jumped = how.startswith("reset:") and commit in landed
-        if "'ours' strategy" in how or (jumped and not await git.contains(before, commit)):
+        if "'ours' strategy" in how or (jumped and not await room.reader.contains(before, commit)):
             return True
     return work.commit not in dict(moves)
 

@@ -11,12 +11,14 @@ from typing import NamedTuple
 from agents_shim.protocol import Error
 from coordinatord import config
 from coordinatord.core import Core
-from coordinatord.git.commands import Git, Result
+from coordinatord.git.clean_room import QUIET_FETCH, parse_refs
+from coordinatord.git.commands import TIMEOUT_SECONDS, Git, Result
 from coordinatord.landing import wording
 from coordinatord.refusal import Refusal
 from coordinatord.store.records import Landing, Push
-from coordinatord.system.layout import REFS
 from coordinatord.system.waiting import unstoppable
+from coordinatord.worktrees.repository_hooks import HOOK_SECONDS, RepositoryHooks
+from coordinatord.worktrees.workspace import Workspace
 
 LOOK_SECONDS = 60.0
 _CHATTER = ("hint:", "Please ", "and the repository exists", "Aborting")
@@ -64,10 +66,7 @@ class Route(ABC):
     """A way to the target."""
 
     def __init__(self, core: Core, settings: config.Target) -> None:
-        self._core, self._git, self.settings = core, core.git, settings
-
-    async def insist_on_usable(self) -> None:  # noqa: B027
-        """Raise if git is set up in a way that would make landing harmful."""
+        self._core, self._room, self._git, self.settings = core, core.room, core.room.git, settings
 
     @abstractmethod
     async def look(self, known: str) -> str:
@@ -89,7 +88,14 @@ class Route(ABC):
 
 class LocalTarget(Route):
     async def look(self, known: str) -> str:
-        if tip := await self._git.resolve(self.settings.ref):
+        listing = await self._core.operator_git.text(
+            "for-each-ref", "--format=%(objectname) %(refname)", self.settings.ref, "refs/tags"
+        )
+        tags = parse_refs(listing)
+        if tip := tags.pop(self.settings.ref, None):
+            new_tags = set(tags.values()) - set(self._room.tags.values())
+            await self._room.take_in([tip, *new_tags], known or None)
+            self._room.set_tags(tags)
             return tip
         raise Error(
             "no_target",
@@ -99,7 +105,8 @@ class LocalTarget(Route):
 
     async def move(self, push: Push) -> None:
         await self._insist_on_tip(push.base)
-        moved = await fast_forward(self._git, self.settings.ref, push.commit)
+        await self._room.hand_out(push.commit)
+        moved = await fast_forward(self._core.operator_git, self.settings.ref, push.commit)
         if not moved.ok:
             raise Error(
                 "checkout_in_the_way",
@@ -110,41 +117,50 @@ class LocalTarget(Route):
 
 
 class RemoteTarget(Route):
-    async def insist_on_usable(self) -> None:
-        remote = self.settings.remote
-        refspecs = await self._git.config("--get-all", f"remote.{remote}.fetch")
-        if re.search(rf"(?m):(refs/(heads/)?\*|{re.escape(self.settings.ref)})$", refspecs):
-            raise Error(
-                "mirrored_remote",
-                f"{remote} is fetched straight into your local branches, so each landing would "
-                f"overwrite your {self.settings.branch}.",
-                f"Set remote.{remote}.fetch to +refs/heads/*:refs/remotes/{remote}/* with "
-                f"`git config`, and unset remote.{remote}.mirror if it is set.",
-            )
+    def __init__(self, core: Core, settings: config.Target, workspace: Workspace) -> None:
+        super().__init__(core, settings)
+        self._workspace = workspace
+        self._hooks = RepositoryHooks(core.room, core.layout.checkout)
+
+    @property
+    def _remote(self) -> str:
+        return self._room.address(self.settings.remote)
 
     async def look(self, known: str) -> str:
-        remote, ref = self.settings.remote, self.settings.ref
-        seen = await self._git.run("ls-remote", remote, ref, timeout=LOOK_SECONDS, check=False)
-        if seen.ok and f"{known}\t{ref}" in seen.text.split("\n"):
-            return known
-        if seen.ok and not seen.text:
+        ref, room = self.settings.ref, self._room
+        listing = await self._ask(
+            "ls-remote", "--heads", "--tags", self._remote, ref, "refs/tags/*", timeout=LOOK_SECONDS
+        )
+        refs = parse_refs(listing)
+        if not (tip := refs.get(ref)):
             raise Error(
                 "no_target",
                 f"The branch {self.settings} does not exist.",
                 "Push it first, or correct [target] in coordinator.toml.",
             )
-        # A fetch can trip over another fetch, or over a worktree that is being added.
-        for _ in range(3 if seen.ok else 0):
-            seen = await self._git.run(
-                *("fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--no-auto-gc"),
-                *("--no-recurse-submodules", remote, f"+{ref}:{REFS}/target"),
-                check=False,
+        tags = {name: id for name, id in refs.items() if name.startswith("refs/tags/")}
+        wanted = [name for name, id in tags.items() if room.tags.get(name) != id]
+        if tip != known:
+            wanted.append(ref)
+        if room.lacks_history:
+            await self._ask(*QUIET_FETCH, "--unshallow", self._remote, ref)
+            room.note_history_complete()
+        if wanted:
+            await self._ask(*QUIET_FETCH, "--stdin", self._remote, stdin="\n".join(wanted))
+        room.set_tags(tags)
+        if wanted and not await room.has(tip):
+            raise Error(
+                "target_moved", f"{self.settings} was rewritten just now.", "Wait a moment."
             )
-            if seen.ok:
-                return await self._git.text("rev-parse", f"{REFS}/target")
+        return tip
+
+    async def _ask(self, *words: str, stdin: str = "", timeout: float = TIMEOUT_SECONDS) -> str:
+        done = await self._git.run(*words, stdin=os.fsencode(stdin), timeout=timeout, check=False)
+        if done.ok:
+            return done.text
         raise Error(
             "remote_unreachable",
-            f"{self.settings} cannot be reached: {one_line(seen.stderr)}",
+            f"{self.settings} cannot be reached: {one_line(done.stderr)}",
             "Check the network, the remote's URL and the credentials; the queue resumes by itself.",
         )
 
@@ -176,19 +192,33 @@ class RemoteTarget(Route):
             raise self._blocked("push_failed", "failed", pushed, ref)
 
     async def _push(self, commit: str, ref: str, lease: str, *more: str) -> Result:
-        # Hooks stay on: without its pre-push hook, Git LFS uploads nothing.
-        return await self._git.run(
+        command = (
             *("push", "--porcelain", "--no-follow-tags", "--no-recurse-submodules"),
             *(f"--force-with-lease={ref}:{lease}", *(["--atomic"] if more else [])),
-            *(self.settings.remote, f"{commit}:{ref}", *more),
-            check=False,
+        )
+        if await self._hooks.exists("pre-push", commit):
+            # A dry run shows the hook the files that are pushed, and lets Git LFS upload.
+            workspace = self._workspace
+            await workspace.prepare(commit)
+            workspace.put_on_branch(self.settings.branch, commit)
+            with workspace.git_for_programs() as git:
+                rehearsal = await git.run(
+                    *(*self._hooks.install(workspace), *command, "--dry-run"),
+                    *(self._remote, f"{self.settings.ref}:{ref}"),
+                    timeout=HOOK_SECONDS,
+                    check=False,
+                )
+            if not rehearsal.ok:
+                return rehearsal
+        return await self._git.run(
+            *command, "--no-verify", self._remote, f"{commit}:{ref}", *more, check=False
         )
 
     async def _lfs_trouble(self, commit: str) -> Error | None:
         """Its hook fails alike for a store that is away and for an object that is lost."""
         if not await self._git.lfs_filter():
             return None
-        upload = await self._git.run("lfs", "push", self.settings.remote, commit, check=False)
+        upload = await self._git.run("lfs", "push", self._remote, commit, check=False)
         text = f"Git LFS cannot upload: {one_line(upload.stderr)}"
         return None if upload.ok else Error("lfs_failed", text, "Check the LFS store.")
 

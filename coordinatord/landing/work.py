@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from coordinatord.git.commands import Git
+from coordinatord.git.clean_room import CleanRoom
 from coordinatord.store.records import Task
 
 _FORMAT = ("%H", "%P", "%an", "%ae", "%ad", "%B")
@@ -43,16 +43,17 @@ class Work:
         return new, latest
 
 
-async def read_work(git: Git, task: Task, tip: str, revision: str, id: int = 0) -> Work:
-    listing = await git.run(
+async def read_work(room: CleanRoom, task: Task, tip: str, head: str, id: int = 0) -> Work:
+    """Take a commit into the clean room, and list what it adds to the tip's history."""
+    await room.take_in([head], tip)
+    listing = await room.git.run(
         *("rev-list", "--topo-order", "--no-commit-header", "--encoding=UTF-8", "--date=raw"),
         f"--format={'%x00'.join(_FORMAT)}%x00",
-        *(revision, f"^{tip}", "--"),
+        *(head, f"^{tip}", "--"),
     )
     fields = iter(listing.fields)
     commits = [
         Commit(commit.strip(), parents.split(), *rest)
         for commit, parents, *rest in zip(*[fields] * len(_FORMAT), strict=True)
     ]
-    head = commits[0].id if commits else await git.text("rev-parse", revision)
     return Work(task, head, commits, id)

@@ -34,11 +34,13 @@ class Layout:
         self.log = self.state / "daemon.log"
         self.crash_log = self.state / "stderr.log"
         self.run_logs = self.state / "runs"
+        self.clean_room = self.state / "repository.git"
         # Names the operator's checkout; written once the database exists.
         self.home_note = self.state / "checkout"
         self.checkout = self._find_checkout(place)
+        self.private = Path(Place(str(self.checkout)).private)
         self.config = self.checkout / CONFIG_NAME
-        # `git clean` deletes a config that is not committed.
+        # The settings in force, which stay so when git changes or deletes the file above.
         self.config_copy = self.state / "last-good.toml"
 
     def _find_checkout(self, place: Place) -> Path:
@@ -48,8 +50,9 @@ class Layout:
         main = [self.common.parent] if self.common.name == ".git" else []
         # A copied repository carries a note that names the original.
         noted = [p for p in noted if (p / ".git").exists() and Place(str(p)).state == place.state]
-        configured = [path for path in noted + main + here if (path / CONFIG_NAME).exists()]
-        return (configured + here + noted + main + [self.common])[0]
+        # A branch that lacks the file does not make another checkout the operator's.
+        configured = noted + [path for path in main + here if (path / CONFIG_NAME).exists()]
+        return (configured + here + main + [self.common])[0]
 
     def prepare(self) -> None:
         # Without parents: a repository that has moved away must not reappear as an empty folder.

@@ -13,7 +13,7 @@ from agents_shim.text import some
 from coordinatord.core import Core
 from coordinatord.landing.submissions import Submissions
 from coordinatord.store.records import Task
-from coordinatord.system import processes
+from coordinatord.system import inspection
 from coordinatord.system.waiting import unstoppable
 from coordinatord.tasks import salvage
 from coordinatord.tasks.handover import Handover
@@ -39,7 +39,7 @@ class Finisher:
             if not (checkout := self._tasks.checkout(task)).exists:
                 await repair(self._core, task, checkout)
             state = await snapshot(checkout)
-            branch = await self._core.git.resolve(f"refs/heads/{task.branch}")
+            branch = await self._core.operator_git.resolve(f"refs/heads/{task.branch}")
             unlanded = await self._unlanded(task, state, branch)
             if unlanded and not force:
                 raise Error(
@@ -68,7 +68,7 @@ class Finisher:
     async def _insist_on_removable(
         self, checkout: Checkout, state: Snapshot, caller: int | None
     ) -> None:
-        if users := await anyio.to_thread.run_sync(processes.working_in, checkout.path, caller):
+        if users := await anyio.to_thread.run_sync(inspection.working_in, checkout.path, caller):
             raise Error(
                 "busy",
                 f"The worktree is in use by {some(users)}.",
@@ -79,7 +79,7 @@ class Finisher:
         # A ref of ours cannot hold another repository's files or commits.
         nested = [path for path in state.untracked if path.endswith("/")]
         if (checkout.path / ".gitmodules").exists():
-            unpushed = await checkout.agents_git.text(
+            unpushed = await checkout.git.text(
                 *("submodule", "--quiet", "foreach", "--recursive"),
                 'test -z "$(git status --porcelain -uall; git rev-list -1 --all --not --remotes'
                 ' --tags)" || echo "$displaypath"',
@@ -95,6 +95,8 @@ class Finisher:
     async def _remove(
         self, task: Task, checkout: Checkout, state: Snapshot, branch: str | None, unlanded: bool
     ) -> None:
+        # While this task is still live, so that a change by its agent is not taken for trusted.
+        await self._tasks.git_settings.refresh()
         self._submissions.cancel(task)
         saved = await salvage.save_commits(self._core, task, checkout, state, branch, unlanded)
         leftovers = await salvage.put_aside(self._core, task, checkout)

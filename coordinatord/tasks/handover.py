@@ -9,7 +9,7 @@ import anyio
 from agents_shim.protocol import Error
 from agents_shim.text import some
 from coordinatord.core import Core
-from coordinatord.git.commands import Git
+from coordinatord.git.commands import Git, GitError
 from coordinatord.landing.merging import REMOVED, Merged, Merger
 from coordinatord.landing.publish import Publisher
 from coordinatord.landing.work import Work, read_work
@@ -25,12 +25,18 @@ class Handover:
         self._core, self._publisher, self._tasks = core, publisher, tasks
         self._merger = merger
 
-    async def preview(self, task: Task, revision: str = "HEAD") -> tuple[Work, Merged | None]:
-        """Return what a revision would add to the target; None if the queue would refuse it."""
-        git, tip = self._tasks.intact(task).agents_git, self._publisher.tip
-        work = await read_work(git, task, tip, revision)
+    async def preview(self, task: Task, revision: str | None = None) -> tuple[Work, Merged | None]:
+        """Return what a commit, or HEAD, adds to the target; None if the queue would refuse it."""
+        git, room = self._tasks.intact(task).git, self._core.room
+        head = revision or await git.text("rev-parse", "--verify", "HEAD")
         try:
-            return work, await self._merger.merge(git, tip, work)
+            work = await read_work(room, task, tip := self._publisher.tip, head)
+        except GitError:
+            # After a shallow fetch, part of its history may be on the target and nowhere here.
+            await self._publisher.catch_up()
+            work = await read_work(room, task, tip := self._publisher.tip, head)
+        try:
+            return work, await self._merger.merge(tip, work)
         except Refusal:
             return work, None
 
@@ -67,7 +73,7 @@ class Handover:
                 "Commit a change first, or run `agents-shim finish`.",
             )
         if merged and any(len(commit.parents) > 1 for commit in merged.commits):
-            await self._insist_on_resolved(checkout.agents_git, merged, command)
+            await self._insist_on_resolved(self._core.room.git, merged, command)
         return work, merged
 
     async def _insist_on_resolved(self, git: Git, merged: Merged, command: str) -> None:

@@ -15,7 +15,7 @@ from agents_shim.protocol import Error, Json
 from coordinatord.core import Core
 from coordinatord.landing.submissions import Submissions
 from coordinatord.store.records import State, Task
-from coordinatord.system import processes
+from coordinatord.system import inspection
 from coordinatord.system.layout import submission_ref
 from coordinatord.tasks.finish import Finisher
 from coordinatord.tasks.registry import Tasks
@@ -92,7 +92,7 @@ class Janitor:
             for folder in leftovers:
                 await anyio.to_thread.run_sync(shutil.rmtree, folder)
             deletions = "".join(f"delete {ref}\n" for ref in refs)
-            await self._core.git.run("update-ref", "--stdin", stdin=deletions.encode())
+            await self._core.operator_git.run("update-ref", "--stdin", stdin=deletions.encode())
         older = f"older than {RETENTION_DAYS} days"
         lines = [f"the worktree of {name}: idle, with nothing left to land" for name in done]
         lines += [f"{folder}: ignored files {older}" for folder in leftovers]
@@ -119,14 +119,14 @@ class Janitor:
         live = {task.id for task in self._tasks.live()}
         old = self._store.submissions.scan(state=State.LANDED, decided__below=cutoff)
         refs = {submission_ref(each.commit) for each in old if each.task_id not in live}
-        present = await self._core.git.text(
+        present = await self._core.operator_git.text(
             "for-each-ref", "--format=%(refname)", submission_ref("")
         )
         return sorted(refs.intersection(present.split()))
 
 
 def _is_alive(pid: int, born: float | None) -> bool:
-    now = processes.birth(pid)
+    now = inspection.birth(pid)
     return now is not None and born is not None and abs(now - born) < 2
 
 

@@ -22,8 +22,9 @@ from coordinatord.landing.publish import Publisher
 from coordinatord.refusal import as_error
 from coordinatord.store.records import Worktree
 from coordinatord.system.waiting import Bell, first_of
-from coordinatord.worktrees import trash
 from coordinatord.worktrees.checkout import Checkout
+from coordinatord.worktrees.shielded_repository import unshield
+from coordinatord.worktrees.workspace import remove_workspaces
 
 FIRST_BLOCK = MAX_SLOTS + 4
 QUIET_SECONDS = 1.0
@@ -33,7 +34,7 @@ WITH_REFLOG = ("-c", "core.logAllRefUpdates=true")
 
 
 def checkout_of(core: Core, worktree: Worktree) -> Checkout:
-    return Checkout(core, f"{TASK_PREFIX}{worktree.id}", worktree.block)
+    return Checkout(core.home, f"{TASK_PREFIX}{worktree.id}", worktree.block)
 
 
 class Pool:
@@ -45,8 +46,12 @@ class Pool:
 
     async def recover(self) -> None:
         """Undo what a crash cut short: the making of a worktree, or the finishing of a task."""
-        trash.empty(self._core)
+        home = self._core.home
+        home.trash.empty()
+        home.git_trash.empty()
+        remove_workspaces(home)
         for worktree in self._table.find():
+            unshield(checkout_of(self._core, worktree).private)
             if worktree.state == "making":
                 await self.discard(worktree)
             elif (checkout := checkout_of(self._core, worktree)).withdrawn.exists():
@@ -67,7 +72,9 @@ class Pool:
         self._taking += 1
         try:
             await self._bring_to(worktree, tip)
-            git = checkout_of(self._core, worktree).git
+            checkout = checkout_of(self._core, worktree)
+            await checkout.install_hooks()
+            git = checkout.git
             # Plumbing, because checkout would look at every file.
             await git.run("update-ref", f"refs/heads/{branch}", tip, "")
             await git.run(
@@ -97,14 +104,15 @@ class Pool:
         checkout = checkout_of(self._core, worktree)
         if worktree.commit != tip or not checkout.exists:
             await checkout.move_to(tip)
-        if await checkout.set_up():
+        if await checkout.set_up(tip, from_clean=True):
+            self._core.warn("set_up", await checkout.untracked_set_up_files())
             provided = await checkout.ignored()
             with self._store.transaction():
                 self._table.update(worktree.id, provided=provided)
 
     async def discard(self, worktree: Worktree) -> None:
         """Remove a worktree that no task has, with its branch unless that has moved since."""
-        git, branch = self._core.git, worktree.branch
+        git, branch = self._core.operator_git, worktree.branch
         await checkout_of(self._core, worktree).discard()
         if branch and await git.resolve(f"refs/heads/{branch}") == worktree.commit:
             await git.run("branch", "-D", branch, check=False)
@@ -138,7 +146,7 @@ class Pool:
                         self._table.update(id, state="making")
                     await (self.discard(spare) if surplus else self._make_spare(spare, tip))
         while self._table.count(state="spare") < size and not self._taking:
-            self._core.worktrees.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._core.home.create()
             if shutil.disk_usage(self._core.worktrees).free < MIN_FREE_BYTES:
                 raise Error("disk_low", "Under 1 GiB of disk is free.", "coordinatord gc")
             with self._store.transaction():

@@ -15,10 +15,11 @@ from agents_shim.protocol import Error
 from agents_shim.text import redact
 from coordinatord.core import Core
 from coordinatord.guard import pushes
+from coordinatord.landing.git_settings import GitSettings
 from coordinatord.landing.publish import Publisher
 from coordinatord.landing.wording import stale_note
 from coordinatord.store.records import Agent, Task
-from coordinatord.system import processes
+from coordinatord.system import inspection
 from coordinatord.system.waiting import Bell
 from coordinatord.tasks.names import tidy_name
 from coordinatord.tasks.pool import Pool, checkout_of
@@ -38,7 +39,10 @@ class Start(NamedTuple):
 
 
 class Tasks:
-    def __init__(self, core: Core, desk: Desk, publisher: Publisher) -> None:
+    def __init__(
+        self, core: Core, desk: Desk, publisher: Publisher, git_settings: GitSettings
+    ) -> None:
+        self.git_settings = git_settings
         self._core, self._store, self._desk, self._publisher = core, core.store, desk, publisher
         self.pool = Pool(core, publisher)
         # One operation at a time on each task, by name.
@@ -68,6 +72,7 @@ class Tasks:
     ) -> Start:
         name, spec = tidy_name(name), spec and redact(spec)
         async with self.locks[name]:
+            await self.git_settings.refresh()
             existing = self._store.tasks.last(name=name, finished=None)
             fresh = bool(existing and not series) or await self._publisher.catch_up()
             if series:
@@ -111,8 +116,11 @@ class Tasks:
             await repair(self._core, task, checkout)
             # Only where there was no folder, so that there is no edit to overwrite.
             if emptied:
-                await checkout.complete()
-                await checkout.set_up()
+                head = await checkout.git.text("rev-parse", "HEAD")
+                await self._core.room.take_in([head], self._publisher.tip)
+                await checkout.complete(head)
+                await checkout.set_up(head, from_clean=False)
+                await checkout.install_hooks()
         with self._store.transaction():
             if spec and spec != task.spec:
                 self._store.tasks.update(task.id, spec=spec)
@@ -139,7 +147,7 @@ class Tasks:
             old, vendor=vendor or old.vendor, transcript=transcript or old.transcript
         )
         if pid:
-            new = msgspec.structs.replace(new, pid=pid, born=processes.birth(pid), ended=None)
+            new = msgspec.structs.replace(new, pid=pid, born=inspection.birth(pid), ended=None)
         self.attached.ring()
         with self._store.transaction():
             return self._store.tasks.update(task.id, agent=new)

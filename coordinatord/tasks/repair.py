@@ -49,16 +49,17 @@ def _is_ours(lock: Path) -> bool:
 
 
 async def _register(core: Core, task: Task, checkout: Checkout) -> None:
-    if not await core.git.resolve(f"refs/heads/{task.branch}"):
+    if not await core.operator_git.resolve(f"refs/heads/{task.branch}"):
         last = core.store.submissions.last(task_id=task.id)
-        await core.git.run("branch", "--no-track", task.branch, last.commit if last else task.base)
+        await core.operator_git.run(
+            "branch", "--no-track", task.branch, last.commit if last else task.base
+        )
     # Git adds a worktree only in an empty folder; one of the same name gets the same private one.
     with tempfile.TemporaryDirectory() as folder:
-        async with core.worktree_lock:
-            await core.git.run(
+        async with core.home.registration_lock:
+            await core.operator_git.run(
                 *(*WITH_REFLOG, "worktree", "add", "--quiet", "--force", "--no-checkout"),
                 # Until it has an index or its folder, any agent's automatic gc would prune it.
                 *("--lock", "--reason", _REASON),
                 *(Path(folder, checkout.path.name), task.branch),
-                env=core.guest,
             )

@@ -6,7 +6,7 @@ import time
 from contextlib import closing, suppress
 from pathlib import Path
 
-from agents_shim.place import OWN_PREFIX, TASK_PREFIX
+from agents_shim.place import TASK_PREFIX
 from agents_shim.protocol import USAGE, Error
 from coordinatord.core import Core
 from coordinatord.store.database import Store
@@ -26,8 +26,8 @@ def follow_move(core: Core) -> None:
                 "over, move the original away.",
                 USAGE,
             )
-        for private in layout.common.glob(f"worktrees/{OWN_PREFIX}*"):
-            if (checkout := Checkout(core, private.name, block=0)).exists:
+        for private in layout.common.glob(f"worktrees/{TASK_PREFIX}*"):
+            if (checkout := Checkout(core.home, private.name, block=0)).exists:
                 checkout.link()
     core.store.set_fact("repository", str(layout.common))
 
@@ -47,12 +47,12 @@ async def adopt_strays(core: Core, pool: Pool, tip: str) -> None:
         if not id.isdecimal() or store.worktrees.count(id=int(id)):
             continue
         pattern = f"refs/heads/task-{id}-*"
-        branch = await core.git.text(
+        branch = await core.operator_git.text(
             "for-each-ref", "--count=1", "--format=%(refname:lstrip=2)", pattern
         )
         if not branch:
             continue
-        base = (await core.git.run("merge-base", tip, branch, check=False)).text or tip
+        base = (await core.operator_git.run("merge-base", tip, branch, check=False)).text or tip
         label = branch.split("-", 2)[2]
         name = branch if store.tasks.count(name=label, finished=None) else label
         with store.transaction():

@@ -20,7 +20,7 @@ async def save_commits(
     core: Core, task: Task, checkout: Checkout, state: Snapshot, branch: str | None, unlanded: bool
 ) -> str | None:
     """Put under one ref what would otherwise become unreachable, and return its name."""
-    git, ref = checkout.agents_git, f"{REFS}/saved/{task.branch}"
+    git, ref = checkout.git, f"{REFS}/saved/{task.branch}"
     visited = (await git.run("rev-list", "--walk-reflogs", "HEAD", check=False)).text.split()
     heads = list(dict.fromkeys([state.head, *filter(None, [branch]), *visited]))
     pinned = [each.commit for each in core.store.submissions.find(task_id=task.id)]
@@ -45,7 +45,7 @@ async def save_commits(
 
 async def _worktree_trees(checkout: Checkout) -> tuple[str, str | None]:
     """Return trees of all the files and of the staged ones."""
-    git = checkout.agents_git
+    git = checkout.git
     with checkout.spare_index() as env:
         staged = await git.run("write-tree", env=env, check=False)
         await git.run("add", "--all", env=env)
@@ -60,7 +60,7 @@ async def put_aside(core: Core, task: Task, checkout: Checkout) -> str | None:
     """
     provided = core.store.worktrees[task.worktree].provided
     names = {name: name in provided for name in await checkout.ignored()}
-    flags = (await checkout.agents_git.run("ls-files", "-v", "-z")).fields
+    flags = (await checkout.git.run("ls-files", "-v", "-z")).fields
     names |= {row[2:]: False for row in flags if row[0] != "H"}  # Assumed unchanged, or skipped.
     aside = checkout.leftovers
     # A change that seems older than the worktree was made after the clock was set back.

@@ -43,7 +43,7 @@ class Snapshot:
 
 
 async def snapshot(checkout: Checkout) -> Snapshot:
-    git = checkout.agents_git
+    git = checkout.git
     head, rows = await git.status()
     untracked = [path for path, facts in rows if facts[0] == "?"]
     edited = {p: f[7] for p, f in rows if f[:2] == ["1", ".M"] and f[4] == f[5]}
@@ -57,6 +57,6 @@ async def _operation(checkout: Checkout) -> str | None:
         if (checkout.private / name).exists():
             return operation
     for name, operation in _REFS.items() if (checkout.private / "reftable").exists() else ():
-        if await checkout.agents_git.resolve(name):
+        if await checkout.git.resolve(name):
             return operation
     return None

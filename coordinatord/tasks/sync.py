@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 from agents_shim.protocol import REFUSED, Error, Json
 from agents_shim.text import some
 from coordinatord.core import Core
+from coordinatord.git import trees
 from coordinatord.git.commands import Git, GitError, terminated
 from coordinatord.landing.merging import Merged, Merger
 from coordinatord.landing.publish import Publisher
@@ -26,7 +29,7 @@ class Syncer:
 
     async def sync(self, task: Task) -> Json:
         checkout, target = self._tasks.intact(task), self._core.config.target
-        git, state = checkout.agents_git, await snapshot(checkout)
+        room, git, state = self._core.room, checkout.git, await snapshot(checkout)
         # The mark stands while we merge, so a sync that a crash cut short is taken up again.
         mark = checkout.private / "coordinatord-syncing"
         if not (begun := mark.exists() and await git.resolve("MERGE_HEAD")):
@@ -34,12 +37,14 @@ class Syncer:
         fresh = await self._publisher.catch_up(SYNC_SECONDS)
         tip, note = begun or self._publisher.tip, "" if fresh else f" {stale_note(target)}"
         try:
-            merged = await self._merger.merge(git, tip, await read_work(git, task, tip, state.head))
+            work = await read_work(room, task, tip, state.head)
+            merged = await self._merger.merge(tip, work)
         except Refusal as refusal:
             raise Error(refusal.reason, refusal.message, refusal.detail["next"]) from None
         answer = {"task": task.name, "target": tip, "files": [], "stale": not fresh}
-        if merged.base == tip and await git.contains(state.head, tip):
+        if merged.base == tip and await room.git.contains(state.head, tip):
             return answer | {"message": f"Nothing new on {target}.{note}"}
+        await self._hand_out(git, merged, state.head)
         mark.touch()
         try:
             files = await unstoppable(_merge_in(git, merged, f"Merge {target}", bool(begun)))
@@ -47,7 +52,8 @@ class Syncer:
             mark.unlink()
         if (checkout.path / ".gitmodules").exists():
             # A pointer that moved would otherwise look like the agent's own change, backwards.
-            await git.run("submodule", "--quiet", "update", "--init", "--recursive", check=False)
+            with suppress(Error):  # For example, the agent has edited files in one.
+                await checkout.update_submodules(merged.git_merge.tree)
         text = f"Merged {target} at {tip[:10]}" + (f"; {some(files)} conflict." if files else ".")
         self._core.record("synced", text, task.name, commit=tip, files=files)
         if not files:
@@ -60,6 +66,20 @@ class Syncer:
             "next": f"Edit those files, `git add` them, {RESUBMIT}.",
             "exit": REFUSED,
         }
+
+    async def _hand_out(self, git: Git, merged: Merged, head: str) -> None:
+        """Give the shared repository the objects and the history that the merge needs."""
+        room, needed = self._core.room, merged.base
+        if merged.settled:
+            tree = await room.git.text("rev-parse", f"{needed}^{{tree}}")
+            tree = await trees.edit(room.git, tree, {**merged.settled})
+            needed = await trees.scaffold(room.git, tree, [needed])
+        if needed != merged.onto or not await git.resolve(f"{needed}^{{commit}}"):
+            await room.hand_out(needed)
+        if (self._core.layout.common / "shallow").exists():
+            asked = ("merge-base", head, merged.base)
+            if (await git.run(*asked, check=False)).text != await room.git.text(*asked):
+                await room.hand_out(needed, options=["--unshallow"])
 
 
 async def _merge_in(git: Git, merged: Merged, message: str, begun: bool) -> list[str]:

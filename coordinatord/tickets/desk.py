@@ -35,7 +35,7 @@ class Desk:
 
     async def follow(self, tip: str, config: Config) -> None:
         """Bring the ledger to this commit, reading only what changed."""
-        git, rules = self._core.git, (config.series, config.counter_file)
+        git, rules = self._core.room.git, (config.series, config.counter_file)
         files: Mapping[str, Entry | None] = {}
         if rules == self._rules and self._commit:
             catalogue, ledger = self.catalogue, self.ledger

@@ -1,1 +1,69 @@
-"""What is known about each language and package manager."""
+"""What is known about each language and package manager. No other folder names one."""
+
+from __future__ import annotations
+
+import re
+import shlex
+
+from coordinatord.toolchains.base import Commands, Project, Toolchain
+from coordinatord.toolchains.cargo import Cargo
+from coordinatord.toolchains.go import Go
+from coordinatord.toolchains.node import Bun, Npm, Pnpm, Yarn
+from coordinatord.toolchains.others import Gradle, Make, Maven, Mix, Scripts
+from coordinatord.toolchains.pip import Pip
+from coordinatord.toolchains.poetry import Poetry
+from coordinatord.toolchains.python import Python
+from coordinatord.toolchains.uv import Uv
+
+# Where several propose a command, the first one wins.
+ALL: tuple[Toolchain, ...] = (
+    *(Pnpm(), Yarn(), Bun(), Npm()),
+    *(Make(), Scripts()),
+    *(Uv(), Poetry(), Pip(), Python()),
+    *(Cargo(), Go(), Gradle(), Maven(), Mix()),
+)
+
+
+def used_by(project: Project) -> list[Toolchain]:
+    return [toolchain for toolchain in ALL if toolchain.is_used_by(project)]
+
+
+def propose_commands(project: Project) -> Commands:
+    proposals = [toolchain.commands(project) for toolchain in used_by(project)]
+    for position, proposal in enumerate(proposals):
+        if proposal.test:
+            # A Makefile's tests still need the packages that an earlier toolchain installs.
+            setups = (each.setup for each in (proposal, *proposals[:position]) if each.setup)
+            return Commands(proposal.test, next(setups, None))
+    return Commands()
+
+
+def setup_inputs(command: str, project: Project) -> set[str] | None:
+    """Describe all that a set-up command reads in the project, or return None if unknown."""
+    steps = _plain_steps(command)
+    if steps is None:
+        return None
+    inputs: set[str] = set()
+    for step in steps:
+        if step[0] != "cd":
+            answers = (toolchain.inputs(step, project) for toolchain in used_by(project))
+            known = next((answer for answer in answers if answer is not None), None)
+            if known is None:
+                return None
+            inputs |= known
+    return inputs
+
+
+def _plain_steps(command: str) -> list[list[str]] | None:
+    """Split a script into its commands. Return None if it does more than run them in turn."""
+    lines = re.split(r"&&|[;\n]", command.replace("\\\n", " "))
+    if any(re.search(r"[$`|&<>(){}*?]", line) for line in lines):
+        return None
+    try:
+        steps = [shlex.split(line, comments=True) for line in lines]
+    except ValueError:
+        return None
+    for step in steps:
+        while step and re.match(r"\w+=", step[0]):
+            del step[0]
+    return [step for step in steps if step]

@@ -12,7 +12,7 @@ import msgspec
 
 from agents_shim.protocol import Error, Json
 from agents_shim.text import some, uncoloured
-from coordinatord import config
+from coordinatord.config import in_force
 from coordinatord.store.database import Store
 from coordinatord.store.records import Entry, Run, State, Task
 from coordinatord.system.layout import Layout
@@ -29,7 +29,7 @@ def runs_of(store: Store, task: Task) -> list[Run]:
 
 def _target(layout: Layout) -> str | None:
     with suppress(Error):
-        return str(config.load(layout).target)
+        return str(in_force.load(layout).target)
     return None
 
 

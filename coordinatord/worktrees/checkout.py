@@ -1,67 +1,52 @@
-"""A worktree that the daemon made: for a task, a gate slot or the building of candidates."""
+"""A task's worktree, which belongs to the operator's repository."""
 
 from __future__ import annotations
 
-import hashlib
+import os
 import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
-import anyio
-import anyio.to_thread
-
-from agents_shim.place import TASK_PREFIX
 from agents_shim.protocol import Error
 from agents_shim.text import some
-from coordinatord.config.base import relative
-from coordinatord.core import Core
-from coordinatord.git.commands import Git, GitError, terminated
-from coordinatord.system import processes
-from coordinatord.toolchains.editable import python_path
-from coordinatord.worktrees import trash
+from coordinatord import toolchains
+from coordinatord.git.commands import Git, GitError
+from coordinatord.git.recorded_settings import Entry, config_text
+from coordinatord.system.children import Lifetime
+from coordinatord.toolchains.base import Isolation, Project, Site
+from coordinatord.worktrees.home import WorktreeHome
+from coordinatord.worktrees.setup import CHECKOUT, SetUp, SetUpFailed
+from coordinatord.worktrees.shielded_repository import shielded
+from coordinatord.worktrees.submodules import Submodule
 
-CHECKOUT, SETUP = "checkout", "worktree.setup"
 LEFTOVERS = "leftovers"
 
 
-class Unprepared(Error):
-    def __init__(self, stage: str, ending: str, output: str) -> None:
-        self.stage, self.ending, self.output = stage, ending, output
-        super().__init__(
-            "setup_failed",
-            f"The {stage} {ending}, so no worktree was made.\n{output}",
-            "Have the operator run `coordinatord doctor`, then try again.",
-        )
-
-
 class Checkout:
-    def __init__(self, core: Core, name: str, block: int) -> None:
-        self._core, self.block = core, block
-        self.path = core.worktrees / name
-        self.private = core.layout.common / "worktrees" / name
+    """Owns the folder of one task or spare, and its private git folder."""
+
+    def __init__(self, home: WorktreeHome, name: str, block: int) -> None:
+        self._home, self.block = home, block
+        self.path = home.folder / name
+        self.private = home.layout.common / "worktrees" / name
         # Where a finishing task's folder waits until its end is stored.
         self.withdrawn = self.path.with_suffix(".withdrawn")
-        self.leftovers = core.worktrees / LEFTOVERS / name
-        self.git = Git(self.path, core.owned)
-        # Once an agent has the worktree, git there must complete even if the daemon dies.
-        self.agents_git = Git(self.path, core.guest)
-        self.uses_lfs: bool | None = None
-        self._stamp = self.private / "coordinatord-setup"
+        self.leftovers = home.folder / LEFTOVERS / name
+        # A git call here completes even if the daemon dies, since it may change an agent's files.
+        self.git = Git(self.path, lifetime=Lifetime.AWAITED)
+        self._tools = self.private / "coordinatord-tools"
+        self._set_up_fingerprint = self.private / "coordinatord-setup"
 
-    @property
-    def env(self) -> dict[str, str]:
-        return self._core.owned | self.agents_env
-
-    @property
-    def agents_env(self) -> dict[str, str]:
-        settings = self._core.config.worktree
-        first = settings.first_port + self.block * settings.ports
-        return python_path(self._core.layout.checkout, self.path) | {
-            "COORDINATORD_PORT": str(first),
-            "COORDINATORD_PORT_LAST": str(first + settings.ports - 1),
-        }
+    def agent_environment(self) -> Isolation:
+        """Return what an agent needs to use this worktree's own ports and installed packages."""
+        site = Site(Project(self.path, ()), self._tools, self._home.layout.checkout)
+        combined = Isolation({**self._home.port_variables(self.path, self.block)})
+        for toolchain in toolchains.ALL:
+            isolation = toolchain.agent_isolation(site)
+            combined.variables |= isolation.variables
+            combined.program_folders += isolation.program_folders
+        return combined
 
     @property
     def exists(self) -> bool:
@@ -80,115 +65,135 @@ class Checkout:
 
     async def create(self, commit: str) -> None:
         await self.discard()
-        self._core.worktrees.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._home.create()
         try:
-            # Git's bookkeeping is not safe in parallel; writing the files, the slow part, is.
-            async with self._core.worktree_lock:
-                await self._core.git.run(
-                    *("worktree", "add", "--quiet", "--no-checkout", "--detach", self.path, commit),
-                    env=self._core.owned,
+            # Only the registration is locked. Writing the files, the slow part, is not.
+            async with self._home.registration_lock:
+                await self._home.operator_git.run(
+                    "worktree", "add", "--quiet", "--no-checkout", "--detach", self.path, commit
                 )
-            if not self.path.name.startswith(TASK_PREFIX):
-                # Git copies the operator's sparse patterns, and a gate must see every file.
-                (self.private / "info/sparse-checkout").unlink(missing_ok=True)
             await self.git.run("reset", "--quiet", "--hard", "--no-recurse-submodules")
             await self.git.run(
                 *("hook", "run", "--ignore-missing", "post-checkout"),
                 *("--", "0" * len(commit), commit, "1"),
             )
-            await self.complete()
+            await self.complete(commit)
         except GitError as error:
-            raise Unprepared(CHECKOUT, "failed", error.output) from None
+            raise SetUpFailed(CHECKOUT, "failed", error.output) from None
 
     async def move_to(self, commit: str) -> None:
-        """Hold exactly this commit and the ignored files. Never for a task's worktree."""
+        """Hold exactly this commit and the ignored files. Only for a worktree that has no task."""
         if self.exists:
             try:
                 await self.git.run(
                     "checkout", "--quiet", "--force", "--detach", "--no-recurse-submodules", commit
                 )
                 await self.git.run("clean", "-ffdq")
+                return await self.complete(commit)
             except GitError:
-                pass  # Such as a lock that a killed gate left: start afresh.
-            else:
-                return await self.complete()
+                pass  # For example, a killed git left its lock. A new worktree has none.
         return await self.create(commit)
 
-    async def complete(self) -> None:
+    async def complete(self, commit: str) -> None:
         """Fetch what a checkout only points to, or fail: pointers must never pass for content."""
-        if self.uses_lfs is None:
-            self.uses_lfs = await self.git.uses_lfs()
-        if self.uses_lfs:
+        if await self.git.uses_lfs():
             await self._fetch_lfs_content()
-        if (self.path / ".gitmodules").exists():
-            for command in (
-                ("update", "--init", "--recursive", "--force", "--checkout"),
-                ("foreach", "--recursive", "git clean -ffdq"),
-            ):
-                done = await self.git.run("submodule", "--quiet", *command, check=False)
-                if not done.ok:
-                    await self._insist_on_submodule_remotes()
-                    raise Unprepared(CHECKOUT, "could not fetch a submodule", done.stderr)
+        await self.update_submodules(commit)
 
     async def _fetch_lfs_content(self) -> None:
         if not (settings := await self.git.lfs_filter()):
-            raise Unprepared(CHECKOUT, "failed", "Git LFS is not set up: run `git lfs install`.")
+            raise SetUpFailed(CHECKOUT, "failed", "Git LFS is not set up: run `git lfs install`.")
         # After `git lfs install --skip-smudge`, a checkout leaves pointers.
         if "--skip" in settings and not (done := await self.git.run("lfs", "pull", check=False)).ok:
-            raise Unprepared(CHECKOUT, "could not fetch LFS content", done.stderr)
+            raise SetUpFailed(CHECKOUT, "could not fetch LFS content", done.stderr)
 
-    async def _insist_on_submodule_remotes(self) -> None:
-        """A commit that cannot be fetched is the submission's fault only if the remote answers."""
-        look = 'git ls-remote "$(git remote | head -n 1)" HEAD'
-        asking = ("submodule", "--quiet", "foreach", "--recursive", look)
-        if not (asked := await self.git.run(*asking, timeout=60, check=False)).ok:
-            raise Error(
-                "remote_unreachable",
-                f"A submodule's remote cannot be reached.\n{asked.stderr}",
-                "Check the network and the credentials; the queue resumes by itself.",
+    async def update_submodules(self, commit: str) -> None:
+        """Check out the submodules of a commit that the clean room has, overwriting no edit."""
+        if (self.path / ".gitmodules").exists():
+            remote = self._home.settings.config.target.remote
+            for submodule in await self._home.submodules.of(commit, remote):
+                await self._update_submodule(submodule)
+
+    async def _update_submodule(self, submodule: Submodule) -> None:
+        folder, parent = self.path / submodule.path, self.path / submodule.parent
+        git, is_new = Git(folder, lifetime=Lifetime.AWAITED), not (folder / ".git").exists()
+        local = {"GIT_ALLOW_PROTOCOL": "file"}
+        if not is_new:
+            await git.run(
+                *("fetch", "--quiet", "--update-shallow", "--no-recurse-submodules"),
+                *(submodule.mirror, "+refs/heads/*:refs/remotes/origin/*", submodule.commit),
+                env=local,
             )
+        # Options take the place of `--init`, which would write to the config that all share.
+        await Git(parent, lifetime=Lifetime.AWAITED).run(
+            *("-c", f"submodule.{submodule.name}.url={submodule.mirror}"),
+            *("-c", f"submodule.{submodule.name}.active=true"),
+            *("submodule", "--quiet", "update", "--checkout", "--", folder.relative_to(parent)),
+            env=local if is_new else {},
+        )
+        if is_new and (folder / ".git").exists():
+            await git.run("config", "remote.origin.url", submodule.url)
 
-    async def set_up(self) -> bool:
-        """Copy files in and run the set-up command, unless their inputs are as last time."""
-        settings, source = self._core.config.worktree, self._core.layout.checkout
+    async def set_up(self, commit: str, from_clean: bool) -> bool:
+        """Copy files in and run the set-up, unless its result is current. Return whether it ran."""
+        home, settings = self._home, self._home.settings.config.worktree
         if not (settings.setup or settings.copy):
             return False
-        copies = await anyio.to_thread.run_sync(_matching, source, settings.copy)
-        locks = b""
-        if settings.setup and settings.lockfiles:
-            patterns = map(relative, settings.lockfiles)
-            locks = (await self.git.run("ls-files", "--stage", "--", *patterns)).stdout
-        inputs = repr((settings.setup, copies, locks, self.env))
-        stamp = hashlib.sha256(inputs.encode()).hexdigest()
-        if self._stamp.exists() and self._stamp.read_text() == stamp:
+        files = (await self.git.run("ls-files", "-z")).fields if settings.setup else []
+        site = Site(Project(self.path, set(files)), self._tools, home.layout.checkout)
+        set_up = SetUp(site, settings, home.port_variables(self.path, self.block))
+        fingerprint, file = await set_up.fingerprint(commit), self._set_up_fingerprint
+        if file.exists() and file.read_text() == fingerprint:
             return False
-        self.forget_set_up()
-        await self._copy(source, [name for name, *_ in copies])
+        if file.exists() and from_clean:
+            await self.create(commit)
+        await set_up.copy_files()
         if settings.setup:
-            done = await processes.run(
-                settings.setup, self.path, timeout=settings.timeout, env=self.env
-            )
-            if not done.ok:
-                raise Unprepared(SETUP, done.ending, done.tail)
+            hooks = home.room.settings.current.hooks
+            async with shielded(self.git, self.private, home.layout.common, hooks.exist):
+                await set_up.install(home.room.settings.global_file)
             await self.git.run("checkout-index", "--all", "--force", "--index")
-        # What it made but git does not ignore will be cleaned away, and must be made again.
-        litter = await self.git.run(
-            "ls-files",
-            "-z",
-            "--others",
-            "--exclude-standard",
-            "--directory",
-            "--no-empty-directory",
-        )
-        text = (
-            f"The set-up makes {some(litter.fields)}, which git does not ignore, so it runs before "
-            "every gate and tasks start with uncommitted files."
-        )
-        warning = Error("set_up", text, "Add that to .gitignore, or to .git/info/exclude.")
-        self._core.warn(warning.code, warning if litter.fields else None)
-        if not litter.fields:
-            self._stamp.write_text(stamp)
+        file.write_text(fingerprint)
         return True
+
+    async def untracked_set_up_files(self) -> Error | None:
+        """Return a warning if the set-up made files that git does not ignore."""
+        listing = await self.git.run(
+            *("ls-files", "-z", "--others", "--exclude-standard"),
+            *("--directory", "--no-empty-directory"),
+        )
+        if not listing.fields:
+            return None
+        # Moving a spare deletes these files, so it must then be set up again.
+        self._set_up_fingerprint.write_text("")
+        return Error(
+            "set_up",
+            f"The set-up makes {some(listing.fields)}, which git does not ignore, so tasks start "
+            "with uncommitted files.",
+            "Add that to .gitignore, or to .git/info/exclude.",
+        )
+
+    async def install_hooks(self) -> None:
+        """Make the hooks that run in the operator's checkout run here too."""
+        hooks, operator = self._home.room.settings.current.hooks, self._home.layout.checkout
+        if not hooks.folder:
+            return  # They are in the git folder, which all worktrees share.
+        wanted = operator / hooks.folder
+        if hooks.is_in_checkout:
+            folder = self.path / hooks.folder
+            copies = [folder / name for name in hooks.files if not os.path.lexists(folder / name)]
+            hooks.install(self.path, self.private, operator)
+            asked = ("ls-files", "--others", "--exclude-standard", "--", hooks.folder)
+            if copies and await self.git.text("--literal-pathspecs", *asked):
+                for copy in copies:  # The agent would commit them, so it uses the operator's.
+                    copy.unlink()
+            else:
+                wanted = folder
+        if (
+            self.path / await self.git.text("rev-parse", "--git-path", "hooks")
+        ).resolve() != wanted:
+            with (self.private / "config.worktree").open("ab") as file:
+                file.write(config_text([Entry("core.hookspath", str(wanted))]))
 
     async def ignored(self) -> list[str]:
         """List the ignored files and folders, without looking inside those folders."""
@@ -198,41 +203,10 @@ class Checkout:
         return [row[3:].rstrip("/") for row in listing.fields if row.startswith("!! ")]
 
     def forget_set_up(self) -> None:
-        self._stamp.unlink(missing_ok=True)
-
-    async def _copy(self, source: Path, names: list[str]) -> None:
-        # Only ignored files: anything else would be committed, and a secret with it.
-        asked = terminated(names)
-        ignored = await self.git.run("check-ignore", "--stdin", "-z", stdin=asked, check=False)
-        try:
-            for name in ignored.fields:
-                await anyio.to_thread.run_sync(_copy, source / name, self.path / name)
-        except OSError as error:
-            raise Unprepared(SETUP, "could not copy a file", str(error)) from None
+        self._set_up_fingerprint.unlink(missing_ok=True)
 
     async def discard(self) -> None:
         """Delete it outright. Only for a worktree that holds nothing of an agent's."""
-        core = self._core
-        async with core.worktree_lock:
-            trash.throw_away(core, self.private, core.layout.state)
-        for folder in (self.path, self.withdrawn):
-            trash.throw_away(core, folder, core.worktrees)
-
-
-def _matching(folder: Path, patterns: tuple[str, ...]) -> list[tuple[str, int, int]]:
-    found = {path for pattern in patterns for path in folder.glob(relative(pattern))}
-    return [
-        (f"{path.relative_to(folder)}{'/' * path.is_dir()}", stat.st_size, stat.st_mtime_ns)
-        for path in sorted(found)
-        if ".git" not in path.relative_to(folder).parts and path.exists() and (stat := path.stat())
-    ]
-
-
-def _copy(source: Path, destination: Path) -> None:
-    destination.parent.mkdir(parents=True, exist_ok=True)
-    if source.is_dir():
-        shutil.rmtree(destination, ignore_errors=True)
-        shutil.copytree(source, destination, symlinks=True)
-    else:
-        destination.unlink(missing_ok=True)
-        shutil.copy2(source, destination)
+        async with self._home.registration_lock:
+            self._home.git_trash.throw_away(self.private)
+        self._home.trash.throw_away(self.path, self.withdrawn)

@@ -1,58 +1,295 @@
-"""A persistent worktree for running commands on candidates; it keeps only ignored files."""
+"""A checkout of the daemon's own, in which gates, generators and hooks run on candidates.
+
+Each run starts with the candidate's files, the copied files, what the set-up made and the safe
+caches, and with nothing else. It also gets a new `.git` folder, which borrows the clean room's
+objects. The daemon's own git calls never read that folder, so a run cannot mislead them.
+"""
 
 from __future__ import annotations
 
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
+import anyio
+import anyio.to_thread
+
 from agents_shim.place import OWN_PREFIX
-from coordinatord.core import Core
-from coordinatord.git.commands import raw_changes
+from coordinatord.config import MAX_SLOTS
+from coordinatord.git.clean_room import packed_refs
+from coordinatord.git.commands import Git, GitError, raw_changes, terminated
+from coordinatord.git.recorded_settings import ATTRIBUTES, Entry
 from coordinatord.system import processes
-from coordinatord.worktrees.checkout import Checkout
+from coordinatord.system.children import Environment, Lifetime
+from coordinatord.system.files import write_files
+from coordinatord.toolchains.base import Project, Site
+from coordinatord.worktrees.home import WorktreeHome
+from coordinatord.worktrees.inventory import Caches, Inventory
+from coordinatord.worktrees.setup import CHECKOUT, SetUp, SetUpFailed, digest
+from coordinatord.worktrees.submodules import Submodule
+
+# The numbers of the workspaces that are not gate slots. Each number also picks a block of ports.
+FOR_BUILDING, FOR_PUSHING, FOR_MERGING = range(MAX_SLOTS, MAX_SLOTS + 3)
+PREFIX = f"{OWN_PREFIX}slot-"
+# After `git lfs install --skip-smudge`, a checkout would leave pointers in place of content.
+_WITH_LFS_CONTENT = (
+    *("-c", "filter.lfs.process=git-lfs filter-process"),
+    *("-c", "filter.lfs.smudge=git-lfs smudge -- %f"),
+)
 
 
-class Slot:
-    def __init__(self, core: Core, number: int) -> None:
-        self._core, self.number = core, number
-        self.checkout = Checkout(core, f"{OWN_PREFIX}slot-{number}", block=number)
-        self.git = self.checkout.git
-        self._last: str | None = None
+@dataclass(frozen=True)
+class _Layer:
+    """The repository itself or one of its submodules, as it is checked out."""
 
-    async def prepare(self, commit: str) -> bool:
-        """Check the commit out and set it up. Return whether the set-up had to run."""
-        changed = [*map(Path, await self._changed_since_last(commit))]
-        if any(path.name == ".gitattributes" for path in changed):
-            self.checkout.uses_lfs = None
-        # Python takes a file of the same size, rewritten in the same second, to be unchanged.
-        for folder in {path.parent for path in changed if path.suffix == ".py"}:
-            for cached in (self.checkout.path / folder).glob("__pycache__/*.pyc"):
-                cached.unlink(missing_ok=True)
-        self._last = commit
-        await self.checkout.move_to(commit)
-        return await self.checkout.set_up()
+    git: Git
+    index: Path
+    repository: Path
+    commit: str
+    config: bytes
 
-    async def _changed_since_last(self, commit: str) -> list[str]:
-        if self._last in (None, commit):
-            return []
-        asked = ("diff-tree", "-r", "-z", "--name-only", str(self._last), commit)
-        return (await self.git.run(*asked, check=False)).fields
+
+class Workspace:
+    """Owns one checkout and the knowledge of what it holds. It serves one caller at a time."""
+
+    def __init__(self, home: WorktreeHome, number: int) -> None:
+        self._home, self._room, self.number = home, home.room, number
+        self.path = home.folder / f"{PREFIX}{number}"
+        self._private = self.path.with_suffix(".private")
+        self._tools = self._private / "tools"
+        self.is_unused = True
+        """Whether nothing has run here since it was made from nothing."""
+        self._environment: Environment = {}
+        self.forget()
+
+    def forget(self) -> None:
+        """Have the next `prepare` start from nothing."""
+        self._layers: dict[str, _Layer] = {}
+        self._files, self._tool_files = Inventory(self.path), Inventory(self._tools)
+        self._made_with: object = None
+        self.forget_set_up()
+
+    def forget_set_up(self) -> None:
+        self._set_up_fingerprint: str | None = None
+        self._files.installed, self._tool_files.installed = {}, {}
+        # What the set-up made of .git/config, since it may have defined a merge driver there.
+        self._git_config: bytes | None = None
+
+    @property
+    def git(self) -> Git:
+        """A git that works on these files, and stores objects in the clean room."""
+        return self._layers[""].git
+
+    async def prepare(self, commit: str, keep_set_up: bool = False) -> bool:
+        """Check out a commit and set it up. Return whether the set-up had to run.
+
+        With `keep_set_up`, the set-up of the last commit is kept if it is intact.
+        """
+        submodules = await self._home.submodules.of(
+            commit, self._home.settings.config.target.remote
+        )
+        is_intact = await self._check_out(commit, submodules)
+        site = Site(Project(self.path, self._files.files), self._tools, self._home.layout.checkout)
+        ports = self._home.port_variables(self._private, self.number)
+        set_up = SetUp(site, self._home.settings.config.worktree, ports)
+        fingerprint = await set_up.fingerprint(commit)
+        self._environment = set_up.environment
+        self._files.caches = self._tool_files.caches = self._caches(set_up, site.project)
+        last = self._set_up_fingerprint
+        if is_intact and last and (keep_set_up or fingerprint == last):
+            return False
+        has_leftovers = self._files.installed or self._tool_files.installed or self._git_config
+        self.forget_set_up()
+        if has_leftovers or not is_intact:
+            await self._check_out(commit, submodules)
+        await self._set_up(set_up)
+        # This undoes the set-up's changes to tracked files.
+        if self._home.settings.config.worktree.setup:
+            await self._check_out(commit, submodules)
+        self._set_up_fingerprint = fingerprint
+        return True
+
+    def _caches(self, set_up: SetUp, project: Project) -> Caches:
+        known = [pattern for each in set_up.toolchains for pattern in each.caches(project)]
+        installed = [pattern for each in set_up.toolchains for pattern in each.installed_caches]
+        return Caches((*known, *self._home.settings.config.worktree.keep), tuple(installed))
+
+    async def _set_up(self, set_up: SetUp) -> None:
+        await set_up.copy_files()
+        await set_up.install(self._room.settings.global_file)
+        for inventory in (self._files, self._tool_files):
+            await anyio.to_thread.run_sync(inventory.record_installed)
+        with suppress(OSError):
+            if (config := (self.path / ".git/config").read_bytes()) != self._layers[""].config:
+                self._git_config = config
+
+    async def _check_out(self, commit: str, submodules: Sequence[Submodule]) -> bool:
+        """Hold exactly this commit. Return whether the set-up's result is still intact."""
+        layers = {"": self._layer("", self._room.path, commit, None)}
+        layers |= {s.path: self._layer(s.path, s.mirror, s.commit, s.url) for s in submodules}
+        settings = self._home.settings.config.worktree
+        made_with = self._room.settings.digest, settings.keep, [*layers]
+        # If this were cut short, the inventory would no longer match the files.
+        with anyio.CancelScope(shield=True):
+            if made_with == self._made_with:
+                with suppress(OSError, GitError):
+                    if await self._can_update(layers):
+                        return await self._update(layers)
+            self._empty()
+            try:
+                await self._update(layers)
+                await self._insist_on_lfs()
+            except GitError as error:
+                raise SetUpFailed(CHECKOUT, "failed", error.output) from None
+            self._made_with = made_with
+        return True
+
+    def _layer(self, path: str, repository: Path, commit: str, url: str | None) -> _Layer:
+        index = self._private / "indexes" / digest(path)[:16]
+        git = self._room.git_for(repository, self.path / path, index)
+        remote = self._home.settings.config.target.remote
+        if url is not None:
+            config = self._room.submodule_config(url, Entry("core.bare", "false"))
+        elif self._room.is_named(remote):
+            refspec = f"+refs/heads/*:refs/remotes/{remote}/*"
+            config = self._room.settings.repository_config(Entry(f"remote.{remote}.fetch", refspec))
+        else:
+            config = self._room.settings.repository_config()
+        return _Layer(git, index, repository, commit, config)
+
+    async def _can_update(self, layers: Mapping[str, _Layer]) -> bool:
+        """Git rewrites only the files that changed, which new attributes would make too few."""
+        for path, new in layers.items():
+            if (old := self._layers[path]).commit != new.commit:
+                for name in await self._room.git_for(new.repository).diff(old.commit, new.commit):
+                    if os.path.basename(name) == ".gitattributes":
+                        return False
+                    if self._files.is_installed(os.path.join(path, name)):
+                        self.forget_set_up()
+        return True
+
+    def _empty(self) -> None:
+        self.forget()
+        self._home.create()
+        self._home.trash.throw_away(self.path, self._tools, self._private / "indexes")
+        for folder in (self.path, self._tools, self._private / "indexes"):
+            folder.mkdir(parents=True)
+        self.is_unused = True
+
+    async def _update(self, layers: dict[str, _Layer]) -> bool:
+        made_with, self._made_with = self._made_with, None
+        is_intact = True
+        for inventory in (self._files, self._tool_files):
+            intact, unwanted = await anyio.to_thread.run_sync(inventory.sweep)
+            self._home.trash.throw_away(*unwanted)
+            is_intact &= intact
+        skips_lfs = "--skip" in (self._room.settings.value("filter.lfs.process") or "")
+        for path, layer in layers.items():
+            await layer.git.run(
+                *(_WITH_LFS_CONTENT if skips_lfs else ()),
+                *("read-tree", "--reset", "-u", "--no-recurse-submodules", layer.commit),
+            )
+            self._write_git_folder(path, layer)
+        self._files.git_folders = {os.path.join(path, ".git/") for path in layers}
+        await anyio.to_thread.run_sync(self._files.record_checked_out)
+        self._layers, self._made_with = layers, made_with
+        return is_intact
+
+    def _write_git_folder(self, path: str, layer: _Layer) -> None:
+        """Write what a fresh clone would have, with HEAD detached at the commit."""
+        folder = self.path / path / ".git"
+        files = {
+            "HEAD": f"{layer.commit}\n".encode(),
+            "config": layer.config,
+            "objects/info/alternates": bytes(layer.repository / "objects") + b"\n",
+        }
+        sources = {name: layer.repository / name for name in ("shallow", ATTRIBUTES)}
+        if not path:
+            files["config"] = self._git_config or layer.config
+            files["packed-refs"] = packed_refs({**self._target_refs(), **self._room.tags})
+            sources["info/exclude"] = self._home.layout.common / "info/exclude"
+        files |= {name: source.read_bytes() for name, source in sources.items() if source.exists()}
+        write_files(folder, files)
+        for name in ("refs/heads", "refs/tags", "hooks", "info"):
+            (folder / name).mkdir(parents=True, exist_ok=True)
+        # With its time, by which git knows which of the entries to trust.
+        shutil.copy2(layer.index, folder / "index")
+
+    def _target_refs(self) -> dict[str, str]:
+        target = self._home.settings.config.target
+        refs = [
+            target.ref,
+            *([f"refs/remotes/{target}"] if self._room.is_named(target.remote) else []),
+        ]
+        return dict.fromkeys(refs, self._room.tip)
+
+    async def _insist_on_lfs(self) -> None:
+        """Pointers must never pass for content."""
+        if not self._room.settings.value("filter.lfs.smudge") and await self.git.uses_lfs():
+            raise SetUpFailed(CHECKOUT, "failed", "Git LFS is not set up: run `git lfs install`.")
+
+    def put_on_branch(self, branch: str, commit: str) -> None:
+        """Until the next `prepare`, let HEAD be a branch at this commit. The files stay."""
+        ref = f"refs/heads/{branch}"
+        write_files(
+            self.path / ".git", {ref: f"{commit}\n".encode(), "HEAD": f"ref: {ref}\n".encode()}
+        )
+
+    @contextmanager
+    def _run_environment(self) -> Iterator[Environment]:
+        self.is_unused = False
+        with tempfile.TemporaryDirectory(prefix="coord-", ignore_cleanup_errors=True) as scratch:
+            yield {**self._environment, "TMPDIR": scratch, "COORDINATORD_SLOT": str(self.number)}
 
     async def run(
-        self, command: str, timeout: float, log: Path | None = None
+        self, command: str | Sequence[str], timeout: float, log: Path | None = None
     ) -> processes.Finished:
-        env = self.checkout.env | {"COORDINATORD_SLOT": str(self.number)}
-        return await processes.run(command, self.checkout.path, timeout=timeout, env=env, log=log)
+        """Run a script, in which any failing step is a failure, or an argument list."""
+        argv = processes.strict_shell(command) if isinstance(command, str) else command
+        with self._run_environment() as env:
+            return await processes.run(argv, self.path, timeout=timeout, env=env, log=log)
 
-    async def altered(self, commit: str) -> list[str]:
-        """Return the tracked files that no longer match the commit."""
-        listing = await self.git.run(
-            *("-c", "diff.autoRefreshIndex=true"),
-            *("diff", "--raw", "-z", "--no-abbrev", "--no-renames"),
-            *("--ignore-submodules=untracked", commit, "--"),
-            check=False,
+    @contextmanager
+    def git_for_programs(self, **variables: str) -> Iterator[Git]:
+        """Give a git that uses the run's own `.git`, for calls that start hooks or drivers."""
+        with self._run_environment() as env:
+            yield Git(self.path, {**env, **variables}, Lifetime.SUPERVISED)
+
+    async def tree_with(self, paths: Sequence[str]) -> str:
+        """Store the commit's tree with these paths as they are now, and return its id."""
+        # In a copy of the index, since the real one must keep describing the checked-out files.
+        env = {"GIT_INDEX_FILE": str(shutil.copy2(self._layers[""].index, self._private / "index"))}
+        await self.git.run(
+            "update-index", "--add", "--remove", "-z", "--stdin", stdin=terminated(paths), env=env
         )
-        if not listing.ok:
-            return ["the repository itself"]
-        changes = dict(raw_changes(listing.fields))
-        blobs = {p: c.old.blob for p, c in changes.items() if c.old and c.new}
-        return sorted(changes.keys() - await self.git.byte_for_byte(blobs))
+        return (await self.git.run("write-tree", env=env)).text
+
+    async def altered_files(self) -> list[str]:
+        """Return the tracked files that no longer match the commit."""
+        if not await anyio.to_thread.run_sync(self._files.checkout_was_touched):
+            return []
+        altered: list[str] = []
+        for path, layer in self._layers.items():
+            listing = await layer.git.run(
+                *("-c", "diff.autoRefreshIndex=true", "diff", "--raw", "-z", "--no-abbrev"),
+                *("--no-renames", "--ignore-submodules=all", layer.commit, "--"),
+                check=False,
+            )
+            if not listing.ok:
+                return ["the checkout itself"]
+            changes = dict(raw_changes(listing.fields))
+            blobs = {name: c.old.blob for name, c in changes.items() if c.old and c.new}
+            names = changes.keys() - await layer.git.byte_for_byte(blobs)
+            altered += sorted(os.path.join(path, name) for name in names)
+        return altered
+
+
+def remove_workspaces(home: WorktreeHome) -> None:
+    """Remove those of an earlier daemon, since nothing is known of what they hold."""
+    home.trash.throw_away(*home.folder.glob(f"{PREFIX}*"))
+    # In format version 1 they were worktrees of the operator's repository.
+    home.git_trash.throw_away(*home.layout.common.glob(f"worktrees/{PREFIX}*"))

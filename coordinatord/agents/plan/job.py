@@ -127,11 +127,9 @@ class Job:
     async def _start(self, before: Sequence[Job]) -> Json:
         self.show("start")
         step, files = self.step, []
-        if (past := await self.past())["live"]:
-            await self._writer.end_strays()
-            if pid := (await self.past())["agent"]:
-                text = f"Another agent (pid {pid}) is working on a task of this name."
-                raise Error("busy", text, "Let it end, or rename the task.")
+        if (past := await self.past())["live"] and (pid := past["agent"]):
+            text = f"Another agent (pid {pid}) is working on a task of this name."
+            raise Error("busy", text, "Let it end, or rename the task.")
         self._writer.recall(past["call"])
         series = None if past["landed"] else step.ticket
         task = await self._link.call("start", name=step.name, series=series, spec=step.full_spec)

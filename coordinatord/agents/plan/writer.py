@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-import anyio.to_thread
+import anyio
 
 from agents_shim.launch import environment
 from agents_shim.protocol import Json
@@ -19,7 +19,6 @@ from coordinatord.agents.clients.base import Adapter, Allowance, Reply, Workplac
 from coordinatord.agents.plan import brief
 from coordinatord.agents.plan.budget import Budget
 from coordinatord.agents.plan.crew import Crew, Row
-from coordinatord.system import processes
 
 _LEAST_DOLLARS = 0.01
 
@@ -30,7 +29,6 @@ class Writer:
         self._crew, self._row, self._budget = crew, row, budget
         self._name = crew.config.roles.writer
         self.profile = crew.config.agent(self._name)
-        self._owner = f"{crew.plan}\n{row.name}"
         self._session: str | None = None
         self._session_cost = 0.0
         self.rationed = False
@@ -40,11 +38,6 @@ class Writer:
         """Go on with the conversation of an earlier run."""
         if call and call["agent"] == self._name and ADAPTERS[self.profile.client].resumes:
             self._session, self._session_cost = call["session"], call["session_cost"]
-
-    async def end_strays(self) -> None:
-        """End what a killed run left behind, and whatever has left the writer's process group."""
-        with anyio.CancelScope(shield=True):
-            await anyio.to_thread.run_sync(processes.end_orphans, self._owner)
 
     def spend(self, what: str, amount: float) -> None:
         self._budget.used[what] += amount
@@ -67,14 +60,13 @@ class Writer:
         crew.promised[row.name] = {"dollars": allowance.dollars, "turns": allowance.turns}
         prompt = brief.prompt(opening, news, resumed=bool(self._session))
         place = Workplace(worktree, self._session, crew.hooks, crew.servers)
-        env = environment(task) | {processes.OWNER_VARIABLE: self._owner, "PWD": str(worktree)}
+        env = environment(task) | {"PWD": str(worktree)}
         try:
             with tempfile.TemporaryDirectory(prefix="coordinatord-") as scratch:
                 launch = adapter.write(Path(scratch), place)
                 reply = await calls.call(adapter, launch, prompt, worktree, env, log)
         except anyio.get_cancelled_exc_class():
             adapter.reply.fail("interrupted")
-            await self.end_strays()
             raise
         finally:
             del crew.promised[row.name]

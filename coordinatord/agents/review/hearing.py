@@ -74,7 +74,7 @@ class Hearing:
         core, adapter = self.core, calls.judge_for(self.config.agent(name))
         reply, found = adapter.reply, None
         try:
-            await calls.consult(adapter, prompt, core.layout.checkout, core.owned, findings.SCHEMA)
+            await calls.consult(adapter, prompt, core.layout.checkout, findings.SCHEMA)
             if not reply.stop:
                 found = [await self.material.verify(each) for each in findings.parse(reply.text)]
         except ValueError as problem:

@@ -16,7 +16,6 @@ from coordinatord.agents.review import findings, labels, material
 from coordinatord.agents.review.hearing import TOO_LARGE, UNAVAILABLE, Hearing
 from coordinatord.config.base import matcher
 from coordinatord.core import Core
-from coordinatord.git.commands import Git
 from coordinatord.landing.merging import Merged
 from coordinatord.landing.submissions import Submissions
 from coordinatord.refusal import RESUBMIT, Refusal, as_error
@@ -65,7 +64,7 @@ class Panel:
         self._submissions.label(submission.id, labels.expected(config, task, merged.changes))
         if not (seats := labels.seats(config, merged.changes)):
             return []
-        git = Git.bare(self._core.layout.common)
+        git = self._core.room.git
         given = await material.gather(git, merged, task.spec, config.review.standards)
         hearings = [
             Hearing(self._core, config, self._limiter, submission, task, given, name, paths)

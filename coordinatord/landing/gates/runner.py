@@ -1,103 +1,200 @@
-"""Runs gates in slots, and remembers which trees have passed them."""
+"""Runs gates in slots, and remembers which candidates have passed them."""
 
 from __future__ import annotations
 
-import hashlib
+import os
 import time
-from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
+from typing import NamedTuple
 
 import anyio
+import anyio.to_thread
 
 from agents_shim.protocol import Error
 from agents_shim.text import some
+from coordinatord import toolchains
 from coordinatord.config import Config, Gate
 from coordinatord.config.base import matcher
 from coordinatord.core import Core
 from coordinatord.git.commands import GITLINK, Change
 from coordinatord.landing.planner.terms import Purpose, Verdict
-from coordinatord.worktrees.checkout import CHECKOUT, SETUP, Unprepared
-from coordinatord.worktrees.workspace import Slot
+from coordinatord.worktrees.setup import (
+    CHECKOUT,
+    SETUP,
+    SetUpFailed,
+    digest,
+    files_to_copy,
+    machine_state,
+)
+from coordinatord.worktrees.workspace import Workspace
+
+
+class Subject(NamedTuple):
+    """What a gate is run on."""
+
+    commit: str
+    tree: str
+    fingerprint: str
+    """Equal for two commits whose files and histories differ in nothing but commit times."""
 
 
 def gates_due(config: Config, changes: Mapping[str, Change]) -> frozenset[str]:
     due = {g.name for g in config.gates if not g.paths or any(map(matcher(g.paths), changes))}
     # Checking a submodule out is what proves that its remote has the commit.
-    if any(change.new and change.new.mode == GITLINK for change in changes.values()):
+    if ".gitmodules" in changes or any(c.new and c.new.mode == GITLINK for c in changes.values()):
         due.add(CHECKOUT)
+    if config.worktree.setup:
+        due.add(SETUP)
     return frozenset(due)
 
 
+def failure_verdict(failure: SetUpFailed) -> Verdict:
+    return Verdict(failure.stage, ending=failure.ending, output=failure.output)
+
+
+async def confirm_from_nothing(
+    workspace: Workspace, check: Callable[[], Awaitable[Verdict]], was_red: bool
+) -> tuple[Verdict, bool]:
+    """Check the target so that only a workspace that was made from nothing can call it red.
+
+    Also return whether the old workspace was at fault.
+    """
+    if was_red:
+        workspace.forget()
+    was_unused = workspace.is_unused or was_red
+    verdict = await check()
+    if not verdict.failed or was_unused:
+        return verdict, False
+    workspace.forget()
+    verdict = await check()
+    return verdict, not verdict.failed
+
+
 class Gates:
-    def __init__(self, core: Core, config: Config) -> None:
+    """Owns the gate slots, under one config."""
+
+    def __init__(self, core: Core, config: Config, slots: Sequence[Workspace]) -> None:
         self._core, self._config, self._runs = core, config, core.store.runs
-        self._free = [Slot(core, number) for number in range(config.queue.slots)]
-        self._vacancies = anyio.Semaphore(config.queue.slots)
-        self._digests = {
-            gate.name: hashlib.sha256(repr((gate.run, config.worktree.setup)).encode()).hexdigest()
-            for gate in config.gates
-        }
+        self._free = list(slots)
+        self._vacancies = anyio.Semaphore(len(slots))
+        self._numbers = {slot.number for slot in slots}
+        # The slots that must start from nothing, since another one held a harmful cache.
+        self._suspect_slots: set[int] = set()
+        self._surroundings = ""
 
     @asynccontextmanager
-    async def _slot(self) -> AsyncIterator[Slot]:
+    async def _slot(self) -> AsyncIterator[Workspace]:
         """Wait for a slot; a cancelled run gives one back only once its processes are gone."""
         async with self._vacancies:
             slot = self._free.pop(0)
+            if slot.number in self._suspect_slots:
+                self._suspect_slots.remove(slot.number)
+                slot.forget()
             try:
                 yield slot
             finally:
                 self._free.insert(0, slot)
 
     async def warm_up(self, commit: str) -> None:
-        with suppress(Error):  # A real run will meet the same failure, and report it.
+        with suppress(Error, OSError):  # A real run will meet the same failure, and report it.
             async with self._slot() as slot:
                 await slot.prepare(commit)
-            # Git reads again every file that was written in the same second as the index.
-            await anyio.sleep(1)
-            if slot in self._free[:1]:
-                async with self._slot() as slot:
-                    await slot.git.run("update-index", "-q", "--refresh", check=False)
 
-    def _unproven(self, tree: str, due: Collection[str]) -> list[Gate]:
-        passed = {run.digest for run in self._runs.find(tree=tree) if run.result == "passed"}
-        gates = self._config.gates
-        return [g for g in gates if g.name in due and self._digests[g.name] not in passed]
+    async def refresh_surroundings(self) -> str:
+        """Return a digest of all that a gate can see outside the candidate."""
+        room, settings = self._core.room, self._config.worktree
 
-    def already_green(self, tree: str, due: Collection[str]) -> bool:
-        return CHECKOUT not in due and not self._unproven(tree, due)
+        def describe() -> str:
+            return digest(
+                (settings.setup, settings.keep, room.settings.digest, room.tags),
+                files_to_copy(self._core.layout.checkout, settings.copy),
+                sorted(os.environ.items()),
+                machine_state(toolchains.ALL),
+            )
+
+        self._surroundings = await anyio.to_thread.run_sync(describe)
+        return self._surroundings
+
+    def _due_gates(self, due: Collection[str]) -> list[Gate]:
+        return [gate for gate in self._config.gates if gate.name in due]
+
+    def remembered_pass(self, subject: Subject, due: Collection[str]) -> Verdict | None:
+        """A gate may use what an earlier one built, so either all of them are skipped or none."""
+        if not due:
+            return Verdict()
+        passed = {
+            run.digest for run in self._runs.find(tree=subject.tree) if run.result == "passed"
+        }
+        digests = _digests(self._due_gates(due), subject, self._surroundings)
+        return Verdict(surroundings=self._surroundings) if passed & set(digests[-1:]) else None
 
     async def run(
-        self, commit: str, tree: str, due: Collection[str], purpose: Purpose, tasks: Sequence[str]
+        self, subject: Subject, due: Collection[str], purpose: Purpose, tasks: Sequence[str]
     ) -> Verdict:
-        if purpose is Purpose.CONTROL:
-            # The question is whether the gate works now, which no cache can answer.
-            gates = [gate for gate in self._config.gates if gate.name in due]
-        elif self.already_green(tree, due):
-            return Verdict()
-        else:
-            gates = self._unproven(tree, due)
+        await self.refresh_surroundings()
+        if verdict := self.remembered_pass(subject, due):
+            return verdict
         async with self._slot() as slot:
-            began, ran = time.monotonic(), {CHECKOUT}
-            if SETUP in due:
-                slot.checkout.forget_set_up()
-            try:
-                ran |= {SETUP} if await slot.prepare(commit) else set()
-            except Unprepared as failure:
-                return Verdict(failure.stage, ending=failure.ending, output=failure.output)
-            for gate in gates:
-                if failure_of := await self._run_gate(slot, gate, commit, tree, purpose, tasks):
-                    return Verdict(gate.name, frozenset(ran), time.monotonic() - began, *failure_of)
+            return await self._run_gates(slot, subject, self._due_gates(due), purpose, tasks)
+
+    async def control(self, tip: str, name: str, was_red: bool) -> Verdict:
+        """Run one gate on the target itself. Whether it works now is not for a cache to say."""
+        names = [gate.name for gate in self._config.gates]
+        # It may need what the gates before it build.
+        gates = self._config.gates[: names.index(name) + 1] if name in names else ()
+        tree = await self._core.room.git.text("rev-parse", f"{tip}^{{tree}}")
+        async with self._slot() as slot:
+            if name == SETUP:
+                slot.forget_set_up()
+            verdict, slot_was_at_fault = await confirm_from_nothing(
+                slot,
+                lambda: self._run_gates(slot, Subject(tip, tree, tip), gates, Purpose.CONTROL, []),
+                was_red,
+            )
+            if slot_was_at_fault:
+                self._suspect_slots = self._numbers - {slot.number}
+            return verdict
+
+    async def _run_gates(
+        self,
+        slot: Workspace,
+        subject: Subject,
+        gates: Sequence[Gate],
+        purpose: Purpose,
+        tasks: Sequence[str],
+    ) -> Verdict:
+        began, ran, surroundings = time.monotonic(), {CHECKOUT}, self._surroundings
+        try:
+            if await slot.prepare(subject.commit):
+                ran.add(SETUP)
+        except SetUpFailed as failure:
+            return failure_verdict(failure)
+        for gate, key in zip(gates, _digests(gates, subject, surroundings), strict=True):
+            failure_of = await self._run_gate(slot, gate, key, subject, purpose, tasks)
+            # In a control, an earlier gate with `paths` may have been skipped for the suspect.
+            is_optional = purpose is Purpose.CONTROL and gate.paths and gate is not gates[-1]
+            if not failure_of:
                 ran.add(gate.name)
-            return Verdict(None, frozenset(ran), time.monotonic() - began)
+            elif not is_optional:
+                return Verdict(gate.name, frozenset(ran), time.monotonic() - began, *failure_of)
+        return Verdict(None, frozenset(ran), time.monotonic() - began, surroundings=surroundings)
 
     async def _run_gate(
-        self, slot: Slot, gate: Gate, commit: str, tree: str, purpose: Purpose, tasks: Sequence[str]
+        self,
+        slot: Workspace,
+        gate: Gate,
+        key: str,
+        subject: Subject,
+        purpose: Purpose,
+        tasks: Sequence[str],
     ) -> tuple[str, str] | None:
         """Return how the gate ended and the end of its output, or None if it passed."""
+        commit, tree, _ = subject
         with self._core.store.transaction():
             run = self._runs.add(
                 gate=gate.name,
-                digest=self._digests[gate.name],
+                digest=key,
                 tree=tree,
                 commit=commit,
                 purpose=purpose,
@@ -109,7 +206,7 @@ class Gates:
         try:
             done = await slot.run(gate.run, gate.timeout, self._core.layout.run_log(run.id))
             ending = done.ending
-            altered = await slot.altered(commit) if done.ok else []
+            altered = await slot.altered_files() if done.ok else []
             if altered:
                 ending = f"changed {some(altered)}, so it did not test the tree that would land"
             result = "passed" if done.ok and not altered else "failed"
@@ -128,3 +225,12 @@ class Gates:
                         commit=commit,
                         result=result,
                     )
+
+
+def _digests(gates: Sequence[Gate], subject: Subject, surroundings: str) -> list[str]:
+    """Return the key under which each gate's pass is remembered. It covers the gates before it."""
+    commands = [gate.run for gate in gates]
+    return [
+        digest(commands[:count], subject.fingerprint, surroundings)
+        for count in range(1, len(gates) + 1)
+    ]

@@ -17,6 +17,8 @@ class Verdict:
     seconds: float = 0.0
     ending: str = ""
     output: str = ""
+    surroundings: str | None = None
+    """For a pass: a digest of all that the gates could see outside the candidate."""
 
 
 class Link(NamedTuple):

@@ -1,0 +1,170 @@
+"""Runs one command, and then ends every process that the command started, and no other.
+
+This file is run as a program, in a process of its own for each command. It stops the command
+when it gets SIGTERM, or when its caller dies and so closes the lifeline pipe.
+
+On Linux the kernel makes this process the parent of every orphan below it, so none can escape.
+Other systems have no such feature. There, a process belongs to the command if it was ever seen
+below it, is in its session, or has its mark in the environment.
+
+It starts before every gate, so it imports little until it finds a process that was left behind.
+"""
+
+from __future__ import annotations
+
+import os
+import select
+import signal
+import sys
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from psutil import Process
+
+# How long a process has between SIGTERM and SIGKILL.
+GRACE_SECONDS = 2.0
+# The longest that stopping can take, after which a caller may stop waiting.
+STOP_SECONDS = 3 * GRACE_SECONDS
+NOT_RUNNABLE, NOT_FOUND = 126, 127
+_MARK = "COORDINATORD_RUN"
+_SCAN_SECONDS = 0.2
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def command_line(command: Sequence[str], lifeline: int) -> list[str]:
+    """Return how to run a command under supervision. `lifeline` is the read end of a pipe."""
+    # The flags keep the command's own Python settings and files away from this program.
+    return [sys.executable, "-E", "-P", "-S", __file__, str(lifeline), *command]
+
+
+def adopt_orphans() -> bool:
+    """Become the parent of all orphaned descendants. Return False if the system cannot do that."""
+    if sys.platform != "linux":
+        return False
+    import ctypes
+
+    return bool(ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0)
+
+
+class Family:
+    """A running command and all the processes that come from it."""
+
+    def __init__(self, command: Sequence[str], adopts_orphans: bool) -> None:
+        self._adopts_orphans = adopts_orphans
+        self._mark = os.urandom(8).hex()
+        self._seen: set[Process] = set()
+        self.status: int | None = None
+        self._leader = os.posix_spawnp(
+            command[0],
+            list(command),
+            os.environ | {_MARK: self._mark},
+            # In a group of its own, a script's `kill 0` does not reach this process.
+            setpgroup=0,
+            # Python ignores these, and a signal that is ignored stays so in the next program.
+            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
+        )
+
+    def reap(self) -> bool:
+        """Collect the children that have ended. Return whether any child is still running."""
+        try:
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] == self._leader:
+                    self.status = os.waitstatus_to_exitcode(ended[1])
+        except ChildProcessError:
+            return False
+        return True
+
+    def members(self) -> set[Process]:
+        """Return the processes that are running now, and remember them for the next call."""
+        if "psutil" not in sys.modules:
+            import site
+
+            site.main()  # The flag -S left the installed packages off the import path.
+        import psutil
+
+        found = set(psutil.Process().children(recursive=True))
+        if not self._adopts_orphans:
+            found |= {each for each in psutil.process_iter() if self._is_member(each)}
+            # Comparing processes includes their start times, so a reused id does not match.
+            self._seen |= found
+        return {each for each in found if _is_running(each)}
+
+    def _is_member(self, process: Process) -> bool:
+        import psutil
+
+        try:
+            return process.pid != os.getpid() and (
+                process in self._seen
+                or os.getsid(process.pid) == os.getpid()
+                or process.parent() in self._seen
+                or process.environ().get(_MARK) == self._mark
+            )
+        except (psutil.Error, OSError):
+            return False
+
+    def end(self) -> None:
+        """Ask every member to end, and after a while kill those that have not."""
+        began, asked = time.monotonic(), set()
+        while self.reap() or not self._adopts_orphans:
+            waited = time.monotonic() - began
+            if waited > 2 * GRACE_SECONDS or not (running := self.members()):
+                self.reap()
+                return
+            for process in running:
+                if waited > GRACE_SECONDS:
+                    _send(process, signal.SIGKILL)
+                elif process not in asked:
+                    _send(process, signal.SIGTERM)
+            asked |= running
+            time.sleep(0.01)
+
+
+def _is_running(process: Process) -> bool:
+    import psutil
+
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
+
+
+def _send(process: Process, number: int) -> None:
+    from contextlib import suppress
+
+    import psutil
+
+    with suppress(psutil.Error):
+        process.send_signal(number)
+
+
+def supervise(command: Sequence[str], lifeline: int, adopts_orphans: bool) -> int:
+    """Return the command's exit status as a shell would report it."""
+    os.set_inheritable(lifeline, False)
+    # Each signal writes its number to this pipe, so one select() can wait for everything.
+    signals, signal_writer = os.pipe()
+    os.set_blocking(signal_writer, False)
+    signal.set_wakeup_fd(signal_writer)
+    for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: None)
+    try:
+        family = Family(command, adopts_orphans)
+    except OSError as error:
+        print(f"{command[0]}: {error.strerror}", file=sys.stderr)
+        return NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_RUNNABLE
+    timeout = None if adopts_orphans else _SCAN_SECONDS
+    while family.reap() and family.status is None:
+        ready = select.select([lifeline, signals], [], [], timeout)[0]
+        if lifeline in ready or (ready and set(os.read(signals, 256)) != {signal.SIGCHLD}):
+            break
+        if not adopts_orphans:
+            family.members()
+    family.end()
+    status = -signal.SIGKILL if family.status is None else family.status
+    return 128 - status if status < 0 else status
+
+
+if __name__ == "__main__":
+    os._exit(supervise(sys.argv[2:], int(sys.argv[1]), adopt_orphans()))

@@ -1,0 +1,41 @@
+"""Looks at processes that are not our children. Nothing here ends one."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+
+def birth(pid: int) -> float | None:
+    """Return when a live process started, which tells it from a later one with the same id."""
+    import psutil
+
+    with suppress(psutil.Error):
+        process = psutil.Process(pid)
+        if process.status() != psutil.STATUS_ZOMBIE:
+            # Counted from boot, so that setting the clock does not change it.
+            return round(process.create_time() - psutil.boot_time(), 2)
+    return None
+
+
+def working_in(folder: Path, caller: int | None) -> list[str]:
+    """Name the processes in a folder, besides the caller's own shell, pipeline and shims."""
+    import psutil
+
+    own, group, since = {os.getpid()}, None, (0.0, 0)
+    with suppress(psutil.Error, OSError):
+        if caller:
+            asking = psutil.Process(caller)
+            own |= {caller, *(parent.pid for parent in asking.parents())}
+            group, since = os.getpgid(caller), (asking.create_time(), caller)
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            if process.pid in own or not Path(process.cwd()).is_relative_to(folder):
+                continue
+            later = (process.create_time(), process.pid) > since
+            piped = later and os.getpgid(process.pid) == group
+            if not (piped or process.name() == "agents-shim" or process.ppid() == os.getpid()):
+                found.append(f"{process.name()} (pid {process.pid})")
+    return found

@@ -1,0 +1,114 @@
+"""npm, and the package managers that read the same package.json."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from coordinatord.toolchains.base import Commands, Project, Toolchain
+
+_SETTINGS_FILES = (
+    *("package.json", "package-lock.json", "npm-shrinkwrap.json", ".npmrc"),
+    *("pnpm-lock.yaml", "pnpm-workspace.yaml", "yarn.lock", ".yarnrc", ".yarnrc.yml"),
+    *("bun.lock", "bun.lockb", "bunfig.toml", ".nvmrc", ".node-version", ".tool-versions"),
+)
+# Prisma's client is generated from the schema by a dependency's install script.
+_OTHER_INPUTS = ("*.patch", "*.tgz", "*.prisma", ".pnpmfile.*", "**/.yarn/**")
+_INSTALL_SCRIPTS = (
+    *("preinstall", "install", "postinstall", "prepublish"),
+    *("preprepare", "prepare", "postprepare", "dependencies", "pnpm:devPreinstall"),
+)
+# Install scripts that read no file of the project but those above.
+_HARMLESS_SCRIPT = re.compile(
+    r"(npx )?(husky( install)?|lefthook install|simple-git-hooks|patch-package|only-allow \w+)"
+    r"( \|\| (true|exit 0))?"
+)
+
+
+def _manifest(project: Project, name: str) -> dict[str, Any]:
+    try:
+        manifest = json.loads(project.text(name))
+    except ValueError:
+        return {}
+    return manifest if isinstance(manifest, dict) else {}
+
+
+def _scripts(project: Project, name: str) -> dict[str, str]:
+    scripts = _manifest(project, name).get("scripts")
+    return {key: str(value) for key, value in scripts.items()} if isinstance(scripts, dict) else {}
+
+
+class Npm(Toolchain):
+    runtimes = ("node",)
+    search_paths = ("NODE_PATH",)
+    program: ClassVar[str] = "npm"
+    marker: ClassVar[str] = "package.json"
+    test: ClassVar[str] = "npm test"
+
+    def is_used_by(self, project: Project) -> bool:
+        return bool(project.named(self.marker))
+
+    def install(self, project: Project) -> str:
+        return "npm ci" if "package-lock.json" in project.files else "npm install --no-package-lock"
+
+    def commands(self, project: Project) -> Commands:
+        if self.marker not in project.files:
+            return Commands()
+        script = _scripts(project, "package.json").get("test")
+        has_tests = script and "no test specified" not in script
+        return Commands(self.test if has_tests else None, self.install(project))
+
+    def inputs(self, step: Sequence[str], project: Project) -> set[str] | None:
+        if list(step) == ["corepack", "enable"]:
+            return set()
+        operands = [word for word in step[1:] if not word.startswith("-")]
+        if step[0] != self.program or operands not in ([], ["ci"], ["i"], ["install"]):
+            return None
+        if self._copies_local_packages(step, project):
+            return None
+        if "--ignore-scripts" not in step and self._runs_own_scripts(project):
+            return None
+        files = [*project.named(*_SETTINGS_FILES), *project.matching(*_OTHER_INPUTS)]
+        return project.fingerprints(files)
+
+    def _copies_local_packages(self, step: Sequence[str], project: Project) -> bool:
+        """A package that is copied, not linked, would keep its old code."""
+        settings = project.named("package.json", ".npmrc", "pnpm-workspace.yaml")
+        texts = [*step, *map(project.text, settings)]
+        copying = r'(?i)"file:(?![^"]*\.tgz")|"injected"|inject-?workspace|install-links'
+        return any(re.search(copying, text) for text in texts)
+
+    def _runs_own_scripts(self, project: Project) -> bool:
+        scripts = (
+            script
+            for name in project.named("package.json")
+            for event, script in _scripts(project, name).items()
+            if event in _INSTALL_SCRIPTS
+        )
+        # A binding.gyp makes the install compile the project.
+        return bool(project.named("binding.gyp")) or not all(
+            map(_HARMLESS_SCRIPT.fullmatch, scripts)
+        )
+
+
+class Pnpm(Npm):
+    program, marker, test = "pnpm", "pnpm-lock.yaml", "pnpm test"
+
+    def install(self, project: Project) -> str:
+        return "pnpm install --frozen-lockfile"
+
+
+class Yarn(Npm):
+    program, marker, test = "yarn", "yarn.lock", "yarn test"
+
+    def install(self, project: Project) -> str:
+        return "yarn install --frozen-lockfile"
+
+
+class Bun(Npm):
+    program, marker, test = "bun", "bun.lock", "bun run test"
+
+    def install(self, project: Project) -> str:
+        return "bun install --frozen-lockfile"

@@ -1,0 +1,56 @@
+"""Build tools of which only the test command is known. Their set-ups always run from clean."""
+
+from __future__ import annotations
+
+import re
+from typing import ClassVar
+
+from coordinatord.toolchains.base import Commands, Project, Toolchain
+
+
+class Make(Toolchain):
+    def is_used_by(self, project: Project) -> bool:
+        return "Makefile" in project.files
+
+    def commands(self, project: Project) -> Commands:
+        for goal in ("test", "check"):
+            if re.search(rf"(?m)^{goal} *:(?!=)", project.text("Makefile")):
+                return Commands(f"make {goal}")
+        return Commands()
+
+
+class Scripts(Toolchain):
+    """A test script with one of the customary names."""
+
+    NAMES = ("check.sh", "test.sh", "scripts/check.sh", "scripts/test.sh", "script/test")
+
+    def is_used_by(self, project: Project) -> bool:
+        return any(name in project.files for name in self.NAMES)
+
+    def commands(self, project: Project) -> Commands:
+        name = next(name for name in self.NAMES if name in project.files)
+        is_executable = (project.folder / name).stat().st_mode & 0o100
+        return Commands(f"./{name}" if is_executable else f"sh {name}")
+
+
+class KnownByOneFile(Toolchain):
+    marker: ClassVar[str]
+    test: ClassVar[str]
+
+    def is_used_by(self, project: Project) -> bool:
+        return bool(project.named(self.marker))
+
+    def commands(self, project: Project) -> Commands:
+        return Commands(self.test if self.marker in project.files else None)
+
+
+class Gradle(KnownByOneFile):
+    marker, test = "gradlew", "./gradlew test"
+
+
+class Maven(KnownByOneFile):
+    marker, test = "pom.xml", "mvn -q test"
+
+
+class Mix(KnownByOneFile):
+    marker, test = "mix.exs", "mix test"

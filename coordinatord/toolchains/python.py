@@ -1,0 +1,137 @@
+"""What all Python projects have in common: the interpreter, and how a project gets installed."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import re
+import shutil
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from coordinatord.system import processes
+from coordinatord.system.files import stamp
+from coordinatord.toolchains.base import Commands, Isolation, Project, Site, Toolchain
+from coordinatord.toolchains.editable import python_path
+
+OVERLAY_SECONDS = 60.0
+_MANIFESTS = ("pyproject.toml", "setup.cfg", "setup.py")
+# In editable mode these only point at the sources. Others, such as maturin, compile them.
+_PLAIN_BACKENDS = ("setuptools", "hatchling", "flit_core", "poetry", "pdm", "uv_build")
+# Signs that installing runs the project's own code, reads its history or copies its files.
+_BUILD_STEPS = re.compile(
+    r"(?m)^\s*(dynamic|build|ext-modules|path)\s*=|[{,]\s*path\s*=|file:|force-include"
+    r"|^\s*\[+tool\.(hatch\.build\..*hooks|poetry\.build|setuptools[._-](scm|ext)|poetry-dynamic)"
+)
+
+
+def _interpreter() -> str | None:
+    return shutil.which("python3") or shutil.which("python")
+
+
+def pytest_command(project: Project) -> str | None:
+    is_test = re.compile(r"(^|/)(test_\w+|\w+_test|conftest)\.py\Z").search
+    return "pytest -q" if any(map(is_test, project.files)) else None
+
+
+def editable_inputs(project: Project) -> set[str] | None:
+    """Describe what installing the project in editable mode reads, or return None if unknown."""
+    inputs = project.fingerprints(project.named(*_MANIFESTS, ".python-version", ".tool-versions"))
+    if "setup.py" in project.files:
+        return None
+    for name in project.named("pyproject.toml"):
+        folder, text = posixpath.dirname(name), project.text(name)
+        try:
+            manifest = tomllib.loads(text)
+        except tomllib.TOMLDecodeError:
+            return None
+        backend = str(manifest.get("build-system", {}).get("build-backend", "setuptools"))
+        has_script = any(
+            posixpath.join(folder, script) in project.files
+            for script in ("setup.py", "pdm_build.py")
+        )
+        if has_script or _BUILD_STEPS.search(text) or not backend.startswith(_PLAIN_BACKENDS):
+            return None
+        # The install fails if a file that the manifest names, such as the readme, is missing.
+        mentioned = (
+            posixpath.normpath(posixpath.join(folder, word)) for word in _strings(manifest)
+        )
+        inputs |= {path for path in mentioned if path in project.files}
+        inputs |= _outline(project, folder)
+    return inputs
+
+
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _strings(item)
+
+
+def _outline(project: Project, folder: str) -> set[str]:
+    """Return the names among which a build backend looks for packages."""
+    start = re.escape(f"{folder}/" if folder else "")
+    top_level = re.compile(rf"{start}((src|lib)/)?[^/]+(/__init__\.py\Z)?")
+    return {found[0] for found in map(top_level.match, project.files) if found}
+
+
+class Python(Toolchain):
+    """Gives each checkout a virtualenv that sees the operator's packages but cannot change them."""
+
+    runtimes = ("python3",)
+    search_paths = ("PYTHONPATH",)
+    # Python checks bytecode by its source's size and time in seconds. That is too weak for the
+    # project's own files, and enough for installed ones, which are known to be unchanged.
+    installed_caches = ("**/site-packages/**/__pycache__/",)
+
+    def is_used_by(self, project: Project) -> bool:
+        has_manifest = project.named(*_MANIFESTS, "requirements.txt")
+        return bool(has_manifest or project.has_suffix(".py") or os.environ.get("VIRTUAL_ENV"))
+
+    def commands(self, project: Project) -> Commands:
+        return Commands(pytest_command(project))
+
+    def machine_state(self) -> object:
+        prefix = Path(_interpreter() or "/").parent.parent
+        return [sorted(os.listdir(site)) for site in prefix.glob("lib/python*/site-packages")]
+
+    async def prepare(self, site: Site) -> None:
+        if interpreter := _interpreter():
+            script = Path(__file__).with_name("python_overlay.py")
+            folders = (site.tools / "python", site.project.folder, site.operator_checkout)
+            # If this interpreter does not run, the commands that need it will say why.
+            await processes.run(
+                [interpreter, "-E", "-c", script.read_text("utf-8"), *map(str, folders)],
+                site.project.folder,
+                timeout=OVERLAY_SECONDS,
+            )
+
+    def isolation(self, site: Site) -> Isolation:
+        own = [site.project.folder / ".venv/bin"] if os.environ.get("VIRTUAL_ENV") else []
+        return Isolation(
+            {
+                # Installers put packages into the virtualenv that this names.
+                "VIRTUAL_ENV": None,
+                **dict.fromkeys(("PIP_TARGET", "PIP_PREFIX", "PIP_USER", "PIP_PYTHON")),
+                **dict.fromkeys(("UV_PROJECT_ENVIRONMENT", "UV_SYSTEM_PYTHON")),
+                "PYTHONPYCACHEPREFIX": None,
+                **python_path(site.operator_checkout, site.project.folder),
+            },
+            [*own, site.tools / "python/bin"],
+        )
+
+    def agent_isolation(self, site: Site) -> Isolation:
+        isolation = Isolation({**python_path(site.operator_checkout, site.project.folder)})
+        own, overlay = site.project.folder / ".venv", site.tools / "python"
+        if os.environ.get("VIRTUAL_ENV") and stamp(own / "pyvenv.cfg"):
+            installed_into = own
+        elif any(overlay.glob("lib/*/site-packages/*.dist-info")):
+            installed_into = overlay
+        else:
+            return isolation
+        isolation.variables["VIRTUAL_ENV"] = str(installed_into)
+        isolation.program_folders.append(installed_into / "bin")
+        return isolation
