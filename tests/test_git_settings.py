@@ -106,9 +106,12 @@ def test_hooks_keep_the_users_character_set(lab):
 
 
 @pytest.mark.parametrize("refspec", ["+refs/heads/*:refs/heads/*", "+refs/*:refs/*"])
-def test_a_remote_that_would_overwrite_local_branches_is_refused(lab, refspec):
+def test_a_remote_that_is_fetched_into_local_branches_does_not_overwrite_them(lab, refspec):
     lab.create().git("config", "remote.origin.fetch", refspec)
-    assert lab.operator("start")["error"]["code"] == "mirrored_remote"
+    lab.commit(lab.repo, {"mine": "not pushed"})
+    mine = lab.git("rev-parse", "main")
+    lab.serve().landed("first", {"a": "a"})
+    assert lab.git("rev-parse", "main") == mine
 
 
 def test_a_second_push_url_that_falls_behind_is_announced(lab):

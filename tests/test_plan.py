@@ -16,6 +16,7 @@ from coordinatord import config as settings
 from coordinatord.agents.calls import is_looping
 from coordinatord.agents.plan import file
 from coordinatord.agents.plan.overlap import overlap
+from coordinatord.config.base import parse
 
 # Keeps its brief, then runs the task's own script with $n as the number of this call.
 WRITER = """\
@@ -269,7 +270,7 @@ def test_a_name_that_landed_with_another_spec_is_another_task(lab):
 def load(folder, *tasks):
     text = "".join(f'[[task]]\nspec = "x"\n{keys}\n' for keys in tasks)
     write(folder, {"plan.toml": text, "c.toml": config()})
-    return file.load(folder / "plan.toml", settings.parse(folder / "c.toml", settings.Config))
+    return file.load(folder / "plan.toml", parse(folder / "c.toml", settings.Config))
 
 
 def step(name, **keys):

@@ -21,7 +21,7 @@ list)
 create) echo OPEN > "$request";;
 close) echo CLOSED > "$request";;
 checks)
-    git cat-file -e "origin/$3:ugly" 2>/dev/null || { echo no required checks >&2; exit 1; }
+    git --git-dir="$SWITCHES/../remote.git" cat-file -e "$3:ugly" 2>/dev/null || { echo no required checks >&2; exit 1; }
     echo '[{"bucket":"fail","name":"lint","link":"https://forge/lint"}]';;
 esac
 """
@@ -143,4 +143,5 @@ def test_gh_is_told_the_repository_only_where_it_could_pick_another(forge):
     told = forge.switches / "repository"
     eventually(lambda: told.read_text() == "\n")
     forge.git("remote", "add", "upstream", forge.root / "another")
+    forge.call("resume")
     eventually(lambda: told.read_text() == f"{forge.remote}\n")

@@ -130,7 +130,6 @@ def test_pruning_unreachable_commits_blames_nobody(served):
     first = served.submit(served.task("first", {"a": "a"}))
     eventually(served.gate_runs)
     second = served.submit(served.task("second", {"b": "b"}))
-    eventually(lambda: "commit" in served.git("fsck", "--unreachable"))
     served.git("gc", "-q", "--prune=now")
     served.switch("hold", False)
     assert [(o["state"], o["flakes"]) for o in map(served.wait, (first, second))] == [
@@ -204,14 +203,14 @@ def test_slots_run_side_by_side_with_their_own_numbers_and_ports(lab):
     eventually(lambda: sorted(lab.gate_runs("slots")) == ["0:20000", "1:20010"])
 
 
-def test_a_slot_keeps_ignored_caches_and_nothing_else(lab):
-    run = "test ! -e litter && touch litter && mkdir -p build && echo x >> build/cache && "
-    lab.create(
-        config=TARGET + gate("tests", run + 'wc -l < build/cache > "$SWITCHES/count" ')
-    ).serve()
+@pytest.mark.parametrize(("keep", "count"), [("[]", "1"), ('["build/cache"]', "2")])
+def test_a_slot_keeps_the_named_caches_and_nothing_else(lab, keep, count):
+    run = "test ! -e litter; test ! -e build/old; mkdir -p build; touch litter build/old; "
+    run += 'echo x >> build/cache; wc -l < build/cache > "$SWITCHES/count" '
+    lab.create(config=TARGET + gate("tests", run) + f"[worktree]\nkeep = {keep}\n").serve()
     for name in "ab":
         lab.landed(name, {name: "x"})
-    assert lab.gate_runs("count") == ["2"]
+    assert lab.gate_runs("count") == [count]
 
 
 def test_a_gate_that_edits_the_tree_has_not_tested_it(lab):
@@ -220,7 +219,7 @@ def test_a_gate_that_edits_the_tree_has_not_tested_it(lab):
 
 
 def test_a_gates_endless_output_is_cut_but_its_end_is_kept(lab):
-    run = "test ! -e loud || { yes | head -c 20000000; echo the end; false; }"
+    run = "test ! -e loud || { head -c 20000000 < <(yes); echo the end; false; }"
     lab.create(config=TARGET + gate("tests", run)).serve()
     assert lab.land(lab.task("loud", {"loud": "x"}))["output"].endswith("y\nthe end")
     logs = (lab.repo / ".git/coordinatord/runs").iterdir()

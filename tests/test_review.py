@@ -10,6 +10,7 @@ from coordinatord.agents import calls
 from coordinatord.agents.clients import executables
 from coordinatord.agents.review import findings
 from coordinatord.config.agents import Profile
+from coordinatord.config.base import parse
 
 A = {"a.txt": "one\ntwo\n"}
 # Hangs for as long as the diff adds a file named slow.
@@ -323,14 +324,14 @@ def test_sensitive_paths_need_the_operator_where_nobody_reviews(lab):
 def test_bad_roles_are_refused(tmp_path, text, words):
     write(tmp_path, {"c.toml": text})
     with pytest.raises(Error, match=words):
-        settings.parse(tmp_path / "c.toml", settings.Config)
+        parse(tmp_path / "c.toml", settings.Config)
 
 
 def test_executables_are_listed_by_role(tmp_path):
     commands = {"x": "'./my review.sh' --hard", "y": "KEY=1 ask"}
     tables = [f'[agents.{n}]\nclient = "command"\ncommand = "{c}"\n' for n, c in commands.items()]
     write(tmp_path, {"c.toml": config(*tables, writer="codex", reviewers=["x"], advisors=["y"])})
-    assert executables(settings.parse(tmp_path / "c.toml", settings.Config)) == [
+    assert executables(parse(tmp_path / "c.toml", settings.Config)) == [
         ("writer", "codex", "codex"),
         ("reviewer", "x", "./my review.sh"),
     ]

@@ -9,6 +9,7 @@ SETUP = """
 [worktree]
 setup = 'mkdir -p build; pwd > build/home; cat deps.lock >> "$SWITCHES/setups"; cp deps.lock build'
 copy = [".env", "notes.txt"]
+lockfiles = ["*.lock"]
 """
 
 

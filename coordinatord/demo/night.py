@@ -10,11 +10,12 @@ from collections.abc import Callable, Coroutine
 from pathlib import Path
 
 import anyio
+import anyio.to_thread
 
 from agents_shim.protocol import Error, Json
 from coordinatord.demo.site import Site, commit, write_article
 from coordinatord.git.commands import Git
-from coordinatord.system import processes
+from coordinatord.system import children, processes
 
 TOPICS = ("ants", "bees", "cats", "dogs", "eels", "foxes", "geese", "hares", "ibises")
 CARELESS = "eels"
@@ -58,7 +59,12 @@ class Night:
 
     async def coordinated(self) -> Json:
         try:
-            await _run("coordinatord", self._site.checkout, "start")
+            # Not through `_run`, which ends every process that its command leaves behind.
+            start = [sys.executable, "-P", "-m", "coordinatord", "start"]
+            errors = self._site.folder / "start.log"
+            await anyio.to_thread.run_sync(
+                children.detach, start, self._site.checkout, errors, STEP_SECONDS
+            )
             await self._all(self._write_with_shim)
             log = await _run("coordinatord", self._site.checkout, "log")
         finally:

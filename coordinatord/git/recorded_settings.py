@@ -64,6 +64,16 @@ class Recording(msgspec.Struct, frozen=True):
         ours, theirs = self.by_name(), other.by_name()
         return {name for name in ours.keys() | theirs.keys() if ours.get(name) != theirs.get(name)}
 
+    def added_safeguards(self, newer: Recording) -> set[str]:
+        """Name the changes that only add a check: signing switched on, or a hook where none was."""
+        names = set()
+        if [e.value for e in newer.entries if e.key == "commit.gpgsign"][-1:] == ["true"]:
+            names.add("commit.gpgsign")
+        old, new = self.hooks, newer.hooks
+        if not old.exist or (old.folder == new.folder and old.files.items() <= new.files.items()):
+            names.add(HOOKS)
+        return names
+
     def updated(self, other: Recording, names: set[str]) -> Recording:
         """Return a copy that has the other's values for these names."""
         return Recording(
@@ -126,7 +136,10 @@ class RecordedSettings:
             if self._seen is None:
                 self._store(current, current)
             else:
-                trusted = set(filter(is_trusted, current.differences(self._seen)))
+                changed = current.differences(self._seen)
+                # Ignoring the operator's new safeguard would do more harm than obeying an agent's.
+                trusted = changed & self.recorded.added_safeguards(current)
+                trusted.update(filter(is_trusted, changed))
                 self._store(self.recorded.updated(current, trusted), current)
             return before != (self.recorded, self._followed)
 

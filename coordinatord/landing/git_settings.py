@@ -1,8 +1,8 @@
 """Decides which changes to the shared git settings the daemon takes over.
 
 Git does not record who changed a setting. While no task is live, it can only have been the
-operator. Otherwise the change waits for `coordinatord resume`, unless it repairs the very thing
-that the queue is blocked on.
+operator. Otherwise the change waits for `coordinatord resume`, unless it only adds a safeguard, or
+repairs the very thing that the queue is blocked on.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ _REPAIRS = {
     "missing_tool": ("merge.", HOOKS),
     "push_forbidden": (*_COMMITTING, "push.", HOOKS),
     "lfs_failed": ("lfs.",),
-    "target_red": ("filter.lfs.",),
+    "target_red": ("filter.lfs.", HOOKS),
 }
 
 

@@ -24,7 +24,7 @@ def claim(registry: Path, owner: Path, preferred: range) -> range:
     # Each owner maps to its first port, and to the wish that the claim was made for.
     claims = _read(registry)
     if claims.get(str(owner), [])[1:] != wish:
-        registry.parent.mkdir(parents=True, exist_ok=True)
+        registry.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with filelock.FileLock(registry.with_suffix(".lock"), timeout=LOCK_SECONDS):
             claims = {
                 folder: held

@@ -45,6 +45,6 @@ class WorktreeHome:
         settings = self.settings.config.worktree
         first = settings.first_port + block * settings.ports
         # The parent folder is shared by all of the user's repositories.
-        registry = self.folder.parent / "ports.json"
+        registry = self.folder.parent / "ports/claims.json"
         claimed = ports.claim(registry, owner, range(first, first + settings.ports))
         return {"COORDINATORD_PORT": str(claimed[0]), "COORDINATORD_PORT_LAST": str(claimed[-1])}
