@@ -165,7 +165,7 @@ class Lab:
 
     # Running programs
 
-    def run(self, *argv, cwd=None, stdin="", env=None):
+    def run(self, *argv, cwd=None, stdin="", env=None, timeout=280):
         return subprocess.run(
             list(map(str, argv)),
             cwd=cwd or self.repo,
@@ -174,7 +174,7 @@ class Lab:
             capture_output=True,
             encoding="utf-8",
             errors="surrogateescape",
-            timeout=280,
+            timeout=timeout,
         )
 
     def git(self, *argv, cwd=None):

@@ -21,7 +21,8 @@ list)
 create) echo OPEN > "$request";;
 close) echo CLOSED > "$request";;
 checks)
-    git --git-dir="$SWITCHES/../remote.git" cat-file -e "$3:ugly" 2>/dev/null || { echo no required checks >&2; exit 1; }
+    GIT_DIR=$SWITCHES/../remote.git
+    git cat-file -e "$3:ugly" 2>/dev/null || { echo no required checks >&2; exit 1; }
     echo '[{"bucket":"fail","name":"lint","link":"https://forge/lint"}]';;
 esac
 """
