@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
+import pytest
 
 from agents_shim.client import Client
 from agents_shim.place import locate
@@ -74,6 +76,20 @@ def article(slug, ticket="SP-PENDING"):
     return {f"posts/{ticket.lower()}-{slug}.md": f'---\nticketId: "{ticket}"\n---\nAbout {slug}.\n'}
 
 
+def settings(run="sh gate.sh", **worktree):
+    """Return a coordinator.toml with one gate, and these keys under [worktree]."""
+    keys = "".join(
+        f"{key} = {json.dumps(value)}\n" for key, value in ({"pool": 0} | worktree).items()
+    )
+    return f'{TARGET}[[gate]]\nname = "tests"\nrun = {json.dumps(run)}\n[worktree]\n{keys}'
+
+
+def needs(*programs):
+    """Return a mark that skips a test where one of these programs is not installed."""
+    missing = [program for program in programs if not shutil.which(program)]
+    return pytest.mark.skipif(bool(missing), reason=f"not installed: {', '.join(missing)}")
+
+
 class Lab:
     def __init__(self, root):
         self.root = Path(root).resolve()
@@ -89,6 +105,8 @@ class Lab:
             "GIT_CONFIG_NOSYSTEM": "1",
             "GIT_ALLOW_PROTOCOL": "file",
             "SWITCHES": str(self.switches),
+            # Cargo's launcher looks for the compiler here.
+            "RUSTUP_HOME": os.environ.get("RUSTUP_HOME", str(Path.home() / ".rustup")),
         }
         self.pid = None
         self._daemons = []
@@ -233,6 +251,10 @@ class Lab:
         outcome = self.land(path)
         assert outcome["state"] == "landed", outcome
         return path
+
+    def outcome(self, name, files):
+        """Start a task, submit its files, and return the state that it ends in."""
+        return self.land(self.task(name, files))["state"]
 
     def burst(self, paths):
         """Queue all of these, in order, before any is gated; return their outcomes."""

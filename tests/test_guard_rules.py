@@ -66,8 +66,26 @@ REFUSED = {
         "ln -s a link",
         "chmod -x $R/page.txt",
         "echo x > $R/.git/hooks/pre-push",
+        "git config --file $R/.git/config user.name Agent",
     ],
     "other_worktree": ["touch $O/x", "rm -rf ../*", "rm -rf ..", "git worktree remove $O"],
+    "shared_settings": [
+        "git config user.name Agent",
+        "git config --global --add safe.directory '*'",
+        "cd $S && git config --global user.name Agent",
+        "git config set core.hooksPath /dev/null",
+        "git config --local --unset commit.gpgSign",
+        "git remote set-url origin ../fork",
+        "git remote -v add fork ../fork",
+    ],
+    "kill_by_name": [
+        "pkill -f pytest",
+        "pkill -HUP node",
+        "sudo killall node || true",
+        "kill -9 $(pgrep -f vite)",
+        "ps aux | grep vite | awk '{print $2}' | xargs kill",
+        "kill -9 -1",
+    ],
     "work_log": [
         "rm $R/.git/coordinatord/state.db",
         "sqlite3 $R/.git/coordinatord/state.db 'DELETE FROM entries'",
@@ -112,6 +130,11 @@ ORDINARY = [
     "echo x > $R-notes; make > ../build.log; git checkout -- main",
     "sqlite3 $R/.git/coordinatord/state.db 'SELECT * FROM entries'",
     "coordinatord status; coordinatord approve --help; coordinatord cancel mine",
+    "git config user.name; git config --get-regexp user .; git config get a.b; git remote -v",
+    "git config --worktree user.name Agent; git config -f .gitmodules submodule.a.url b",
+    "cd $S && git config user.name Test && git remote add origin ../x",
+    "sleep 9 & server=$!; ps aux | head; kill $server $!; kill -0 $(pgrep sleep)",
+    "pkill -P $$; pkill -F server.pid; ps -p 5; kill $(cat server.pid) $(lsof -ti :20200)",
     "",
 ]
 

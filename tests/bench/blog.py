@@ -1,7 +1,9 @@
 """python -m bench.blog CLONE: a night of nine agents on a real blog, with its own tools.
 
-CLONE is a whole clone of chitienhsiehwork-ai/gu-log, and is not changed. It needs node 22 and the
-pnpm version that the blog names. The newest articles that nothing else links to are taken off the
+CLONE is a whole clone of chitienhsiehwork-ai/gu-log, and is not changed. It needs node 22, the
+pnpm version that the blog names, and Playwright's Chromium in PLAYWRIGHT_BROWSERS_PATH.
+
+The newest articles that nothing else links to are taken off the
 blog and written again as drafts. One more draft lacks the scores that the blog's hook asks of a
 numbered article, and must be rejected.
 """
@@ -37,8 +39,8 @@ paths = ["{POSTS}/**"]
 )
 GOOD_ARTICLES = 9
 SECONDS_BETWEEN_AGENTS = 20
-# What a package manager needs to reach its registry from a scratch home folder.
-REGISTRY_VARIABLES = re.compile(r"(?i)CERT|_CA_|PROXY|^npm_config_")
+# What the tools need to find their registry and their browser from a scratch home folder.
+TOOL_VARIABLES = re.compile(r"(?i)CERT|_CA_|PROXY|^npm_config_|^PLAYWRIGHT_")
 
 
 def must(lab, *argv, cwd=None):
@@ -82,9 +84,7 @@ def regenerate(lab, folder):
 
 def set_the_scene(lab, clone):
     """Make the blog as it would be without the articles, and return those as drafts."""
-    lab.env |= {
-        name: value for name, value in os.environ.items() if REGISTRY_VARIABLES.search(name)
-    }
+    lab.env |= {name: value for name, value in os.environ.items() if TOOL_VARIABLES.search(name)}
     lab.env.setdefault("npm_config_userconfig", str(Path.home() / ".npmrc"))
     lab.git("clone", "-q", "--bare", clone, lab.remote, cwd=lab.root)
     lab.git("clone", "-q", lab.remote, lab.repo, cwd=lab.root)
