@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -108,12 +109,14 @@ class _Sweep:
 
     def _sweep_folder(self, name: str, entry: os.DirEntry[str]) -> bool:
         inventory = self._inventory
+        if name in inventory.git_folders:
+            shutil.rmtree(entry.path)
+            return False
         if name not in inventory.checked_out and self._is_cache(name):
             return True
         if name in inventory.checked_out and not self._is_unchanged(name, entry):
             raise PermissionError(f"The permissions of {name} were changed.")
-        may_hold_caches = inventory.caches.anywhere and name not in inventory.git_folders
-        if (name in inventory.checked_out or may_hold_caches) and self.visit(name):
+        if (name in inventory.checked_out or inventory.caches.anywhere) and self.visit(name):
             return True
         try:
             os.rmdir(entry.path)
