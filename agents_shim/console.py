@@ -12,7 +12,7 @@ import click
 from agents_shim import __version__
 from agents_shim.entry import conclude
 from agents_shim.protocol import USAGE, Error, Json
-from agents_shim.words import say
+from agents_shim.rendering import say
 
 SECONDS = click.FloatRange(0, 7 * 24 * 3600)
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 
 from agents_shim.client import Client
 from agents_shim.protocol import Error, Json, os_error
-from agents_shim.words import explain, say
+from agents_shim.rendering import explain, say
 
 INTERRUPTED = 130
 

@@ -33,7 +33,7 @@ def _reply(event: Json, **fields: object) -> Json:
 
 
 def _block(error: Error) -> None:
-    from agents_shim.words import explain
+    from agents_shim.rendering import explain
 
     print(explain(error), file=sys.stderr)
     sys.exit(BLOCK)
@@ -77,7 +77,7 @@ def _begin(event: Json, task: Client) -> Json:
 
 
 def _stop(event: Json, task: Client) -> Json:
-    from agents_shim.words import say
+    from agents_shim.rendering import say
 
     if _is_guest(event, task):
         return {}
@@ -87,7 +87,7 @@ def _stop(event: Json, task: Client) -> Json:
 
 def _announce(event: Json, error: Error) -> Json:
     """Without an answer the agent works on, but neither it nor its user is left to guess."""
-    from agents_shim.words import say
+    from agents_shim.rendering import say
 
     cause = f"coordinatord is not guarding this agent. {error.message}"
     text = say({"message": cause, "next": error.next})

@@ -16,7 +16,7 @@ from agents_shim.hooks import SERVER
 from agents_shim.launch import vendor
 from agents_shim.place import locate
 from agents_shim.protocol import REFUSED, WAIT_SECONDS, Error, Json
-from agents_shim.words import explain, say
+from agents_shim.rendering import explain, say
 
 INSTRUCTIONS = """\
 Several agents work on this repository, and a daemon lands their work. Call `status` first. In a \

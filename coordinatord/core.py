@@ -13,8 +13,8 @@ from agents_shim.protocol import Error, Json, encode
 from coordinatord.config import Config
 from coordinatord.config.in_force import Settings
 from coordinatord.git.clean_room import CleanRoom
-from coordinatord.refusal import as_error
 from coordinatord.store.database import Store
+from coordinatord.store.outcomes import as_error
 from coordinatord.store.records import Author, Entry
 from coordinatord.system import processes
 from coordinatord.system.layout import Layout

@@ -1,6 +1,7 @@
 import hypothesis
 import pytest
-from lab import Lab
+
+from support.lab import Lab
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")

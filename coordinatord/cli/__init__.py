@@ -9,12 +9,12 @@ from agents_shim.place import locate
 _COMMANDS = {
     "init": "init",
     "demo": "demo",
-    "life": "start serve stop",
-    "look": "status show log tickets",
+    "daemon": "start serve stop",
+    "inspect": "status show log tickets",
     "connect": "connect disconnect",
     "run": "run",
     "report": "report",
-    "steer": "pause resume approve cancel gc",
+    "queue": "pause resume approve cancel gc",
     "doctor": "doctor",
     "service": "service",
 }

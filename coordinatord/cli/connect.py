@@ -19,7 +19,7 @@ from coordinatord.cli.claude_settings import (
     hook_settings,
     mcp_config,
 )
-from coordinatord.cli.life import ensure_running
+from coordinatord.cli.daemon import ensure_running
 from coordinatord.cli.settings_file import SettingsFile
 from coordinatord.config import in_force
 from coordinatord.config.base import matcher

@@ -11,9 +11,9 @@ from agents_shim.place import locate
 from agents_shim.protocol import REFUSED, Error, Json
 from coordinatord.cli import client
 from coordinatord.cli.connect import claude_problem
-from coordinatord.cli.reading import open_store
+from coordinatord.cli.stored_state import open_store
 from coordinatord.config import in_force
-from coordinatord.doctor import Check, examine
+from coordinatord.daemon.diagnosis import Check, examine
 from coordinatord.system.layout import Layout
 from coordinatord.views import terminal
 

@@ -12,7 +12,7 @@ from agents_shim.console import command
 from agents_shim.place import locate
 from agents_shim.protocol import USAGE, Error, Json
 from coordinatord import toolchains
-from coordinatord.cli import guess
+from coordinatord.cli import detect
 from coordinatord.config import Series, Target
 from coordinatord.git.commands import Git, forget_callers_repository
 from coordinatord.system.layout import Layout
@@ -43,7 +43,7 @@ async def _init(layout: Layout, gate: str | None, no_gate: bool) -> Json:
     git = Git(layout.checkout)
     if not await git.resolve("HEAD"):
         raise Error("no_commits", "This repository has no commits.", "Make a first commit.", USAGE)
-    target, files = await guess.target(git), await git.files("HEAD")
+    target, files = await detect.target(git), await git.files("HEAD")
     seen, setup = toolchains.propose_commands(Project(layout.checkout, files))
     gate = None if no_gate else gate or seen
     if not (gate or no_gate):
@@ -53,9 +53,9 @@ async def _init(layout: Layout, gate: str | None, no_gate: bool) -> Json:
             'coordinatord init --gate "COMMAND", or coordinatord init --no-gate',
             USAGE,
         )
-    protected = guess.scripts(gate or "", files)
-    counter, counted = guess.counter_file(layout.checkout, files)
-    series = guess.series(files, counted)
+    protected = detect.scripts(gate or "", files)
+    counter, counted = detect.counter_file(layout.checkout, files)
+    series = detect.series(files, counted)
     sections = _sections(target, gate, setup, protected, counter, series)
     layout.config.write_text("\n\n".join(sections) + "\n", encoding="utf-8")
     lines = [

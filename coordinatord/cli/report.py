@@ -11,7 +11,7 @@ import click
 from agents_shim.console import command
 from agents_shim.place import locate
 from agents_shim.protocol import Json
-from coordinatord.cli.reading import open_store
+from coordinatord.cli.stored_state import open_store
 from coordinatord.system.layout import Layout
 from coordinatord.views import report as view
 

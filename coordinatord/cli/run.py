@@ -15,13 +15,13 @@ import click
 from agents_shim.console import command
 from agents_shim.place import Place, locate
 from agents_shim.protocol import USAGE, Error, Json
+from coordinatord.plans import display as view
 from coordinatord.system.layout import Layout
-from coordinatord.views import plan as view
 from coordinatord.views.terminal import counted
 
 if TYPE_CHECKING:
-    from coordinatord.agents.plan.file import Plan
     from coordinatord.config import Config
+    from coordinatord.plans.plan_file import Plan
 
 _NO_WRITER = 'To run it, name a writer: writer = "claude" under [roles] in coordinator.toml.'
 
@@ -43,19 +43,19 @@ def run(path: Path, jobs: int, dry_run: bool) -> Json:
     """Run a plan's tasks until they land, or resume it."""
     import anyio
 
-    from coordinatord.agents.plan import file
-    from coordinatord.cli.life import ensure_running
+    from coordinatord.cli.daemon import ensure_running
     from coordinatord.config import in_force
-    from coordinatord.refusal import as_error
+    from coordinatord.plans import plan_file
+    from coordinatord.store.outcomes import as_error
 
     layout = Layout(locate())
     settings = in_force.load(layout)
-    plan = file.load(path, settings)
+    plan = plan_file.load(path, settings)
     if dry_run:
         return {
             "message": f"{path.name} is valid: {counted(len(plan.task), 'task')}, in this order.",
-            "order": [[step.name for step in wave] for wave in file.waves(plan)],
-            "advice": [*file.advice(plan), *[_NO_WRITER] * (not settings.roles.writer)],
+            "order": [[step.name for step in wave] for wave in plan_file.waves(plan)],
+            "advice": [*plan_file.advice(plan), *[_NO_WRITER] * (not settings.roles.writer)],
         }
     _insist_on_writer(settings, layout)
     ensure_running(Place(str(layout.checkout)))
@@ -101,13 +101,13 @@ def _alone(path: Path, layout: Layout) -> Iterator[None]:
 
 
 async def _run(path: Path, plan: Plan, settings: Config, layout: Layout, jobs: int) -> Json:
-    from coordinatord.agents.plan.budget import WHOLE_RUN, Budget
-    from coordinatord.agents.plan.crew import Crew, Row
-    from coordinatord.agents.plan.link import Link
-    from coordinatord.agents.plan.manager import Manager
     from coordinatord.cli.claude_settings import hook_settings, mcp_config
-    from coordinatord.cli.life import ensure_running
+    from coordinatord.cli.daemon import ensure_running
     from coordinatord.git import commands
+    from coordinatord.plans.budget import WHOLE_RUN, Budget
+    from coordinatord.plans.connection import Link
+    from coordinatord.plans.run_state import Crew, Row
+    from coordinatord.plans.scheduler import Manager
 
     def revive() -> None:
         click.echo("The daemon has crashed; starting it again.", err=True)

@@ -17,7 +17,7 @@ import click
 from agents_shim.console import command
 from agents_shim.place import locate
 from agents_shim.protocol import Error, Json
-from coordinatord.cli.life import SERVE, ensure_running, ensure_stopped
+from coordinatord.cli.daemon import SERVE, ensure_running, ensure_stopped
 from coordinatord.config import in_force
 from coordinatord.system import processes
 from coordinatord.system.layout import Layout

@@ -15,23 +15,23 @@ import anyio
 from agents_shim.protocol import Error
 from coordinatord.config import Config
 from coordinatord.core import Core
-from coordinatord.landing import wording
+from coordinatord.landing import messages
+from coordinatord.landing.admission.intake import Intake
 from coordinatord.landing.blocks import Blocks
-from coordinatord.landing.candidate import Base, Builder, Candidate
-from coordinatord.landing.chain import Built, Chain, Walk
+from coordinatord.landing.candidates.builder import Base, Builder, Candidate
+from coordinatord.landing.candidates.chain import Built, Chain, Walk
+from coordinatord.landing.candidates.merging import Merger
+from coordinatord.landing.candidates.work import Work
 from coordinatord.landing.gates.runner import Gates
-from coordinatord.landing.intake import Intake
-from coordinatord.landing.lander import PUSH, Lander
-from coordinatord.landing.merging import Merger
 from coordinatord.landing.planner import Planner
 from coordinatord.landing.planner.terms import Job, Link, Purpose, Ruling, Verdict
-from coordinatord.landing.publish import PAUSED, Publisher
+from coordinatord.landing.publish.publisher import PAUSED, Publisher
+from coordinatord.landing.publish.push_failures import PUSH, Lander
 from coordinatord.landing.submissions import Submissions
-from coordinatord.landing.work import Work
-from coordinatord.refusal import Refusal
+from coordinatord.store.outcomes import Refusal
 from coordinatord.store.records import State
 from coordinatord.system.waiting import MAX_BACKOFF_SECONDS, Backoff, Bell
-from coordinatord.tickets.desk import Desk
+from coordinatord.tickets.allocator import Desk
 from coordinatord.worktrees.workspace import FOR_BUILDING, Workspace
 
 STALL, RED, JOB = "stall", "red", "job"
@@ -316,11 +316,11 @@ class Engine:
                 task = self._works[id].task
                 ahead = self._submissions.landed_since(task.started, besides=task)
                 failure = verdict if verdict.failed else self._failures[id]
-                self._reject(id, wording.gate_failed(failure, list(ahead)))
+                self._reject(id, messages.gate_failed(failure, list(ahead)))
             case Ruling.FLAKE:
                 self._submissions.note_flake(id, self._failures[id].failed or "")
             case Ruling.TARGET_RED:
-                self._red_cause = wording.target_red(self._config.target, verdict)
+                self._red_cause = messages.target_red(self._config.target, verdict)
                 self._red.ring()
             case Ruling.TARGET_GREEN:
                 self._forget_failures()

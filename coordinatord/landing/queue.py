@@ -12,17 +12,17 @@ import anyio
 from agents_shim.protocol import Error, Json
 from coordinatord.core import Core
 from coordinatord.landing.blocks import Blocks
-from coordinatord.landing.chain import Built
+from coordinatord.landing.candidates.chain import Built
+from coordinatord.landing.candidates.merging import Merged, Merger
+from coordinatord.landing.candidates.work import Work
 from coordinatord.landing.engine import Engine
 from coordinatord.landing.git_settings import GitSettings
-from coordinatord.landing.merging import Merged, Merger
-from coordinatord.landing.publish import PAUSED, TARGET, Publisher
+from coordinatord.landing.publish.publisher import PAUSED, TARGET, Publisher
 from coordinatord.landing.submissions import Submissions
-from coordinatord.landing.work import Work
-from coordinatord.refusal import as_error
+from coordinatord.store.outcomes import as_error
 from coordinatord.store.records import Submission
 from coordinatord.system.waiting import Backoff, Bell, Signal, first_of
-from coordinatord.tickets.desk import Desk
+from coordinatord.tickets.allocator import Desk
 from coordinatord.worktrees.workspace import FOR_BUILDING, Workspace
 
 _SOURCE = "engine"

@@ -10,14 +10,14 @@ from typing import Any
 import anyio
 
 from agents_shim.protocol import REFUSED, UNDECIDED, Error, Json
-from coordinatord.agents.review import labels
 from coordinatord.core import Core
-from coordinatord.landing.merging import Merged
-from coordinatord.landing.work import Work
-from coordinatord.refusal import Refusal
+from coordinatord.landing.candidates.merging import Merged
+from coordinatord.landing.candidates.work import Work
+from coordinatord.review import labels
+from coordinatord.store.outcomes import Refusal
 from coordinatord.store.records import OPEN, Author, Landing, State, Submission, Task
 from coordinatord.system.waiting import Signal
-from coordinatord.tickets.desk import Desk
+from coordinatord.tickets.allocator import Desk
 
 MAX_QUEUED = 2000
 _EXIT = {State.LANDED: 0, State.QUEUED: UNDECIDED, State.HELD: UNDECIDED}

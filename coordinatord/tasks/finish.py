@@ -18,8 +18,8 @@ from coordinatord.system.waiting import unstoppable
 from coordinatord.tasks import salvage
 from coordinatord.tasks.handover import Handover
 from coordinatord.tasks.registry import Tasks
-from coordinatord.tasks.repair import repair
-from coordinatord.tasks.state import Snapshot, snapshot
+from coordinatord.tasks.restore import repair
+from coordinatord.tasks.snapshot import Snapshot, snapshot
 from coordinatord.worktrees.checkout import Checkout
 
 

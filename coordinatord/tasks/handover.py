@@ -10,13 +10,13 @@ from agents_shim.protocol import Error
 from agents_shim.text import some
 from coordinatord.core import Core
 from coordinatord.git.commands import Git, GitError
-from coordinatord.landing.merging import REMOVED, Merged, Merger
-from coordinatord.landing.publish import Publisher
-from coordinatord.landing.work import Work, read_work
-from coordinatord.refusal import Refusal, as_error
+from coordinatord.landing.candidates.merging import REMOVED, Merged, Merger
+from coordinatord.landing.candidates.work import Work, read_work
+from coordinatord.landing.publish.publisher import Publisher
+from coordinatord.store.outcomes import Refusal, as_error
 from coordinatord.store.records import State, Task
 from coordinatord.tasks.registry import Tasks
-from coordinatord.tasks.state import Snapshot, snapshot
+from coordinatord.tasks.snapshot import Snapshot, snapshot
 from coordinatord.tickets.series import is_attachment
 
 

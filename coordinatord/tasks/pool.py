@@ -18,8 +18,8 @@ from agents_shim.place import TASK_PREFIX
 from agents_shim.protocol import Error
 from coordinatord.config import MAX_SLOTS
 from coordinatord.core import Core
-from coordinatord.landing.publish import Publisher
-from coordinatord.refusal import as_error
+from coordinatord.landing.publish.publisher import Publisher
+from coordinatord.store.outcomes import as_error
 from coordinatord.store.records import Worktree
 from coordinatord.system.waiting import Bell, first_of
 from coordinatord.worktrees.checkout import Checkout

@@ -16,15 +16,15 @@ from agents_shim.text import redact
 from coordinatord.core import Core
 from coordinatord.guard import pushes
 from coordinatord.landing.git_settings import GitSettings
-from coordinatord.landing.publish import Publisher
-from coordinatord.landing.wording import stale_note
+from coordinatord.landing.messages import stale_note
+from coordinatord.landing.publish.publisher import Publisher
 from coordinatord.store.records import Agent, Task
 from coordinatord.system import inspection
 from coordinatord.system.waiting import Bell
 from coordinatord.tasks.names import tidy_name
 from coordinatord.tasks.pool import Pool, checkout_of
-from coordinatord.tasks.repair import repair
-from coordinatord.tickets.desk import Desk
+from coordinatord.tasks.restore import repair
+from coordinatord.tickets.allocator import Desk
 from coordinatord.worktrees.checkout import Checkout
 
 MAX_TASKS = 1000

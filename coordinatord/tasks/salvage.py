@@ -12,7 +12,7 @@ from coordinatord.core import Core
 from coordinatord.git import trees
 from coordinatord.store.records import Task
 from coordinatord.system.layout import REFS
-from coordinatord.tasks.state import Snapshot
+from coordinatord.tasks.snapshot import Snapshot
 from coordinatord.worktrees.checkout import Checkout
 
 

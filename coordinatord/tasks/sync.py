@@ -9,15 +9,15 @@ from agents_shim.text import some
 from coordinatord.core import Core
 from coordinatord.git import trees
 from coordinatord.git.commands import Git, GitError, terminated
-from coordinatord.landing.merging import Merged, Merger
-from coordinatord.landing.publish import Publisher
-from coordinatord.landing.wording import stale_note
-from coordinatord.landing.work import read_work
-from coordinatord.refusal import RESUBMIT, Refusal
+from coordinatord.landing.candidates.merging import Merged, Merger
+from coordinatord.landing.candidates.work import read_work
+from coordinatord.landing.messages import stale_note
+from coordinatord.landing.publish.publisher import Publisher
+from coordinatord.store.outcomes import RESUBMIT, Refusal
 from coordinatord.store.records import Task
 from coordinatord.system.waiting import unstoppable
 from coordinatord.tasks.registry import Tasks
-from coordinatord.tasks.state import snapshot
+from coordinatord.tasks.snapshot import snapshot
 
 SYNC_SECONDS = 60.0
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from agents_shim.text import some
 from coordinatord.git.commands import Change, Entry, Git
 from coordinatord.git.trees import Edits, File
-from coordinatord.refusal import RESUBMIT, Refusal
+from coordinatord.store.outcomes import RESUBMIT, Refusal
 from coordinatord.store.records import Number, Rename
 from coordinatord.tickets import counter, placeholders
-from coordinatord.tickets.desk import Desk
+from coordinatord.tickets.allocator import Desk
 from coordinatord.tickets.ledger import Ledger, claims_of, read_documents
 from coordinatord.tickets.series import Series, is_attachment, longest_start, without_language
 

@@ -16,7 +16,7 @@ import time
 from pathlib import Path
 
 from bench.scenes import scratch, show
-from lab import at_once, write
+from support.lab import at_once, write
 
 POSTS, COUNTER = "src/content/posts", "scripts/article-counter.json"
 GENERATORS = {

@@ -9,7 +9,7 @@ import statistics
 from itertools import pairwise
 
 from bench.scenes import create, scratch, show, source_tree
-from lab import at_once, eventually, settings
+from support.lab import at_once, eventually, settings
 
 ROUNDS = 12
 CLOCK = 'date +%s.%N >> "$SWITCHES/{}"'

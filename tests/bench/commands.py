@@ -13,12 +13,13 @@ from functools import partial
 from pathlib import Path
 
 import psutil
+
+from coordinatord.store.database import Store
+
 from bench.interfaces import hook, mcp_tools
 from bench.scenes import create, launch, medians, scratch, show, source_tree, timed
 from bench.tickets import hammer, tail_latency
-from lab import article, eventually
-
-from coordinatord.store.database import Store
+from support.lab import article, eventually
 
 SIZES = {"small": (2500, 9, 9, 1000), "large": (50_000, 200, 500, 100_000)}
 ROUNDS = 9

@@ -12,9 +12,9 @@ from pathlib import Path
 from statistics import median
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from lab import Lab
-
 from coordinatord.cli.claude_settings import hook_settings
+
+from support.lab import Lab
 
 ROUNDS = 200
 BUDGET_MS = 10

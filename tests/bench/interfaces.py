@@ -4,9 +4,9 @@ import json
 import subprocess
 from contextlib import contextmanager
 
-from bench.scenes import launch
-
 from coordinatord.cli.claude_settings import HOOK, MCP_COMMAND
+
+from bench.scenes import launch
 
 
 @contextmanager

@@ -7,7 +7,7 @@ The tasks' worktrees are sparse, to spare the disk; the gate's is not.
 import statistics
 
 from bench.scenes import create, scratch, show, timed
-from lab import CONFIG, article
+from support.lab import CONFIG, article
 
 BRANCHES = 64
 

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from bench.scenes import create, launch, scratch, show, source_tree, timed
-from lab import GATE_SCRIPT, eventually
+from support.lab import GATE_SCRIPT, eventually
 
 
 class Workload(NamedTuple):

@@ -8,7 +8,7 @@ import tempfile
 import time
 from contextlib import contextmanager
 
-from lab import Lab
+from support.lab import Lab
 
 
 @contextmanager

@@ -8,8 +8,9 @@ import time
 import uuid
 
 import psutil
+
 from bench.scenes import create, launch, medians, scratch, show, source_tree
-from lab import eventually
+from support.lab import eventually
 
 
 def hammer(lab, connections, total):

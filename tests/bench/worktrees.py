@@ -5,7 +5,7 @@ import statistics
 import time
 
 from bench.scenes import create, launch, scratch, show, source_tree, timed
-from lab import CONFIG, at_once, eventually
+from support.lab import CONFIG, at_once, eventually
 
 names = (f"w{n}" for n in itertools.count())
 

@@ -1,7 +1,8 @@
 """Settings change only when the operator edits them, or when a change to them lands."""
 
 import pytest
-from lab import settings
+
+from support.lab import settings
 
 LAX, STRICT = settings("true"), settings("test ! -e bad")
 

@@ -1,7 +1,8 @@
 """What agents and the operator do to the shared repository cannot change what lands, or where."""
 
 import pytest
-from lab import CONFIG, Lab, article, settings, write
+
+from support.lab import CONFIG, Lab, article, settings, write
 
 NO_SECRETS = "#!/bin/sh\n! git diff --cached --name-only | grep secret\n"
 

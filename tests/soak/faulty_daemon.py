@@ -5,7 +5,7 @@ import itertools
 from coordinatord.cli import main
 from coordinatord.landing.gates.runner import Gates
 from coordinatord.landing.planner.terms import Verdict
-from coordinatord.tickets.desk import Desk
+from coordinatord.tickets.allocator import Desk
 
 # It trusts every tree once any has passed, and gives placeholders numbers that are reserved.
 Gates.remembered_pass = lambda self, *_: Verdict() if self._runs.count(result="passed") else None

@@ -16,9 +16,8 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
-from lab import CONFIG, Lab, article, eventually, write
-
 from soak.audit import audit
+from support.lab import CONFIG, Lab, article, eventually, write
 
 MAX_TRIES = 200
 # A gate fails or hangs by chance at most once on each piece of work, so blame for it is a fault.

@@ -6,10 +6,11 @@ import sys
 
 import anyio
 import pytest
-from lab import eventually, is_alive, settings
 
 from coordinatord.git.commands import Git
 from coordinatord.system import processes
+
+from support.lab import eventually, is_alive, settings
 
 # It leaves the session and the environment behind, and ignores the polite signal.
 ESCAPE = f"""\

@@ -4,10 +4,11 @@ import json
 import sys
 
 import pytest
-from lab import needs, settings, write
 
 from coordinatord import toolchains
 from coordinatord.toolchains.base import Project
+
+from support.lab import needs, settings, write
 
 PYPROJECT = '[project]\nname = "shop"\nversion = "1"\nrequires-python = ">=3.9"\n'
 PACKAGE = {"package.json": '{"name": "shop"}'}

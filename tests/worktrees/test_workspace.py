@@ -1,7 +1,8 @@
 """Nothing that one run leaves in a workspace can change the verdict of another."""
 
 import pytest
-from lab import eventually, settings, write
+
+from support.lab import eventually, settings, write
 
 COUNTED_SET_UP = 'mkdir -p build/deps; echo 1 > build/deps/lib; echo ran >> "$SWITCHES/setups"'
 # What a run may leave behind, and a check that passes only if the next run does not see it.

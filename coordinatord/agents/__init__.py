@@ -1,1 +1,0 @@
-"""Other models: as reviewers, advisors and writers, and the context that they are given."""

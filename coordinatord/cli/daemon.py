@@ -1,0 +1,122 @@
+"""Starting and stopping the daemon."""
+
+from __future__ import annotations
+
+import json
+import os
+import signal
+import sys
+import time
+from contextlib import suppress
+
+import click
+
+from agents_shim import __version__
+from agents_shim.client import Client
+from agents_shim.console import command
+from agents_shim.place import Place, locate
+from agents_shim.protocol import NO_DAEMON, USAGE, VERSION, Error, Json
+from coordinatord.system.layout import Layout
+
+START_SECONDS = 120.0
+STOP_SECONDS = 30.0
+# -P keeps a folder of the repository from passing for our package.
+SERVE = (sys.executable, "-P", "-m", "coordinatord", "serve")
+
+
+def running(place: Place, patience: float = 0) -> Json | None:
+    try:
+        return Client(place, patience, limit=STOP_SECONDS).call("ping")
+    except Error as error:
+        if error.status != NO_DAEMON:
+            raise
+        return None
+
+
+def ensure_running(place: Place) -> Json:
+    """Start a daemon unless there is one, and return once it answers."""
+    layout, deadline, started = Layout(place), time.monotonic() + START_SECONDS, False
+    while not (daemon := running(place, patience=0.5 * started)):
+        if time.monotonic() > deadline:
+            raise Error("not_ready", "The daemon did not become ready.", f"See {layout.log}.")
+        _launch(layout)
+        started = True
+    if (daemon["version"], daemon["protocol"]) != (__version__, VERSION):
+        raise Error(
+            "version_mismatch",
+            f"Version {daemon['version']} is running, and this is {__version__}.",
+            "coordinatord stop && coordinatord start",
+            USAGE,
+        )
+    verb = "Serving" if started else "Already serving"
+    return daemon | {"message": f"{verb} {layout.checkout} (pid {daemon['pid']})."}
+
+
+def _launch(layout: Layout) -> None:
+    from coordinatord.config import in_force
+    from coordinatord.system import children
+
+    in_force.load(layout)  # Before anything is created.
+    layout.prepare()
+    said = children.detach(
+        [*SERVE, "--detached", "--json"], layout.checkout, layout.crash_log, START_SECONDS
+    )
+    if not said:
+        raise Error("crashed", "The daemon ended as it started.", f"See {layout.crash_log}.")
+    # Losing the race for the lock is fine: the winner is about to answer.
+    if (error := json.loads(said).get("error")) and error["code"] != "already_running":
+        raise Error(**error, status=USAGE)
+
+
+@command("coordinatord start")
+def start() -> Json:
+    """Start the daemon in the background, unless it is running."""
+    return ensure_running(locate())
+
+
+@command("coordinatord serve")
+@click.option("--detached", is_flag=True, hidden=True)
+def serve(detached: bool) -> Json:
+    """Run the daemon in the foreground."""
+    from coordinatord.daemon.lifecycle import Daemon, tell_systemd
+
+    layout, manager = Layout(locate()), os.environ.pop("NOTIFY_SOCKET", None)
+
+    def ready() -> None:
+        if detached:
+            click.echo("{}")
+            os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+            return
+        click.echo(f"Serving {layout.checkout} (pid {os.getpid()}).", err=True)
+        if manager:
+            tell_systemd(manager)
+
+    Daemon(layout, ready).run()
+    return {"message": "Stopped."}
+
+
+@command("coordinatord stop")
+def stop() -> Json:
+    """Stop the daemon. Agents keep their worktrees, and the queue keeps its place."""
+    return ensure_stopped(locate())
+
+
+def ensure_stopped(place: Place) -> Json:
+    import psutil
+
+    if not (daemon := running(place)):
+        return {"pid": None, "message": "No daemon is running."}
+    deadline = time.monotonic() + STOP_SECONDS
+    with suppress(psutil.NoSuchProcess):
+        process = psutil.Process(daemon["pid"])
+        process.send_signal(signal.SIGTERM)
+        # It is not our child, and may stay a zombie for as long as its parent likes.
+        while process.status() != psutil.STATUS_ZOMBIE:
+            if time.monotonic() > deadline:
+                raise Error(
+                    "not_stopped",
+                    f"The daemon is still running after {STOP_SECONDS:.0f} s.",
+                    f"Wait, or run `kill -9 {process.pid}`, which loses nothing.",
+                )
+            time.sleep(0.01)
+    return {"pid": daemon["pid"], "message": "Stopped."}

@@ -1,0 +1,124 @@
+"""What a client's hooks ask for: before a tool runs, as an agent begins, and as it stops."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from agents_shim.protocol import REFUSED, Error, Json
+from agents_shim.text import printable, quoted, some
+from coordinatord.daemon.api.agent import describe
+from coordinatord.daemon.api.base import Call, Word, operation
+from coordinatord.guard.programs import Write
+from coordinatord.guard.rules import Guard
+from coordinatord.landing.submissions import outcome
+from coordinatord.store.records import State, Task
+
+BRIEFING_WORDS = 280
+MAX_REMINDERS_IN_A_ROW = 3
+_RULES = """\
+Other agents work on this repository at the same time, and a daemon lands everyone's work on \
+{target}. Change files only in your worktree. Never push, use `git stash`, or leave your branch.
+
+Commands (also MCP tools):
+- `agents-shim context "QUESTION"` finds the relevant files, and who else is changing them.
+- `agents-shim evidence "TEXT" --source FILE:LINE`, or `--run "COMMAND"`, adds to the work log.
+- `agents-shim ask "QUESTION"` consults a stronger model.
+- `agents-shim sync` merges in what others have landed.
+- `agents-shim status` shows where you stand.
+"""
+_SUBMIT = """\
+When the work is done, commit it and run `agents-shim submit --wait`, which tests and lands it. \
+If it is rejected, do as the answer says and submit again. If it is held, tell the user."""
+_READ_ONLY = "This task is read-only: record your findings as evidence. Nothing can be submitted."
+
+
+@operation("guard")
+async def guard(call: Call, folder: Word, command: str = "", file: Word | None = None) -> Json:
+    """Answer with the refusal, if any. An error means that nothing was checked."""
+    core, task = call.daemon.core, call.task
+    rules = Guard(
+        task.name,
+        Path(task.path),
+        core.layout.checkout,
+        core.worktrees,
+        core.layout.state,
+        core.config.target.branch,
+    )
+    try:
+        if file:
+            rules.check_write(Write(os.path.join(folder, os.path.expanduser(file))))
+        rules.check_script(command, folder)
+    except Error as error:
+        if error.status != REFUSED:
+            raise
+        return {"refusal": error.as_json()}
+    return {"refusal": None}
+
+
+@operation("briefing")
+async def briefing(call: Call) -> Json:
+    task, about = call.task, describe(call.daemon, call.task)
+    first, last = about["env"]["COORDINATORD_PORT"], about["env"]["COORDINATORD_PORT_LAST"]
+    lines = [
+        f'You are working on the task "{task.name}", in {printable(task.path)}.',
+        *_about_tickets(call, task),
+        f"Your ports are {first} ($COORDINATORD_PORT) to {last}.",
+        _RULES.format(target=about["target"]),
+        _READ_ONLY if task.read_only else _SUBMIT,
+    ]
+    if task.spec:
+        room = BRIEFING_WORDS - len(" ".join(lines).split())
+        spec = quoted(task.spec)
+        fits = len(spec.split()) < room and len(spec) < 10 * room
+        lines += [f"\nSpec:\n{spec}" if fits else "\nRead its spec: `agents-shim status --json`."]
+    return {"text": "\n".join(lines)}
+
+
+def _about_tickets(call: Call, task: Task) -> list[str]:
+    held = call.daemon.store.tickets.find(task=task.name, state="reserved")
+    if held:
+        return [f"Your ticket is {some(each.ticket for each in held)}."]
+    if task.read_only or not (catalogue := call.daemon.desk.catalogue):
+        return []
+    name, series = next(iter(catalogue.items()))
+    return [
+        f"You have no ticket yet. Never choose a number in the series {some(catalogue, 10)}: "
+        f"write {series.placeholder}, which is numbered at landing, "
+        f"or reserve one with `agents-shim ticket {name}`."
+    ]
+
+
+@operation("reminder")
+async def reminder(call: Call, again: bool = False) -> Json:
+    """Tell a stopping agent what it would leave behind, each thing once.
+
+    `again` means that it has been kept from stopping since its user last spoke.
+    """
+    daemon, task = call.daemon, call.task
+    picture = await daemon.survey.look_at(task)
+
+    def remind() -> Json:
+        last = daemon.store.submissions.last(task_id=task.id)
+        before = daemon.store.entries.last(task=task.name, kind="reminded", at__above=task.started)
+        told = before.data if before else {}
+        in_a_row = told.get("in_a_row", 0) + 1 if again else 1
+        mentioned = (told.get("commit"), last and last.commit)
+        if in_a_row > MAX_REMINDERS_IN_A_ROW:
+            return {}
+        if last and last.state is State.REJECTED and not last.seen:
+            daemon.submissions.mark_seen(last)
+            answer, commit, matter = outcome(last), last.commit, "a rejection that it had not read"
+        elif picture.committed and not task.read_only and picture.head not in mentioned:
+            commit, matter = picture.head, "commits that it had not submitted"
+            answer = {
+                "message": f"Your commits to {some(sorted(picture.committed))} are not submitted.",
+                "next": "If the work is done, run `agents-shim submit --wait`; if not, say so.",
+            }
+        else:
+            return {}
+        text = f"Its agent was stopping, and was told of {matter}."
+        daemon.core.record("reminded", text, task.name, commit=commit, in_a_row=in_a_row)
+        return answer
+
+    return await call.once(remind)

@@ -1,0 +1,1 @@
+"""Builds candidates: merges, numbers, regenerates and commits."""

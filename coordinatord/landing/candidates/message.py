@@ -1,0 +1,35 @@
+"""The message and author of the commit that a submission lands as."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from agents_shim.text import redact
+from coordinatord.landing.candidates.work import Commit
+
+_TRAILER = re.compile(r"[A-Za-z][\w-]*: \S.*")
+_OURS = re.compile(r"(?i)(?<=\n)(?=(task|ticket)[ \t]*:)")
+
+
+def authored(commits: Sequence[Commit]) -> list[Commit]:
+    """Oldest first, without the merges that only brought the target in."""
+    return ([c for c in commits if len(c.parents) < 2] or list(commits))[::-1]
+
+
+def compose(commits: Sequence[Commit], task: str, tickets: Sequence[str], squash: bool) -> str:
+    bodies, trailers = [f"Merge task {task}"], []
+    if squash:
+        bodies = []
+        for commit in commits:
+            # Only the daemon names a task or a ticket.
+            text = _OURS.sub("> ", redact(commit.message.strip()))
+            body, _, last = text.rpartition("\n\n")
+            if body and all(map(_TRAILER.fullmatch, last.split("\n"))):
+                text = body
+                trailers += last.split("\n")
+            bodies += [text] if text else []
+        others = (commit for commit in commits if commit.email != commits[0].email)
+        trailers += [f"Co-authored-by: {commit.name} <{commit.email}>" for commit in others]
+    trailers += [f"Task: {task}", *(f"Ticket: {ticket}" for ticket in tickets)]
+    return "\n\n".join([*(bodies or [task]), "\n".join(dict.fromkeys(trailers))]) + "\n"

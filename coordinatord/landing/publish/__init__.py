@@ -1,0 +1,1 @@
+"""Moves the target, by pushes or by pull requests."""

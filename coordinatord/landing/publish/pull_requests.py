@@ -1,0 +1,196 @@
+"""The way to a protected target: a branch of the queue's own, and a pull request for each batch.
+
+A request's branch is named after its stored intent, so a new daemon finds it again.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Awaitable, Callable
+
+import anyio
+import msgspec
+
+from agents_shim.protocol import Error
+from agents_shim.text import some
+from coordinatord.config import Target
+from coordinatord.core import Core
+from coordinatord.git import trees
+from coordinatord.landing.publish.forge import Request, View
+from coordinatord.landing.publish.routes import LOOK_SECONDS, Arrival, RemoteTarget
+from coordinatord.store.outcomes import RESUBMIT, Refusal
+from coordinatord.store.records import Push, State
+from coordinatord.system.waiting import Backoff
+from coordinatord.worktrees.workspace import Workspace
+
+# After this long the queue says that it is blocked, and goes on waiting.
+PATIENCE_SECONDS = 3600.0
+# A forge refuses to merge while it is still working out whether it can.
+MERGE_TRIES = 4
+_UP_TO_DATE = "Have the forge require that a branch is up to date before it merges."
+
+
+class Closed(Exception):
+    """Someone closed the request. Carries the Refusal for every submission in it."""
+
+
+class PullRequests(RemoteTarget):
+    def __init__(self, core: Core, settings: Target, workspace: Workspace) -> None:
+        super().__init__(core, settings, workspace)
+        self.url: str | None = None
+        self._failed_alone: int | None = None
+        # Opening a request and withdrawing it must not cross.
+        self._lock = anyio.Lock()
+        self._withdrawn = ""
+
+    def _request(self, push: Push) -> Request:
+        return Request(self._core, self.settings, f"coordinatord/{_name(push)}", push.commit)
+
+    async def see_through(
+        self, push: Push, wanted: Callable[[], bool], look: Callable[[], Awaitable[object]]
+    ) -> None:
+        """Return once the target has moved or the push is not wanted. Forges must be polled."""
+        request, backoff, tries = self._request(push), Backoff(), 0
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while self._core.store.pushes.count(id=push.id):
+            async with self._lock:
+                view = await request.view()
+                if _name(push) == self._withdrawn or view.state == "merged":
+                    pass  # The look at the target settles it.
+                elif not wanted() or view.state in ("failed", "closed"):
+                    if await self._withdraw(push, request):
+                        self._give_up(push, view if wanted() else None)
+                        return
+                elif view.state == "none":
+                    await self.move(push)
+                    view = await request.view()
+                if view.state == "open" and tries >= 0 and _name(push) != self._withdrawn:
+                    self.url, tries = view.url or request.branch, await _try_merge(request, tries)
+            await look()
+            if time.monotonic() > deadline:
+                raise Error(
+                    "request_waiting",
+                    f"The pull request {view.url} has not reached {self.settings} in an hour.",
+                    "Approve or close it, or see why its checks do not end.",
+                )
+            if self._core.store.pushes.count(id=push.id):
+                await anyio.sleep(backoff.next())
+
+    async def move(self, push: Push) -> None:
+        request, table = self._request(push), self._core.store.submissions
+        await self._deliver(push, f"refs/heads/{request.branch}", lease="")
+        tasks = [table[landing.submission].task for landing in push.landings]
+        rows = (
+            f"    {landing.commit[:10]} {task} {' '.join(landing.tickets)}".rstrip()
+            for landing, task in zip(push.landings, tasks, strict=True)
+        )
+        body = f"Numbered and gated by coordinatord on top of {push.base[:10]}:\n\n" + "\n".join(
+            rows
+        )
+        await request.open(f"Land {some(tasks, 3)}"[:200], body)
+        self._core.record(
+            "requested", f"Opened a pull request for {some(tasks)}.", commit=push.commit
+        )
+
+    async def _withdraw(self, push: Push, request: Request) -> bool:
+        """Make sure that the request can never be merged. Return False if it already was."""
+        if (view := await request.view()).state in ("open", "failed"):
+            # Noted first, so that a new daemon does not take our closing for a person's.
+            self._core.store.set_fact("withdrawing", _name(push))
+            await request.close()
+            view = await request.view()
+        self._withdrawn = _name(push)
+        self.url = None
+        await self._git.run(
+            *("push", "--no-verify", "--delete", self._remote, request.branch),
+            timeout=LOOK_SECONDS,
+            check=False,
+        )
+        return view.state != "merged"
+
+    def _give_up(self, push: Push, view: View | None) -> None:
+        store = self._core.store
+        with store.transaction():
+            store.pushes.delete(id=push.id)
+        if view and view.state == "closed" and store.fact("withdrawing") != _name(push):
+            raise Closed(
+                Refusal(
+                    "request_closed",
+                    f"Its pull request {view.url} was closed without being merged.",
+                    "Ask the operator why; `coordinatord approve` opens another.",
+                    State.HELD,
+                )
+            )
+        if view and view.state == "failed":
+            raise self._check_failed(push, view)
+
+    def _check_failed(self, push: Push, view: View) -> Refusal:
+        """Two tasks that fail alone, with no merge between, may both be victims of the forge."""
+        text, state = f"The forge's checks failed on {view.url}.", State.REJECTED
+        if len(push.landings) == 1:
+            task = self._core.store.submissions[push.landings[0].submission].task_id
+            if self._failed_alone not in (None, task):
+                text, state = f"{text} They failed for another task too.", State.HELD
+            self._failed_alone = self._failed_alone or task
+        return Refusal(
+            "check_failed", text, f"Fix the cause, {RESUBMIT}.", state, output=view.detail
+        )
+
+    async def arrival(self, push: Push, tip: str) -> Arrival | None:
+        """Find the push on the target by its content, since a squash or rebase changes its ids."""
+        async with self._lock:
+            merged = not await self._withdraw(push, self._request(push))
+        listing = await self._git.text(
+            *("rev-list", "--first-parent", "--no-commit-header", "--format=%T %H"),
+            f"{push.base}..{tip}",
+        )
+        commits = dict(line.split() for line in listing.splitlines())  # The oldest, for each tree.
+        wanted = await self._git.text(
+            "rev-parse", *(f"{landing.commit}^{{tree}}" for landing in push.landings)
+        )
+        matches = [commits.get(tree) for tree in wanted.split()]
+        holder = matches[-1] or await self._first_holding(push, commits)
+        if not holder:
+            if merged:
+                await self._insist_on_tip(tip)  # The merge may be newer than our look.
+            return None
+        if not matches[-1]:
+            self._report_breach(holder)
+        self._failed_alone = None
+        landings = [
+            msgspec.structs.replace(landing, commit=match or holder)
+            for landing, match in zip(push.landings, matches, strict=True)
+        ]
+        return Arrival(landings, holder)
+
+    async def _first_holding(self, push: Push, commits: dict[str, str]) -> str | None:
+        for tree, commit in reversed(commits.items()):
+            merge = await trees.merge(self._git, commit, push.commit)
+            if merge.clean and merge.tree == tree:
+                return commit
+        return None
+
+    def _report_breach(self, commit: str) -> None:
+        text = f"The forge merged onto a target that had moved, so {commit[:10]} was never gated."
+        with self._core.store.transaction():
+            self._core.store.set_fact(
+                "breach", {"at": time.time(), "text": text, "next": _UP_TO_DATE}
+            )
+            self._core.record("breach", text, commit=commit)
+        self._core.notify("breach", text, next=_UP_TO_DATE)
+
+
+def _name(push: Push) -> str:
+    """The id tells two attempts at one commit apart, and the commit tells two clones apart."""
+    return f"{push.id}-{push.commit[:10]}"
+
+
+async def _try_merge(request: Request, tries: int) -> int:
+    """Return how many tries have failed, or -1 once the request is set to merge."""
+    try:
+        await request.merge()
+    except Error:
+        if tries + 1 >= MERGE_TRIES:
+            raise
+        return tries + 1
+    return -1

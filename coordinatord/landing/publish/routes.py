@@ -1,0 +1,273 @@
+"""Reads and moves the target branch, on a remote or in this repository."""
+
+from __future__ import annotations
+
+import os
+import re
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import NamedTuple
+
+from agents_shim.protocol import Error
+from coordinatord import config
+from coordinatord.core import Core
+from coordinatord.git.clean_room import QUIET_FETCH, parse_refs
+from coordinatord.git.commands import TIMEOUT_SECONDS, Git, Result
+from coordinatord.landing import messages
+from coordinatord.store.outcomes import Refusal
+from coordinatord.store.records import Landing, Push
+from coordinatord.system.waiting import unstoppable
+from coordinatord.worktrees.repository_hooks import HOOK_SECONDS, RepositoryHooks
+from coordinatord.worktrees.workspace import Workspace
+
+LOOK_SECONDS = 60.0
+_CHATTER = ("hint:", "Please ", "and the repository exists", "Aborting")
+_PROTECTED = re.compile(r"(?i)protected|GH006|GH013|pull request|merge request|\b403\b")
+# Servers refuse a name with one level, so an atomic push that includes it changes nothing.
+_IMPOSSIBLE_REF = "refs/coordinatord-probe"
+
+
+class Doubt(Error):
+    """A push was refused, and nothing shows whether any other would be taken."""
+
+    def __init__(self, cause: Error, refusal: Refusal, may_blame: bool = True) -> None:
+        super().__init__(cause.code, cause.message, cause.next)
+        self.refusal, self.may_blame = refusal, may_blame
+
+
+class Arrival(NamedTuple):
+    landings: list[Landing]
+    commit: str
+    """The commit with which the target took them."""
+
+
+def one_line(output: str) -> str:
+    lines = (line.strip() for line in output.split("\n") if not line.startswith(_CHATTER))
+    return " ".join(filter(None, lines))[-400:]
+
+
+async def fast_forward(git: Git, ref: str, commit: str) -> Result:
+    """Move a local branch forward, with its files if it is checked out, losing nothing."""
+    about = await git.text("for-each-ref", "--format=%(HEAD)%(worktreepath)", ref)
+    if folder := about[1:]:
+        # Git names the wrong folder for a checkout whose git folder is elsewhere.
+        merge = (git if about[0] == "*" else Git(Path(folder))).run(
+            *("merge", "--quiet", "--ff-only", "--no-autostash", "--no-overwrite-ignore"),
+            *("--no-squash", "--commit", "--no-verify-signatures", commit),
+            check=False,
+            mute=True,
+        )
+        return await unstoppable(merge)
+    # Unlike update-ref, this also leaves alone a branch that is being rebased or bisected.
+    return await git.run("fetch", "--no-write-fetch-head", ".", f"{commit}:{ref}", check=False)
+
+
+class Route(ABC):
+    """A way to the target."""
+
+    def __init__(self, core: Core, settings: config.Target) -> None:
+        self._core, self._room, self._git, self.settings = core, core.room, core.room.git, settings
+
+    @abstractmethod
+    async def look(self, known: str) -> str:
+        """Return the target's tip, with its objects at hand."""
+
+    @abstractmethod
+    async def move(self, push: Push) -> None:
+        """Raise a Refusal if it is this push that is unwanted, and an Error if any would fail."""
+
+    async def arrival(self, push: Push, tip: str) -> Arrival | None:
+        """Say whether a push is on the target, now that the target has moved from its base."""
+        held = push.commit == tip or await self._git.contains(tip, push.commit)
+        return Arrival(push.landings, push.commit) if held else None
+
+    async def _insist_on_tip(self, tip: str) -> None:
+        if await self.look(tip) != tip:
+            raise Error("target_moved", f"{self.settings} moved.", "coordinatord status")
+
+
+class LocalTarget(Route):
+    async def look(self, known: str) -> str:
+        listing = await self._core.operator_git.text(
+            "for-each-ref", "--format=%(objectname) %(refname)", self.settings.ref, "refs/tags"
+        )
+        tags = parse_refs(listing)
+        if tip := tags.pop(self.settings.ref, None):
+            new_tags = set(tags.values()) - set(self._room.tags.values())
+            await self._room.take_in([tip, *new_tags], known or None)
+            self._room.set_tags(tags)
+            return tip
+        raise Error(
+            "no_target",
+            f"The branch {self.settings} does not exist or has no commits.",
+            "Commit to it, or correct [target] in coordinator.toml.",
+        )
+
+    async def move(self, push: Push) -> None:
+        await self._insist_on_tip(push.base)
+        await self._room.hand_out(push.commit)
+        moved = await fast_forward(self._core.operator_git, self.settings.ref, push.commit)
+        if not moved.ok:
+            raise Error(
+                "checkout_in_the_way",
+                f"{self.settings} cannot move without harm to its checkout: "
+                + one_line(moved.stderr),
+                "Commit or move those files, or check out another branch.",
+            )
+
+
+class RemoteTarget(Route):
+    def __init__(self, core: Core, settings: config.Target, workspace: Workspace) -> None:
+        super().__init__(core, settings)
+        self._workspace = workspace
+        self._hooks = RepositoryHooks(core.room, core.layout.checkout)
+
+    @property
+    def _remote(self) -> str:
+        return self._room.address(self.settings.remote)
+
+    async def look(self, known: str) -> str:
+        ref, room = self.settings.ref, self._room
+        listing = await self._ask(
+            "ls-remote", "--heads", "--tags", self._remote, ref, "refs/tags/*", timeout=LOOK_SECONDS
+        )
+        refs = parse_refs(listing)
+        if not (tip := refs.get(ref)):
+            raise Error(
+                "no_target",
+                f"The branch {self.settings} does not exist.",
+                "Push it first, or correct [target] in coordinator.toml.",
+            )
+        tags = {name: id for name, id in refs.items() if name.startswith("refs/tags/")}
+        wanted = [name for name, id in tags.items() if room.tags.get(name) != id]
+        if tip != known:
+            wanted.append(ref)
+        if room.lacks_history:
+            await self._ask(*QUIET_FETCH, "--unshallow", self._remote, ref)
+            room.note_history_complete()
+        if wanted:
+            await self._ask(*QUIET_FETCH, "--stdin", self._remote, stdin="\n".join(wanted))
+        room.set_tags(tags)
+        if wanted and not await room.has(tip):
+            raise Error(
+                "target_moved", f"{self.settings} was rewritten just now.", "Wait a moment."
+            )
+        return tip
+
+    async def _ask(self, *words: str, stdin: str = "", timeout: float = TIMEOUT_SECONDS) -> str:
+        done = await self._git.run(*words, stdin=os.fsencode(stdin), timeout=timeout, check=False)
+        if done.ok:
+            return done.text
+        raise Error(
+            "remote_unreachable",
+            f"{self.settings} cannot be reached: {one_line(done.stderr)}",
+            "Check the network, the remote's URL and the credentials; the queue resumes by itself.",
+        )
+
+    async def move(self, push: Push) -> None:
+        await self._deliver(push, self.settings.ref, lease=push.base)
+
+    async def _deliver(self, push: Push, ref: str, lease: str) -> None:
+        pushed = await self._push(push.commit, ref, lease)
+        if pushed.ok:
+            return
+        if "\n \t" in pushed.text:
+            text = f"One of the URLs of {self.settings} did not take a push that another took."
+            self._core.record("warning", text, output=_said(pushed, ref))
+        # Status 1 is an answer. Anything else leaves open whether the push arrived.
+        if pushed.status != 1 or "[remote failure]" in pushed.text:
+            raise self._blocked("push_failed", "failed", pushed, ref)
+        await self._insist_on_tip(push.base)
+        refusal = messages.push_refused(self.settings, _said(pushed, ref))
+        if not _status(pushed, ref) and (trouble := await self._lfs_trouble(push.commit)):
+            raise Doubt(trouble, refusal, may_blame=False)
+        if not await self._would_take_another(push, ref, lease, pushed):
+            cause = self._blocked("push_forbidden", "is refused, even for no change", pushed, ref)
+            raise cause if _PROTECTED.search(pushed.stderr) else Doubt(cause, refusal)
+        # As with a gate: refused, seen to work without the submission, and refused again.
+        pushed = await self._push(push.commit, ref, lease)
+        if pushed.status == 1 and "stale info" not in pushed.text:
+            raise messages.push_refused(self.settings, _said(pushed, ref))
+        if not pushed.ok:
+            raise self._blocked("push_failed", "failed", pushed, ref)
+
+    async def _push(self, commit: str, ref: str, lease: str, *more: str) -> Result:
+        command = (
+            *("push", "--porcelain", "--no-follow-tags", "--no-recurse-submodules"),
+            *(f"--force-with-lease={ref}:{lease}", *(["--atomic"] if more else [])),
+        )
+        if await self._hooks.exists("pre-push", commit):
+            # A dry run shows the hook the files that are pushed, and lets Git LFS upload.
+            workspace = self._workspace
+            await workspace.prepare(commit)
+            workspace.put_on_branch(self.settings.branch, commit)
+            with workspace.git_for_programs() as git:
+                rehearsal = await git.run(
+                    *(*self._hooks.install(workspace), *command, "--dry-run"),
+                    *(self._remote, f"{self.settings.ref}:{ref}"),
+                    timeout=HOOK_SECONDS,
+                    check=False,
+                )
+            if not rehearsal.ok:
+                return rehearsal
+        return await self._git.run(
+            *command, "--no-verify", self._remote, f"{commit}:{ref}", *more, check=False
+        )
+
+    async def _lfs_trouble(self, commit: str) -> Error | None:
+        """Its hook fails alike for a store that is away and for an object that is lost."""
+        if not await self._git.lfs_filter():
+            return None
+        upload = await self._git.run("lfs", "push", self._remote, commit, check=False)
+        text = f"Git LFS cannot upload: {one_line(upload.stderr)}"
+        return None if upload.ok else Error("lfs_failed", text, "Check the LFS store.")
+
+    async def _would_take_another(self, push: Push, ref: str, lease: str, refusal: Result) -> bool:
+        """Offer commits that change nothing, in pushes that cannot succeed, and compare.
+
+        The first is worded like the tip, which was taken. The second is worded like the refused
+        commit, so that a hook which only quotes it does not seem to have a reason of its own.
+        """
+        for model in (push.base, push.commit):
+            blank = await self._blank_like(model, push.base)
+            probe = await self._push(blank, ref, lease, f"{blank}:{_IMPOSSIBLE_REF}")
+            if "atomic" in _status(probe, ref):
+                break  # The hooks passed it, and only the impossible ref was refused.
+            if probe.status != 1 or _remarks(refusal) <= _remarks(probe):
+                return False
+        return True
+
+    async def _blank_like(self, model: str, tip: str) -> str:
+        about = await self._git.text(
+            "rev-list", "-1", "--no-commit-header", "--format=%an%n%ae%n%B", model
+        )
+        name, email, message = about.split("\n", 2)
+        made = await self._git.run(
+            *("commit-tree", *["-S"] * await self._git.signs(), "-p", tip, f"{tip}^{{tree}}"),
+            stdin=os.fsencode(message),
+            env={"GIT_AUTHOR_NAME": name or "unknown", "GIT_AUTHOR_EMAIL": email},
+            timeout=LOOK_SECONDS,
+        )
+        return made.text
+
+    def _blocked(self, code: str, how: str, pushed: Result, ref: str) -> Error:
+        said = one_line(_said(pushed, ref))
+        advice = "Check the remote, its hooks and the credentials; the queue resumes by itself."
+        if ref == self.settings.ref and _PROTECTED.search(said):
+            advice = 'If the branch is protected, set route = "pull-request" under [target].'
+        return Error(code, f"Pushing to {self.settings} {how}: {said}", advice)
+
+
+def _status(pushed: Result, ref: str) -> str:
+    rows = (line.split("\t") for line in pushed.text.split("\n"))
+    return next((row[2] for row in rows if len(row) == 3 and row[1].endswith(f":{ref}")), "")
+
+
+def _said(pushed: Result, ref: str) -> str:
+    return f"{pushed.stderr}\n{_status(pushed, ref)}".strip()
+
+
+def _remarks(pushed: Result) -> set[str]:
+    """What hooks and the server said, without the ids and times that differ on every push."""
+    lines = pushed.stderr.split("\n")
+    return {re.sub(r"[0-9a-f]*\d[0-9a-f]*", "#", line).strip() for line in lines}

@@ -1,0 +1,1 @@
+"""Calls to agent clients and other models."""

@@ -1,0 +1,64 @@
+"""Claude Code."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+
+from agents_shim.protocol import Json
+from coordinatord.models.clients.base import Adapter, Launch, Stop, Workplace, saved
+
+_BOUNDS: dict[str, Stop] = {"error_max_turns": "turns", "error_max_budget_usd": "money"}
+_TOO_MANY, _OVERLOADED = 429, 529
+
+
+class Claude(Adapter):
+    cumulative = True
+
+    def _command(self, *flags: str) -> list[str]:
+        return [
+            *("claude", "-p", "--output-format", "stream-json", "--verbose"),
+            *("--max-turns", str(self.allowance.turns)),
+            *("--max-budget-usd", f"{self.allowance.dollars:g}"),
+            *flags,
+            *self.options(),
+        ]
+
+    def judge(self, scratch: Path, schema: Json | None) -> Launch:
+        command = self._command(
+            *("--safe-mode", "--strict-mcp-config", "--no-session-persistence"),
+            # The user's settings may hold the login. Safe mode keeps their hooks out.
+            *("--setting-sources", "user"),
+            *("--permission-mode", "dontAsk", "--tools", ""),
+            *("--system-prompt", "You give judgement on software, and change nothing."),
+            *(["--json-schema", json.dumps(schema)] if schema else []),
+        )
+        # Otherwise an @path in a diff would pull that file in.
+        return Launch(command, {"CLAUDE_CODE_DISABLE_ATTACHMENTS": "1"})
+
+    def write(self, scratch: Path, place: Workplace) -> Launch:
+        allowed = ["Bash", *(f"mcp__{name}" for name in place.servers.get("mcpServers", ()))]
+        command = self._command(
+            *("--permission-mode", "acceptEdits", "--permission-prompts", "none"),
+            *("--allowedTools", ",".join(allowed)),
+            *("--settings", saved(scratch / "settings.json", place.hooks)),
+            *("--mcp-config", saved(scratch / "mcp.json", place.servers)),
+            *(["--resume", place.session] if place.session else []),
+        )
+        return Launch(command, {"CLAUDE_CODE_DISABLE_ATTACHMENTS": "1"})
+
+    def read(self, event: Json) -> None:
+        reply = self.reply
+        if event["type"] == "assistant":
+            reply.session = event["session_id"]
+            for block in event["message"]["content"]:
+                if block["type"] == "tool_use":
+                    reply.used(block["name"], block["input"])
+        elif event["type"] == "result":
+            reply.cost, reply.text = event.get("total_cost_usd"), event.get("result") or ""
+            if "structured_output" in event:
+                reply.text = json.dumps(event["structured_output"])
+            if event["is_error"]:
+                limited = event.get("api_error_status") in (_TOO_MANY, _OVERLOADED)
+                stop = "rate_limit" if limited else _BOUNDS.get(event["subtype"], "crash")
+                reply.fail(stop, reply.text or "\n".join(event.get("errors", ())))

@@ -1,0 +1,56 @@
+"""Codex CLI."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from agents_shim.place import Place
+from agents_shim.protocol import Json
+from coordinatord.models.clients.base import Adapter, Launch, Workplace, cause, saved
+
+# Its read-only sandbox can read the whole disk, commit messages and transcripts included.
+_TOOLS = "shell_tool view_image multi_agent goals apps plugins hooks sleep_tool code_mode_host"
+
+
+class Codex(Adapter):
+    cumulative = True
+
+    def judge(self, scratch: Path, schema: Json | None) -> Launch:
+        command = [
+            *("codex", "exec", "--json", "--sandbox", "read-only", "--skip-git-repo-check"),
+            *("--ephemeral", "--ignore-rules", "--ignore-user-config"),
+            *("-c", "project_doc_max_bytes=0", "-c", "web_search=disabled"),
+            *("-c", "agents.enabled=false"),
+            *(f"--disable={tool}" for tool in _TOOLS.split()),
+            *(["--output-schema", saved(scratch / "schema.json", schema)] if schema else []),
+        ]
+        return Launch([*command, *self.options(), "-"])
+
+    def write(self, scratch: Path, place: Workplace) -> Launch:
+        git = Place(str(place.worktree))
+        command = [
+            *("codex", "exec", "--json", "--sandbox", "workspace-write"),
+            # A commit needs both folders, and the daemon's socket counts as network.
+            *("--add-dir", git.common, "--add-dir", git.private),
+            *("-c", "sandbox_workspace_write.network_access=true"),
+            *self.options(),
+            *(["resume", place.session] if place.session else []),
+        ]
+        return Launch([*command, "-"])
+
+    def read(self, event: Json) -> None:
+        match event:
+            case {"type": "thread.started", "thread_id": session}:
+                self.reply.session = session
+            case {"type": "item.completed", "item": {"type": "agent_message", "text": text}}:
+                self.reply.text = text
+            case {"type": "item.completed", "item": {"type": "file_change", "id": id}}:
+                self.reply.used(id)  # It names only the files, and two edits of one may differ.
+            case {"type": "item.started", "item": {"type": "command_execution"} as item}:
+                self.reply.used(item["command"])
+            case {"type": "item.started", "item": {"type": "mcp_tool_call"} as item}:
+                self.reply.used(item["tool"], item["arguments"])
+            case {"type": "turn.completed", "usage": usage}:
+                self.count(usage["input_tokens"], usage["output_tokens"])
+            case {"type": "turn.failed", "error": {"message": message}}:
+                self.reply.fail(cause(message), message)

@@ -1,0 +1,43 @@
+"""Any shell command: the prompt on stdin, the answer on stdout."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from agents_shim.protocol import Json
+from coordinatord.models.clients.base import Adapter, Launch, Workplace
+
+MAX_ANSWER_CHARACTERS = 1024 * 1024
+
+
+class Command(Adapter):
+    resumes = False
+    busy_status = os.EX_TEMPFAIL
+
+    def _launch(self) -> Launch:
+        assert self.profile.command
+        return Launch(self.profile.command, {"COORDINATORD_BUDGET": f"{self.allowance.dollars:g}"})
+
+    def judge(self, scratch: Path, schema: Json | None) -> Launch:
+        return self._launch()
+
+    def write(self, scratch: Path, place: Workplace) -> Launch:
+        return self._launch()
+
+    def read(self, event: Json) -> None:
+        """It may report its cost so far, and its tool calls, each on a line of its own."""
+        match event:
+            case {"cost": int() | float() as cost, **rest} if not rest and 0 <= cost < 1e9:
+                self.reply.cost = cost
+                if cost > self.allowance.dollars:
+                    self.reply.fail("money")
+            # An answer or a finding on a line of its own may name a tool too.
+            case {"tool": _} if event.keys().isdisjoint(("verdict", "severity")):
+                self.reply.used(event)
+            case _:
+                raise ValueError("not an event")
+
+    def overhear(self, line: str) -> None:
+        if len(self.reply.text) < MAX_ANSWER_CHARACTERS:
+            self.reply.text += f"{line}\n"

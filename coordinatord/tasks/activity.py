@@ -1,0 +1,88 @@
+"""Keeps a recent picture of which files each live task is changing."""
+
+from __future__ import annotations
+
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+
+import anyio
+
+from agents_shim.protocol import Error
+from coordinatord.core import Core
+from coordinatord.store.records import State, Task
+from coordinatord.tasks.handover import Handover
+from coordinatord.tasks.registry import Tasks
+from coordinatord.tasks.snapshot import snapshot
+
+# Up to this many tasks are looked at while the caller waits; more, in the background.
+FEW = 16
+PATIENCE_SECONDS = 1.0
+# A long survey is followed by a rest this many times as long, so that it stays in the background.
+REST = 5
+
+
+@dataclass(frozen=True)
+class Picture:
+    head: str
+    landed: int
+    committed: frozenset[str]
+    """Files changed by commits that have not landed."""
+    uncommitted: frozenset[str]
+
+    @property
+    def files(self) -> frozenset[str]:
+        return self.committed | self.uncommitted
+
+
+class Survey:
+    def __init__(self, core: Core, tasks: Tasks, handover: Handover) -> None:
+        self._core, self._tasks, self._handover = core, tasks, handover
+        self._pictures: dict[int, Picture] = {}
+        self._round: anyio.Event | None = None
+        self._rest_until = 0.0
+
+    async def look_at(self, task: Task) -> Picture:
+        state = await snapshot(self._tasks.intact(task))
+        landed = self._core.store.submissions.count(task_id=task.id, state=State.LANDED)
+        old = self._pictures.get(task.id)
+        committed: frozenset[str] = frozenset()
+        if old and (old.head, old.landed) == (state.head, landed):
+            committed = old.committed
+        elif state.head != task.base:
+            _, merged = await self._handover.preview(task, state.head)
+            committed = frozenset({*merged.changes, *merged.conflicts} if merged else ["?"])
+        self._pictures[task.id] = Picture(state.head, landed, committed, frozenset(state.dirty))
+        return self._pictures[task.id]
+
+    async def pictures(self, patience: float = PATIENCE_SECONDS) -> dict[int, Picture]:
+        """Return what is known, by task id: fresh if the tasks are few, and else recent."""
+        live = self._tasks.live()
+        if not self._round and (len(live) <= FEW or time.monotonic() >= self._rest_until):
+            self._round = anyio.Event()
+            self._core.spawn(self._look_at_all, live, self._round)
+        if self._round and len(live) <= FEW:
+            with anyio.move_on_after(patience):
+                await self._round.wait()
+        ids = {task.id for task in live}
+        self._pictures = {id: picture for id, picture in self._pictures.items() if id in ids}
+        return dict(self._pictures)
+
+    async def _look_at_all(self, live: list[Task], done: anyio.Event) -> None:
+        began, remaining = time.monotonic(), iter(live)
+
+        async def work() -> None:
+            for task in remaining:
+                with suppress(Error):  # Its worktree is gone, which status shows.
+                    await self.look_at(task)
+
+        try:
+            if len(live) > FEW:
+                await anyio.sleep(0.2)  # Let the caller have its answer first.
+            async with anyio.create_task_group() as group:
+                for _ in range(2 if len(live) <= FEW else 1):
+                    group.start_soon(work)
+        finally:
+            self._rest_until = began + (1 + REST) * (time.monotonic() - began)
+            self._round = None
+            done.set()
