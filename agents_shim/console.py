@@ -21,7 +21,7 @@ def wants_json() -> bool:
     return bool(click.get_current_context().meta.get("json"))
 
 
-class Command(click.Command):
+class JsonCommand(click.Command):
     """A command whose function returns its answer; the answer's `exit` is the exit status."""
 
     def __init__(self, *args: Any, render: Callable[[Json], str] = say, **kwargs: Any) -> None:
@@ -44,9 +44,9 @@ class Command(click.Command):
 
 def command(
     example: str, name: str | None = None, **settings: Any
-) -> Callable[[Callable[..., Json]], Command]:
+) -> Callable[[Callable[..., Json]], JsonCommand]:
     epilog = "\b\nExample:\n" + "\n".join(f"  {line}" for line in example.split("\n"))
-    return click.command(name, cls=Command, epilog=epilog, **settings)
+    return click.command(name, cls=JsonCommand, epilog=epilog, **settings)
 
 
 class Program(click.Group):

@@ -15,7 +15,7 @@ from coordinatord.config.in_force import Settings
 from coordinatord.git.clean_room import CleanRoom
 from coordinatord.store.database import Store
 from coordinatord.store.outcomes import as_error
-from coordinatord.store.records import Author, Entry
+from coordinatord.store.records import Author, LogEntry
 from coordinatord.system import processes
 from coordinatord.system.layout import Layout
 from coordinatord.system.waiting import Signal
@@ -45,7 +45,7 @@ class Core:
 
     def record(
         self, kind: str, text: str, task: str | None = None, author: Author = "daemon", **data: Any
-    ) -> Entry:
+    ) -> LogEntry:
         """Append to the work log, as part of the transaction that is open, if any."""
         self.logged.notify()
         return chain.append(self.store, author, task, kind, text, data)

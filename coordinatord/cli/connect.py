@@ -42,7 +42,7 @@ def connect(client: str) -> Json:
     daemon = ensure_running(place)
     notes = [daemon["message"]]
     if client == "claude":
-        _insist_on_reach(layout)
+        _require_reach(layout)
         anyio.run(_keep_out_of_git, layout)
         files, launch = _claude(layout, wanted=True), "claude --worktree NAME"
         notes += [f"{off.message} {off.next}"] if (off := _switched_off(layout)) else []
@@ -78,7 +78,7 @@ def _project(layout: Layout) -> Path:
     return layout.common.parent if layout.common.name == ".git" else layout.common
 
 
-def _insist_on_reach(layout: Layout) -> None:
+def _require_reach(layout: Layout) -> None:
     """Claude Code applies local settings to other worktrees only from the main one."""
     copied = matcher(in_force.load(layout).worktree.copy)
     if _project(layout) != layout.checkout and not copied(LOCAL_SETTINGS):

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from agents_shim.protocol import USAGE, Error
-from coordinatord.config import Series, Target
+from coordinatord.config import SeriesSettings, Target
 from coordinatord.git.commands import Git
 from coordinatord.tickets import counter
 
@@ -61,7 +61,7 @@ def counter_file(folder: Path, files: Collection[str]) -> tuple[str | None, Mapp
     return None, {}
 
 
-def series(files: Collection[str], counted: Collection[str]) -> dict[str, Series]:
+def series(files: Collection[str], counted: Collection[str]) -> dict[str, SeriesSettings]:
     """Propose a series for each name in the counter, and each folder of numbered documents."""
     spelled = {
         name.upper(): name for name in counted if re.fullmatch(r"[A-Za-z][A-Za-z0-9]*", name)
@@ -75,14 +75,14 @@ def series(files: Collection[str], counted: Collection[str]) -> dict[str, Series
                 name = found[1] or re.sub(r"^\d+|[^A-Za-z0-9]", "", path.parent.name) or "N"
                 form = form and form.replace("%d", str(len(found[0]) - 1))
                 seen[name.upper(), form][str(path.parent)] += 1
-    proposed: dict[str, Series] = {}
+    proposed: dict[str, SeriesSettings] = {}
     for (name, form), folders in seen.items():
         # Two apps' migrations are two sequences, which one series would wrongly join.
         alone = len(folders) == 1 and folders.total() >= (2 if form else 3)
         if name in spelled or alone:
             paths = tuple(f"{folder}/**" for folder in sorted(folders))
-            proposed[spelled.get(name, name)] = Series(paths, form)
+            proposed[spelled.get(name, name)] = SeriesSettings(paths, form)
     known = [each.paths for name, each in proposed.items() if name in counted]
     for name in spelled.values():
-        proposed.setdefault(name, Series(known[0] if known else ("posts/**",)))
+        proposed.setdefault(name, SeriesSettings(known[0] if known else ("posts/**",)))
     return proposed

@@ -13,7 +13,7 @@ from agents_shim.place import locate
 from agents_shim.protocol import USAGE, Error, Json
 from coordinatord import toolchains
 from coordinatord.cli import detect
-from coordinatord.config import Series, Target
+from coordinatord.config import SeriesSettings, Target
 from coordinatord.git.commands import Git, forget_callers_repository
 from coordinatord.system.layout import Layout
 from coordinatord.toolchains.base import Project
@@ -90,7 +90,7 @@ def _sections(
     setup: str | None,
     protected: Sequence[str],
     counter: str | None,
-    series: Mapping[str, Series],
+    series: Mapping[str, SeriesSettings],
 ) -> Iterator[str]:
     yield "# The rules of coordinatord for this repository. It reloads them when you save."
     if not gate:

@@ -21,7 +21,7 @@ from coordinatord.views import status as screen
 from coordinatord.views import terminal
 
 if TYPE_CHECKING:
-    from coordinatord.store.records import Entry
+    from coordinatord.store.records import LogEntry
 
 FOLLOW_SECONDS = 60.0
 
@@ -100,7 +100,7 @@ def log(task: str | None, follow: bool, markdown: bool, verify: bool) -> Json:
     if wants_json() and not follow:
         return {"entries": [msgspec.structs.asdict(e) for e in store.entries.scan(**narrowed)]}
 
-    def pages() -> Iterator[list[Entry]]:
+    def pages() -> Iterator[list[LogEntry]]:
         seen = 0
         while True:
             end = store.entries.highest("seq")
@@ -112,7 +112,7 @@ def log(task: str | None, follow: bool, markdown: bool, verify: bool) -> Json:
             else:
                 Client(locate()).call("await_entry", after=end, timeout=FOLLOW_SECONDS)
 
-    def shown(entry: Entry) -> str:
+    def shown(entry: LogEntry) -> str:
         if wants_json():
             return json.dumps(msgspec.structs.asdict(entry))
         return entries.as_markdown(entry) if markdown else entries.as_text(entry, cells)

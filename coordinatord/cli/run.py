@@ -57,7 +57,7 @@ def run(path: Path, jobs: int, dry_run: bool) -> Json:
             "order": [[step.name for step in wave] for wave in plan_file.waves(plan)],
             "advice": [*plan_file.advice(plan), *[_NO_WRITER] * (not settings.roles.writer)],
         }
-    _insist_on_writer(settings, layout)
+    _require_writer(settings, layout)
     ensure_running(Place(str(layout.checkout)))
     with _alone(path.resolve(), layout):
         try:
@@ -68,7 +68,7 @@ def run(path: Path, jobs: int, dry_run: bool) -> Json:
     return answer | {"next": again if answer["exit"] else None}
 
 
-def _insist_on_writer(settings: Config, layout: Layout) -> None:
+def _require_writer(settings: Config, layout: Layout) -> None:
     if not (name := settings.roles.writer):
         advice = f'Add writer = "claude" (or another agent) under [roles] in {layout.config}.'
         raise Error("no_writer", "No agent has the writer's role.", advice, USAGE)
@@ -105,9 +105,9 @@ async def _run(path: Path, plan: Plan, settings: Config, layout: Layout, jobs: i
     from coordinatord.cli.daemon import ensure_running
     from coordinatord.git import commands
     from coordinatord.plans.budget import WHOLE_RUN, Budget
-    from coordinatord.plans.connection import Link
-    from coordinatord.plans.run_state import Crew, Row
-    from coordinatord.plans.scheduler import Manager
+    from coordinatord.plans.connection import DaemonConnection
+    from coordinatord.plans.run_state import RunState, TaskProgress
+    from coordinatord.plans.scheduler import Scheduler
 
     def revive() -> None:
         click.echo("The daemon has crashed; starting it again.", err=True)
@@ -115,13 +115,13 @@ async def _run(path: Path, plan: Plan, settings: Config, layout: Layout, jobs: i
 
     commands.forget_callers_repository()
     home = Place(str(layout.checkout))
-    rows = {step.name: Row(step.name) for step in plan.task}
+    rows = {step.name: TaskProgress(step.name) for step in plan.task}
     with view.progress(rows) as on_change:
-        crew = Crew(
+        state = RunState(
             plan=str(path),
             config=settings,
             layout=layout,
-            link=Link(home, revive),
+            connection=DaemonConnection(home, revive),
             jobs=jobs,
             budget=Budget("run", WHOLE_RUN, plan.run),
             rows=rows,
@@ -129,4 +129,4 @@ async def _run(path: Path, plan: Plan, settings: Config, layout: Layout, jobs: i
             hooks=hook_settings(),
             servers=mcp_config(),
         )
-        return await Manager(plan, crew).run()
+        return await Scheduler(plan, state).run()

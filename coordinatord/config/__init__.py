@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
-from coordinatord.config.agents import BUILT_IN, Profile, Review, Roles
+from coordinatord.config.agents import BUILT_IN, Profile, ReviewSettings, Roles
 from coordinatord.config.base import Paths, Seconds, Section, Text, matcher, relative
 from coordinatord.config.target import Target as Target
 
@@ -22,17 +22,17 @@ class Gate(Section, frozen=True):
     paths: Paths = ()
 
 
-class Queue(Section, frozen=True):
+class QueueSettings(Section, frozen=True):
     slots: Annotated[int, Meta(ge=1, le=MAX_SLOTS)] = 1
     strategy: Literal["squash", "merge"] = "squash"
     protected: Paths = ()
 
 
-class Counter(Section, frozen=True):
+class CounterSettings(Section, frozen=True):
     file: Text
 
 
-class Series(Section, frozen=True):
+class SeriesSettings(Section, frozen=True):
     paths: Annotated[Paths, Meta(min_length=1)]
     format: Annotated[str, Meta(pattern=r"^([A-Za-z][\w-]*)?\{n(:0\d)?\}[_-]*\Z")] | None = None
     field: Text | None = None
@@ -44,7 +44,7 @@ class Generated(Section, frozen=True):
     timeout: Seconds = 600
 
 
-class Worktree(Section, frozen=True):
+class WorktreeSettings(Section, frozen=True):
     setup: Text | None = None
     timeout: Annotated[float, Meta(gt=0, le=1500)] = 900
     lockfiles: Paths | None = None
@@ -68,15 +68,15 @@ class Notify(Section, frozen=True):
 class Config(Section, frozen=True):
     gate: tuple[Gate, ...] | None = None
     target: Target = Target()
-    queue: Queue = Queue()
-    counter: Counter | None = None
-    series: dict[_SeriesName, Series] = field(default_factory=dict)
+    queue: QueueSettings = QueueSettings()
+    counter: CounterSettings | None = None
+    series: dict[_SeriesName, SeriesSettings] = field(default_factory=dict)
     generated: tuple[Generated, ...] = ()
-    worktree: Worktree = Worktree()
+    worktree: WorktreeSettings = WorktreeSettings()
     notify: Notify | None = None
     agents: dict[Text, Profile] = field(default_factory=dict)
     roles: Roles = Roles()
-    review: Review = Review()
+    review: ReviewSettings = ReviewSettings()
 
     def __post_init__(self) -> None:
         if self.gate is None:

@@ -73,7 +73,7 @@ class Roles(Section, frozen=True):
             raise ValueError("a role names the same agent twice")
 
 
-class Review(Section, frozen=True):
+class ReviewSettings(Section, frozen=True):
     standards: Paths = ("CONTRIBUTING.md", "REVIEW.md", "STANDARDS.md")
     fail_on: Severity = "major"
     rounds: Annotated[int, Meta(ge=1, le=20)] = 3

@@ -22,7 +22,7 @@ from coordinatord.config.in_force import Settings
 from coordinatord.core import Core
 from coordinatord.daemon import file_events
 from coordinatord.daemon.server import MAX_CONNECTIONS, Server
-from coordinatord.daemon.wiring import Services
+from coordinatord.daemon.wiring import Parts
 from coordinatord.git import commands
 from coordinatord.store.database import Store, is_whole
 from coordinatord.store.outcomes import as_error
@@ -102,7 +102,7 @@ class Daemon:
         store.set_fact(_RUNNING, True)
         with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
             async with anyio.create_task_group() as group:
-                daemon = Services(Core(self._layout, self._settings, store, group))
+                daemon = Parts(Core(self._layout, self._settings, store, group))
                 server = Server(daemon, self._fence)
                 await first_of(
                     lambda: self._attend(daemon, server), signals.__anext__, self._stop.wait
@@ -114,7 +114,7 @@ class Daemon:
             store.set_fact(_RUNNING, False)
         log.info("Stopped")
 
-    async def _attend(self, daemon: Services, server: Server) -> None:
+    async def _attend(self, daemon: Parts, server: Server) -> None:
         await daemon.start()
         await server.bind()
         log.info(
@@ -124,7 +124,7 @@ class Daemon:
         while True:
             await self._react_to_files(daemon, server)
 
-    async def _react_to_files(self, daemon: Services, server: Server) -> None:
+    async def _react_to_files(self, daemon: Parts, server: Server) -> None:
         """Return when the target is another, since then there is another ref to watch."""
         layout, target, bell = self._layout, daemon.core.config.target, Bell()
         ref = f"refs/remotes/{target}" if target.remote else target.ref

@@ -26,7 +26,7 @@ from agents_shim.protocol import (
     oversized,
 )
 from coordinatord.daemon.api.base import Call, Operation, Word, all_operations
-from coordinatord.daemon.wiring import Services
+from coordinatord.daemon.wiring import Parts
 from coordinatord.store.outcomes import as_error
 
 MAX_CONNECTIONS = 2048
@@ -44,7 +44,7 @@ class Request(msgspec.Struct):
 
 
 class Server:
-    def __init__(self, daemon: Services, fence: Callable[[], None]) -> None:
+    def __init__(self, daemon: Parts, fence: Callable[[], None]) -> None:
         self._daemon, self._fence, self._path = daemon, fence, daemon.core.layout.socket
         self._operations = all_operations()
         self._connections = 0

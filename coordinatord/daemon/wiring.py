@@ -9,31 +9,31 @@ from coordinatord.guard import pushes
 from coordinatord.landing.queue import Queue
 from coordinatord.store.batch import Batcher
 from coordinatord.tasks import recovery
-from coordinatord.tasks.activity import Survey
-from coordinatord.tasks.cleanup import Janitor
+from coordinatord.tasks.activity import TaskActivity
+from coordinatord.tasks.cleanup import Cleanup
 from coordinatord.tasks.finish import Finisher
 from coordinatord.tasks.handover import Handover
 from coordinatord.tasks.registry import Tasks
 from coordinatord.tasks.sync import Syncer
-from coordinatord.tickets.allocator import Desk
+from coordinatord.tickets.allocator import TicketAllocator
 
 log = logging.getLogger("coordinatord")
 
 
-class Services:
+class Parts:
     def __init__(self, core: Core) -> None:
         self.core, self.store = core, core.store
         self.batcher = Batcher(core.store)
-        self.desk = Desk(core)
-        self.queue = Queue(core, self.desk)
+        self.allocator = TicketAllocator(core)
+        self.queue = Queue(core, self.allocator)
         self.publisher, self.submissions = self.queue.publisher, self.queue.submissions
-        self.tasks = Tasks(core, self.desk, self.publisher, self.queue.git_settings)
+        self.tasks = Tasks(core, self.allocator, self.publisher, self.queue.git_settings)
         merger, self.git_settings = self.queue.merger, self.queue.git_settings
         self.handover = Handover(core, merger, self.publisher, self.tasks)
         self.syncer = Syncer(core, merger, self.publisher, self.tasks)
         self.finisher = Finisher(core, self.tasks, self.handover, self.submissions)
-        self.survey = Survey(core, self.tasks, self.handover)
-        self.janitor = Janitor(core, self.tasks, self.finisher, self.submissions)
+        self.activity = TaskActivity(core, self.tasks, self.handover)
+        self.cleanup = Cleanup(core, self.tasks, self.finisher, self.submissions)
 
     async def start(self) -> None:
         """Recover from however the last daemon ended, and set the workers going."""
@@ -50,7 +50,7 @@ class Services:
         await recovery.adopt_strays(self.core, self.tasks.pool, self.publisher.tip)
         self.core.spawn(self.publisher.keep_watch)
         await self.publisher.catch_up(3)
-        for worker in (self.queue.run, self.tasks.pool.keep_full, self.janitor.keep_watch):
+        for worker in (self.queue.run, self.tasks.pool.keep_full, self.cleanup.keep_watch):
             self.core.spawn(worker)
 
     async def reload(self, surely: bool = False) -> None:

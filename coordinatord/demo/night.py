@@ -13,7 +13,7 @@ import anyio
 import anyio.to_thread
 
 from agents_shim.protocol import Error, Json
-from coordinatord.demo.site import Site, commit, write_article
+from coordinatord.demo.site import DemoBlog, commit, write_article
 from coordinatord.git.commands import Git
 from coordinatord.system import children, processes
 
@@ -24,7 +24,7 @@ Tell = Callable[[str, str], None]
 
 
 class Night:
-    def __init__(self, site: Site, tell: Tell) -> None:
+    def __init__(self, site: DemoBlog, tell: Tell) -> None:
         self._site, self._tell = site, tell
         self._refused_pushes = 0
 
@@ -109,7 +109,7 @@ async def play(announce: Callable[[str], None], tell: Tell) -> Json:
             str(root),
         )
         os.environ["GIT_CONFIG_NOSYSTEM"] = "1"
-        before, after = Site(root / "uncoordinated"), Site(root / "coordinated")
+        before, after = DemoBlog(root / "uncoordinated"), DemoBlog(root / "coordinated")
         await before.create()
         await after.create()
         announce("Nine agents, each pushing for itself")

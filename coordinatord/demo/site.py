@@ -27,7 +27,7 @@ paths = ["posts/**"]
 }
 
 
-class Site:
+class DemoBlog:
     def __init__(self, folder: Path) -> None:
         self.folder, self.checkout, self.remote = folder, folder / "blog", folder / "remote.git"
 

@@ -18,7 +18,12 @@ import anyio
 import anyio.to_thread
 
 from coordinatord.git.commands import Git, GitError
-from coordinatord.git.recorded_settings import ATTRIBUTES, Entry, RecordedSettings, absolute_url
+from coordinatord.git.recorded_settings import (
+    ATTRIBUTES,
+    ConfigEntry,
+    RecordedSettings,
+    absolute_url,
+)
 from coordinatord.system.children import Lifetime
 from coordinatord.system.files import replace_file, write_files
 from coordinatord.system.layout import REFS, Layout
@@ -90,10 +95,10 @@ class CleanRoom:
         keys = (entry.key for entry in self.settings.recorded.entries)
         drivers = [key for key in keys if re.fullmatch(r"merge\..+\.driver", key)]
         return self.settings.repository_config(
-            Entry("core.bare", "true"),
+            ConfigEntry("core.bare", "true"),
             # The user's global hooks must not run here, where there are no files.
-            Entry("core.hooksPath", str(self.path / "unused-hooks")),
-            *(Entry(key, f"echo {NEEDS_DRIVER} >&2; false") for key in drivers),
+            ConfigEntry("core.hooksPath", str(self.path / "unused-hooks")),
+            *(ConfigEntry(key, f"echo {NEEDS_DRIVER} >&2; false") for key in drivers),
         )
 
     def apply_settings(self) -> None:
@@ -101,8 +106,8 @@ class CleanRoom:
         replace_file(self.path / "config", self._config())
         replace_file(self.path / ATTRIBUTES, os.fsencode(self.settings.recorded.attributes))
 
-    def submodule_config(self, url: str, *more: Entry) -> bytes:
-        remote = Entry("remote.origin.url", url)
+    def submodule_config(self, url: str, *more: ConfigEntry) -> bytes:
+        remote = ConfigEntry("remote.origin.url", url)
         return self.settings.repository_config(remote, *more, with_remotes=False)
 
     def git_for(

@@ -88,7 +88,7 @@ class Result:
         return os.fsdecode(self.stdout).split("\0")[:-1]
 
 
-class Entry(NamedTuple):
+class TreeEntry(NamedTuple):
     mode: str
     blob: str
 
@@ -98,8 +98,8 @@ class Entry(NamedTuple):
 
 
 class Change(NamedTuple):
-    old: Entry | None
-    new: Entry | None
+    old: TreeEntry | None
+    new: TreeEntry | None
 
 
 class Status(NamedTuple):
@@ -203,10 +203,10 @@ class Git:
             raise GitError("merge-base", answer.stderr)
         return answer.ok
 
-    async def files(self, tree: str, *paths: str) -> dict[str, Entry]:
+    async def files(self, tree: str, *paths: str) -> dict[str, TreeEntry]:
         listing = await self.run("--literal-pathspecs", "ls-tree", "-r", "-z", tree, "--", *paths)
         rows = (row.split("\t", 1) for row in listing.fields)
-        return {path: Entry(about[:6], about.rpartition(" ")[2]) for about, path in rows}
+        return {path: TreeEntry(about[:6], about.rpartition(" ")[2]) for about, path in rows}
 
     async def diff(self, old: str, new: str) -> dict[str, Change]:
         raw = await self.run("diff-tree", "-r", "-z", "--ignore-submodules=none", old, new)
@@ -226,9 +226,9 @@ class Git:
                 rows.append((path, facts))
         return Status(head, rows)
 
-    async def read(self, names: Iterable[str | Entry | None]) -> list[bytes | None]:
+    async def read(self, names: Iterable[str | TreeEntry | None]) -> list[bytes | None]:
         """Return each blob, named by id, entry or TREE:PATH; None where there is none."""
-        wanted = [each.blob if isinstance(each, Entry) else each or "0" * 64 for each in names]
+        wanted = [each.blob if isinstance(each, TreeEntry) else each or "0" * 64 for each in names]
         if not wanted:
             return []
         stream = (await self.run("cat-file", "--batch", "-z", stdin=terminated(wanted))).stdout
@@ -259,7 +259,7 @@ def raw_changes(fields: list[str]) -> Iterable[tuple[str, Change]]:
         yield (
             path,
             Change(
-                None if old_mode == ABSENT else Entry(old_mode, old),
-                None if new_mode == ABSENT else Entry(new_mode, new),
+                None if old_mode == ABSENT else TreeEntry(old_mode, old),
+                None if new_mode == ABSENT else TreeEntry(new_mode, new),
             ),
         )

@@ -39,7 +39,7 @@ _LEFT_OUT = re.compile(
 HOOKS, ATTRIBUTES = "hooks", "info/attributes"
 
 
-class Entry(NamedTuple):
+class ConfigEntry(NamedTuple):
     """One line of git's config."""
 
     key: str
@@ -50,7 +50,7 @@ class Entry(NamedTuple):
 class Recording(msgspec.Struct, frozen=True):
     """The settings that only the operator may change."""
 
-    entries: list[Entry] = []
+    entries: list[ConfigEntry] = []
     hooks: Hooks = Hooks()
     attributes: str = ""
 
@@ -96,7 +96,7 @@ class RecordedSettings:
         self.recorded = Recording()
         # What the operator's files said when they were last read.
         self._seen: Recording | None = None
-        self._followed: list[Entry] = []
+        self._followed: list[ConfigEntry] = []
         self._sources: set[Path] = set()
         self._stamps: object = None
         self._lock = anyio.Lock()
@@ -170,7 +170,7 @@ class RecordedSettings:
                 sources.add(layout.checkout / origin.removeprefix("file:"))
             if scope != "command" and not _LEFT_OUT.fullmatch(key):
                 value = self._from_anywhere(key, value) if has_value else "true"
-                entries.append(Entry(key, value, scope not in ("local", "worktree")))
+                entries.append(ConfigEntry(key, value, scope not in ("local", "worktree")))
         hooks, hook_files = await read_hooks(self._operator_git, layout.common)
         attributes = layout.common / ATTRIBUTES
         self._followed = [entry for entry in entries if not _RECORDED.fullmatch(entry.key)]
@@ -198,18 +198,20 @@ class RecordedSettings:
         replace_file(self._record_file, stored.encode(), durable=True)
         self.recorded, self._seen, self._stamps = recorded, seen, stamps
 
-    def repository_config(self, *overrides: Entry, with_remotes: bool = True) -> bytes:
+    def repository_config(self, *overrides: ConfigEntry, with_remotes: bool = True) -> bytes:
         """Return the config file for a repository of the daemon's."""
         own = [
-            Entry("core.repositoryformatversion", "0" if self.object_format == "sha1" else "1"),
-            Entry("include.path", str(self._local_file)),
+            ConfigEntry(
+                "core.repositoryformatversion", "0" if self.object_format == "sha1" else "1"
+            ),
+            ConfigEntry("include.path", str(self._local_file)),
             # Large files are stored once, where the agents' commits put them.
-            Entry("lfs.storage", str(self._layout.common / "lfs")),
-            Entry("gc.auto", "0"),
-            Entry("maintenance.auto", "false"),
+            ConfigEntry("lfs.storage", str(self._layout.common / "lfs")),
+            ConfigEntry("gc.auto", "0"),
+            ConfigEntry("maintenance.auto", "false"),
         ]
         if self.object_format != "sha1":
-            own.append(Entry("extensions.objectformat", self.object_format))
+            own.append(ConfigEntry("extensions.objectformat", self.object_format))
         # A global one is repeated, since gates read the user's real global config. Lists are not,
         # since git would then use each of their items twice.
         recorded = [
@@ -234,7 +236,7 @@ def _usual_config_files(layout: Layout) -> Iterator[Path]:
     yield Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git/config")
 
 
-def config_text(entries: Iterable[Entry]) -> bytes:
+def config_text(entries: Iterable[ConfigEntry]) -> bytes:
     def quoted(text: str) -> str:
         escaped = text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
         return f'"{escaped}"'

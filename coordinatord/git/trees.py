@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from coordinatord.git.commands import NOBODY, Entry, Git, GitError
+from coordinatord.git.commands import NOBODY, Git, GitError, TreeEntry
 
 
 class File(NamedTuple):
@@ -20,7 +20,7 @@ class File(NamedTuple):
     content: bytes
 
 
-Edits = dict[str, Entry | File | None]
+Edits = dict[str, TreeEntry | File | None]
 BASE, OURS, THEIRS = 1, 2, 3
 
 
@@ -28,7 +28,7 @@ BASE, OURS, THEIRS = 1, 2, 3
 class Merge:
     tree: str
     clean: bool
-    conflicts: dict[str, dict[int, Entry]]
+    conflicts: dict[str, dict[int, TreeEntry]]
     """Each conflicting path's versions, by BASE, OURS and THEIRS."""
     stderr: str
 
@@ -43,11 +43,11 @@ async def merge(git: Git, ours: str, theirs: str, *options: str) -> Merge:
         raise GitError("merge-tree", result.stderr)
     # A merge driver's own output comes before the tree.
     head, *rows = result.fields
-    conflicts: dict[str, dict[int, Entry]] = {}
+    conflicts: dict[str, dict[int, TreeEntry]] = {}
     for row in filter(None, rows):
         about, path = row.split("\t", 1)
         mode, blob, stage = about.split()
-        conflicts.setdefault(path, {})[int(stage)] = Entry(mode, blob)
+        conflicts.setdefault(path, {})[int(stage)] = TreeEntry(mode, blob)
     return Merge(head[-len(ours) :], result.ok, conflicts, result.stderr)
 
 
@@ -72,9 +72,9 @@ async def scaffold(git: Git, tree: str, parents: Iterable[str], message: str = "
     return made.text
 
 
-async def store(git: Git, file: File) -> Entry:
+async def store(git: Git, file: File) -> TreeEntry:
     blob = await git.run("hash-object", "-w", "--stdin", stdin=file.content)
-    return Entry(file.mode, blob.text)
+    return TreeEntry(file.mode, blob.text)
 
 
 async def edit(git: Git, tree: str, edits: Edits) -> str:

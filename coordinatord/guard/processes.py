@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from agents_shim.protocol import Error
 from coordinatord.guard.programs import Arguments, program
-from coordinatord.guard.shell import UNKNOWN, Command
+from coordinatord.guard.shell import UNKNOWN, ShellCommand
 
 # What `$!` and `$$` stand for: the shell's own processes.
 OWN_PROCESS_IDS = {"!": "2", "$": "2"}
@@ -15,7 +15,7 @@ _NARROWING = "-P --parent -F --pidfile -g --pgroup -s --session"
 _ONLY_LOOKING = "-0 -l -L -h --help -V --version --list"
 
 
-def check_endings(commands: Sequence[Command]) -> None:
+def check_endings(commands: Sequence[ShellCommand]) -> None:
     """Check a whole script, since one command may find the processes that a later one ends."""
     has_searched = False
     for command in commands:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import NamedTuple
 
-from coordinatord.guard.shell import UNKNOWN, Command, Reader, Variables
+from coordinatord.guard.shell import UNKNOWN, Reader, ShellCommand, Variables
 
 # Some thousands of words. Here-documents and quoted text cost next to nothing.
 MAX_STEPS = 200_000
@@ -76,11 +76,11 @@ class Arguments:
         return bool(self.values(names))
 
 
-def program(command: Command) -> str:
+def program(command: ShellCommand) -> str:
     return os.path.basename(command.words[0]) if command.words else ""
 
 
-def moved(command: Command, folders: Collection[str]) -> Command:
+def moved(command: ShellCommand, folders: Collection[str]) -> ShellCommand:
     """Return the command as it is after changing to each of these folders."""
     for folder in folders:
         command = replace(command, variables={**command.variables, "PWD": command.path(folder)})
@@ -89,14 +89,14 @@ def moved(command: Command, folders: Collection[str]) -> Command:
 
 def commands(
     script: str, variables: Variables, steps: Iterator[int] | None = None
-) -> Iterator[Command]:
+) -> Iterator[ShellCommand]:
     """Yield every command of a script, and every command that one of those starts."""
     steps = steps or iter(range(MAX_STEPS))
     for command in Reader(script, variables, steps).read():
         yield from _with_children(command, steps)
 
 
-def _with_children(command: Command, steps: Iterator[int]) -> Iterator[Command]:
+def _with_children(command: ShellCommand, steps: Iterator[int]) -> Iterator[ShellCommand]:
     yield command
     for child in _children(replace(command, writes=[])):
         if isinstance(child, str):
@@ -105,7 +105,7 @@ def _with_children(command: Command, steps: Iterator[int]) -> Iterator[Command]:
             yield from _with_children(child, steps)
 
 
-def _children(command: Command) -> Iterator[Command | str]:
+def _children(command: ShellCommand) -> Iterator[ShellCommand | str]:
     name, words = program(command), command.words[1:]
     if name in _SHELLS:
         given = Arguments(words, "-o -O", mixed=False)
@@ -141,7 +141,7 @@ def _found(words: Sequence[str]) -> list[str]:
     return [f"{root}/{UNKNOWN}" for root in [*roots] or ["."]]
 
 
-def writes(command: Command) -> Iterator[Write]:
+def writes(command: ShellCommand) -> Iterator[Write]:
     yield from (Write(command.path(word)) for word in command.writes)
     for write in _operands_written(name := program(command), command.words[1:]):
         if write.path not in ("", "-"):

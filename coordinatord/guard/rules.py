@@ -13,7 +13,7 @@ from coordinatord.guard import programs
 from coordinatord.guard.git_settings import check_settings, config_file_written
 from coordinatord.guard.processes import OWN_PROCESS_IDS, check_endings
 from coordinatord.guard.programs import Arguments, Write
-from coordinatord.guard.shell import UNKNOWN, Command, TooIntricate
+from coordinatord.guard.shell import UNKNOWN, ShellCommand, TooIntricate
 
 LAND = "Commit, then run `agents-shim submit --wait`."
 _SET_ASIDE = (
@@ -91,7 +91,7 @@ class Guard:
                 f"Make the change in {own} instead. {LAND}",
             )
 
-    def _check_command(self, command: Command) -> None:
+    def _check_command(self, command: ShellCommand) -> None:
         for write in programs.writes(command):
             self.check_write(write)
         name, words = programs.program(command), command.words[1:]
@@ -118,7 +118,7 @@ class Guard:
                 "Tell the operator what you need and why.",
             )
 
-    def _check_git(self, command: Command) -> None:
+    def _check_git(self, command: ShellCommand) -> None:
         front = Arguments(command.words[1:], _GIT_OPTIONS, mixed=False)
         verb, *words = front.operands or [""]
         if front.has("-h --help") or words[:1] in (["-h"], ["--help"]):

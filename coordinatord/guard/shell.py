@@ -33,7 +33,7 @@ class TooIntricate(Exception):
 
 
 @dataclass
-class Command:
+class ShellCommand:
     variables: Variables
     words: list[str] = field(default_factory=list)
     writes: list[str] = field(default_factory=list)
@@ -50,11 +50,11 @@ class Reader:
     def __init__(self, text: str, variables: Variables, steps: Iterator[int]) -> None:
         """`variables` has at least PWD. Reading draws on `steps`, and gives up when they end."""
         self._text, self._at, self._variables, self._steps = text, 0, variables, steps
-        self._documents: list[tuple[Command, str, bool, bool]] = []
-        self._commands: list[Command] = []
+        self._documents: list[tuple[ShellCommand, str, bool, bool]] = []
+        self._commands: list[ShellCommand] = []
         self._substitutions = 0
 
-    def read(self) -> list[Command]:
+    def read(self) -> list[ShellCommand]:
         while self._at < len(self._text):
             self._list()
         return self._commands
@@ -113,7 +113,7 @@ class Reader:
     def _command(self) -> None:
         while self._token(rf"(?:!|time(?: -p)?|then|do){_END}"):
             self._line_breaks()
-        command = Command(self._variables)
+        command = ShellCommand(self._variables)
         if self._take(r"\(\("):
             self._arithmetic()
         elif self._take(r"\("):
@@ -157,7 +157,7 @@ class Reader:
             self._variables = {**self._variables, **before}
             closer = self._list()
 
-    def _simple(self, command: Command) -> None:
+    def _simple(self, command: ShellCommand) -> None:
         """Read assignments, words and redirections; after a compound command, only the last."""
         assigned = {}
         while True:
@@ -191,7 +191,7 @@ class Reader:
         if len(self._variables) > MAX_VARIABLES:
             raise TooIntricate
 
-    def _redirect(self, command: Command, operator: str) -> None:
+    def _redirect(self, command: ShellCommand, operator: str) -> None:
         self._take(_BLANKS)
         if operator in ("<<", "<<-"):
             mark = self._take(r"""(?:'[^']*'|"[^"]*"|\\.|[^\s;&|()<>])*""")
@@ -307,7 +307,7 @@ class Reader:
         return UNKNOWN
 
 
-def _effect(command: Command) -> Variables:
+def _effect(command: ShellCommand) -> Variables:
     """Return what a builtin changes in the shell that runs it."""
     name, known = command.words[0], command.variables
     operands = [word for word in command.words[1:] if word == "-" or not word.startswith("-")]

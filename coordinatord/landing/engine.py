@@ -18,7 +18,7 @@ from coordinatord.core import Core
 from coordinatord.landing import messages
 from coordinatord.landing.admission.intake import Intake
 from coordinatord.landing.blocks import Blocks
-from coordinatord.landing.candidates.builder import Base, Builder, Candidate
+from coordinatord.landing.candidates.builder import Base, Candidate, CandidateBuilder
 from coordinatord.landing.candidates.chain import Built, Chain, Walk
 from coordinatord.landing.candidates.merging import Merger
 from coordinatord.landing.candidates.work import Work
@@ -26,12 +26,12 @@ from coordinatord.landing.gates.runner import Gates
 from coordinatord.landing.planner import Planner
 from coordinatord.landing.planner.terms import Job, Link, Purpose, Ruling, Verdict
 from coordinatord.landing.publish.publisher import PAUSED, Publisher
-from coordinatord.landing.publish.push_failures import PUSH, Lander
+from coordinatord.landing.publish.push_failures import PUSH, PushFailures
 from coordinatord.landing.submissions import Submissions
 from coordinatord.store.outcomes import Refusal
 from coordinatord.store.records import State
 from coordinatord.system.waiting import MAX_BACKOFF_SECONDS, Backoff, Bell
-from coordinatord.tickets.allocator import Desk
+from coordinatord.tickets.allocator import TicketAllocator
 from coordinatord.worktrees.workspace import FOR_BUILDING, Workspace
 
 STALL, RED, JOB = "stall", "red", "job"
@@ -44,16 +44,16 @@ class Engine:
         self,
         core: Core,
         config: Config,
-        desk: Desk,
+        allocator: TicketAllocator,
         publisher: Publisher,
         submissions: Submissions,
         blocks: Blocks,
         merger: Merger,
         workspaces: Sequence[Workspace],
     ) -> None:
-        self._core, self._config, self._desk = core, config, desk
+        self._core, self._config, self._allocator = core, config, allocator
         self._publisher, self._submissions, self._blocks = publisher, submissions, blocks
-        self._builder = Builder(core, config, desk, merger, workspaces[FOR_BUILDING])
+        self._builder = CandidateBuilder(core, config, allocator, merger, workspaces[FOR_BUILDING])
         self._gates = Gates(core, config, workspaces[: config.queue.slots])
         # The submissions that were gated again because something outside the tree had changed.
         self._gated_again: set[int] = set()
@@ -61,9 +61,9 @@ class Engine:
         self.intake = Intake(core, merger, publisher, submissions, blocks, self._admit, self.wake)
         last = core.store.runs.last(result="passed")
         self.planner = Planner(config.queue.slots, *([last.seconds] if last else []))
-        self._lander = Lander(core, publisher, blocks, self.planner)
+        self._lander = PushFailures(core, publisher, blocks, self.planner)
         self._walk, self._pushing = Walk(), False
-        self._tip, self._moves = Base(publisher.tip, desk.ledger), publisher.outside_moves
+        self._tip, self._moves = Base(publisher.tip, allocator.ledger), publisher.outside_moves
         self._works: dict[int, Work] = {}
         self._stacked: set[int] = set()
         self._changed = [each.id for each in core.store.submissions.find(state=State.QUEUED)]
@@ -142,7 +142,7 @@ class Engine:
                 self._lander.note_landing()
             else:
                 self.planner.moved()
-            self._tip = Base(self._publisher.tip, self._desk.ledger)
+            self._tip = Base(self._publisher.tip, self._allocator.ledger)
             self._moves = self._publisher.outside_moves
             for candidate in self._walk.candidates:
                 candidate.refusal = None  # It may have been for what it was pushed with.
@@ -224,7 +224,7 @@ class Engine:
         if not (self._chain.building or self._pushing):
             parents = {self._tip.commit, *(candidate.commit for candidate in walk.candidates)}
             self._chain.keep_only(parents, self._works)
-            self._desk.keep_offers(candidate.landing for candidate in walk.candidates)
+            self._allocator.keep_offers(candidate.landing for candidate in walk.candidates)
 
     def _cancel_unwanted(self) -> None:
         for job in self._jobs.keys() - self.planner.running.keys():
@@ -368,7 +368,7 @@ class Engine:
     def _still_valid(self, candidates: Sequence[Candidate]) -> bool:
         """Asked at the last moment: nothing was cancelled, and no number reserved meanwhile."""
         self._sync()
-        holders = (self._desk.holder(n) for each in candidates for n in each.unreserved)
+        holders = (self._allocator.holder(n) for each in candidates for n in each.unreserved)
         if any(holder and holder.state == "reserved" for holder in holders):
             self._chain.forget(lambda _: True)
             return False

@@ -22,7 +22,7 @@ from coordinatord.landing.submissions import Submissions
 from coordinatord.store.outcomes import as_error
 from coordinatord.store.records import Submission
 from coordinatord.system.waiting import Backoff, Bell, Signal, first_of
-from coordinatord.tickets.allocator import Desk
+from coordinatord.tickets.allocator import TicketAllocator
 from coordinatord.worktrees.workspace import FOR_BUILDING, Workspace
 
 _SOURCE = "engine"
@@ -31,14 +31,16 @@ RESTART_SECONDS = 10.0
 
 
 class Queue:
-    def __init__(self, core: Core, desk: Desk) -> None:
-        self._core, self._desk = core, desk
+    def __init__(self, core: Core, allocator: TicketAllocator) -> None:
+        self._core, self._allocator = core, allocator
         self.blocks = Blocks(core)
-        self.submissions = Submissions(core, desk)
+        self.submissions = Submissions(core, allocator)
         self.git_settings = GitSettings(core, self.blocks)
         self.git_settings.on_change = self.restart
-        self.publisher = Publisher(core, desk, self.submissions, self.blocks, self.git_settings)
-        self.merger = Merger(core, desk)
+        self.publisher = Publisher(
+            core, allocator, self.submissions, self.blocks, self.git_settings
+        )
+        self.merger = Merger(core, allocator)
         # Workspaces outlive an engine, so that a change of settings does not repeat a set-up.
         self._workspaces = [Workspace(core.home, number) for number in range(FOR_BUILDING + 1)]
         self._engine: Engine | None = None
@@ -67,7 +69,7 @@ class Queue:
         engine = Engine(
             self._core,
             config,
-            self._desk,
+            self._allocator,
             self.publisher,
             self.submissions,
             self.blocks,

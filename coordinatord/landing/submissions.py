@@ -17,15 +17,15 @@ from coordinatord.review import labels
 from coordinatord.store.outcomes import Refusal
 from coordinatord.store.records import OPEN, Author, Landing, State, Submission, Task
 from coordinatord.system.waiting import Signal
-from coordinatord.tickets.allocator import Desk
+from coordinatord.tickets.allocator import TicketAllocator
 
 MAX_QUEUED = 2000
 _EXIT = {State.LANDED: 0, State.QUEUED: UNDECIDED, State.HELD: UNDECIDED}
 
 
 class Submissions:
-    def __init__(self, core: Core, desk: Desk) -> None:
-        self._core, self._desk, self._store = core, desk, core.store
+    def __init__(self, core: Core, allocator: TicketAllocator) -> None:
+        self._core, self._allocator, self._store = core, allocator, core.store
         self._table = core.store.submissions
         self._watchers: dict[int, Signal] = {}
         # Told the id of each changed submission, before the transaction has ended.
@@ -98,7 +98,7 @@ class Submissions:
             numbers = f" as {', '.join(landing.tickets)}" if landing.tickets else ""
             text = f"Landed on {self._core.config.target}{numbers} in {landing.commit[:10]}."
             self._change(submission, State.LANDED, text, landing=landing)
-            self._desk.mark_landed(landing, submission.task)
+            self._allocator.mark_landed(landing, submission.task)
 
     def cancel(self, task: Task) -> list[Submission]:
         waiting = self.open_for(task)

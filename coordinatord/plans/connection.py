@@ -22,7 +22,7 @@ PARTING_SECONDS = 15.0
 T = TypeVar("T")
 
 
-class Link:
+class DaemonConnection:
     def __init__(self, home: Place, revive: Callable[[], object]) -> None:
         self.home, self._revive = home, revive
         self.dismissed = anyio.Event()

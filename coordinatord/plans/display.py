@@ -16,7 +16,7 @@ from coordinatord.views import terminal
 from coordinatord.views.terminal import bold, clock, coloured, counted, dim, plain, span
 
 if TYPE_CHECKING:
-    from coordinatord.plans.run_state import Row
+    from coordinatord.plans.run_state import TaskProgress
 
 OUTPUT_LINES = 10
 _HEADINGS = ("task", "outcome", "ticket", "commit", "tries", "time", "cost")
@@ -35,7 +35,7 @@ def _dollars(cost: float | None) -> str:
 
 
 @contextmanager
-def progress(rows: Mapping[str, Row]) -> Iterator[Callable[[Row], None]]:
+def progress(rows: Mapping[str, TaskProgress]) -> Iterator[Callable[[TaskProgress], None]]:
     """On a terminal, a table that stays up to date; elsewhere, a line for each change."""
     from rich.console import Console
     from rich.live import Live
@@ -53,7 +53,7 @@ def progress(rows: Mapping[str, Row]) -> Iterator[Callable[[Row], None]]:
         lines = terminal.table(cells, (28, 9, 8), console.width)
         return Text.from_ansi("\n".join([bold(title), *lines]))
 
-    def tell(row: Row) -> None:
+    def tell(row: TaskProgress) -> None:
         facts, moment = asdict(row), clock(time.time(), "%H:%M:%S")
         line = f"{moment}  {row.name} [{_state(facts)}] {_headline(facts)}"
         with suppress(OSError):  # The reader has gone, and the work goes on.

@@ -12,12 +12,12 @@ import anyio
 from agents_shim.protocol import Json
 from coordinatord.config import Config
 from coordinatord.plans.budget import Budget
-from coordinatord.plans.connection import Link
+from coordinatord.plans.connection import DaemonConnection
 from coordinatord.system.layout import Layout
 
 
 @dataclass
-class Row:
+class TaskProgress:
     """One task, for the progress display and the summary."""
 
     name: str
@@ -36,16 +36,16 @@ class Row:
 
 
 @dataclass
-class Crew:
+class RunState:
     plan: str
     """The plan file's full path."""
     config: Config
     layout: Layout
-    link: Link
+    connection: DaemonConnection
     jobs: int
     budget: Budget
-    rows: dict[str, Row]
-    on_change: Callable[[Row], None]
+    rows: dict[str, TaskProgress]
+    on_change: Callable[[TaskProgress], None]
     hooks: Json
     servers: Json
     began: float = field(default_factory=time.time)

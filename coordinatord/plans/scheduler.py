@@ -17,19 +17,19 @@ from agents_shim.text import some
 from coordinatord.plans.budget import EACH_TASK, Budget
 from coordinatord.plans.overlap import overlap
 from coordinatord.plans.plan_file import Plan
-from coordinatord.plans.run_state import Crew
-from coordinatord.plans.task_runner import Job
+from coordinatord.plans.run_state import RunState
+from coordinatord.plans.task_runner import TaskRunner
 from coordinatord.system.waiting import Signal, first_of
 
 
-class Manager:
-    def __init__(self, plan: Plan, crew: Crew) -> None:
-        self._crew = crew
-        self._jobs = {
-            step.name: Job(crew, step, Budget("task", EACH_TASK, plan.limits, step.limits))
+class Scheduler:
+    def __init__(self, plan: Plan, state: RunState) -> None:
+        self._state = state
+        self._runners = {
+            step.name: TaskRunner(state, step, Budget("task", EACH_TASK, plan.limits, step.limits))
             for step in plan.task
         }
-        self._started: set[Job] = set()
+        self._started: set[TaskRunner] = set()
         self._ended = Signal()
         self._interrupted = False
 
@@ -40,66 +40,66 @@ class Manager:
         with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, *hang_up) as signals:
 
             async def interruption() -> None:
-                await first_of(signals.__anext__, self._crew.link.dismissed.wait)
+                await first_of(signals.__anext__, self._state.connection.dismissed.wait)
                 self._interrupted = True
 
-            with anyio.move_on_after(self._crew.budget.limit["seconds"]):
+            with anyio.move_on_after(self._state.budget.limit["seconds"]):
                 await first_of(self._run_all, interruption)
-            for job in self._jobs.values():
-                if not job.row.outcome:
-                    await self._break_off(job)
+            for runner in self._runners.values():
+                if not runner.row.outcome:
+                    await self._break_off(runner)
             return await self._conclude(time.monotonic() - began)
 
     async def _run_all(self) -> None:
-        for job in self._jobs.values():
-            if (past := await job.past())["done"]:
-                job.landed(past["landed"], "It landed in an earlier run.")
+        for runner in self._runners.values():
+            if (past := await runner.past())["done"]:
+                runner.landed(past["landed"], "It landed in an earlier run.")
         async with anyio.create_task_group() as group:
-            for job in self._jobs.values():
-                if not job.row.outcome:
-                    group.start_soon(self._attend, job)
+            for runner in self._runners.values():
+                if not runner.row.outcome:
+                    group.start_soon(self._attend, runner)
 
-    async def _attend(self, job: Job) -> None:
-        before = [self._jobs[name] for name in job.step.after]
+    async def _attend(self, runner: TaskRunner) -> None:
+        before = [self._runners[name] for name in runner.step.after]
         while True:
             if lost := [b.step.name for b in before if b.row.outcome not in (None, "landed")]:
-                job.end(
+                runner.end(
                     "skipped", f"It comes after {some(lost)}, which did not land.", "dependency"
                 )
                 break
-            if all(b.row.outcome for b in before) and not self._has_rival(job):
-                self._started.add(job)
-                await job.run(before)
-                self._started.remove(job)
+            if all(b.row.outcome for b in before) and not self._has_rival(runner):
+                self._started.add(runner)
+                await runner.run(before)
+                self._started.remove(runner)
                 break
             await self._ended.wait()
         self._ended.notify()
 
-    def _has_rival(self, job: Job) -> bool:
-        return any(overlap(job.step.paths, other.step.paths) for other in self._started)
+    def _has_rival(self, runner: TaskRunner) -> bool:
+        return any(overlap(runner.step.paths, other.step.paths) for other in self._started)
 
-    async def _break_off(self, job: Job) -> None:
-        late = f"The run's limit on seconds ({self._crew.budget.limit['seconds']:g}) is used up."
-        if job.row.stage == "queue":
-            job.end("queued", "It is still in the queue, and may yet land.")
-        elif job.row.stage == "waiting":
-            job.end("skipped", "The run ended before its turn came.")
+    async def _break_off(self, runner: TaskRunner) -> None:
+        late = f"The run's limit on seconds ({self._state.budget.limit['seconds']:g}) is used up."
+        if runner.row.stage == "queue":
+            runner.end("queued", "It is still in the queue, and may yet land.")
+        elif runner.row.stage == "waiting":
+            runner.end("skipped", "The run ended before its turn came.")
         elif self._interrupted:
-            job.end("stopped", "Its work so far is in its worktree.")
+            runner.end("stopped", "Its work so far is in its worktree.")
         else:
-            await job.fail(job.row.stage, "limit", late)
+            await runner.fail(runner.row.stage, "limit", late)
 
     async def _conclude(self, seconds: float) -> Json:
-        rows, link = self._crew.rows.values(), self._crew.link
+        rows, connection = self._state.rows.values(), self._state.connection
         counts = Counter(row.outcome for row in rows)
         landed = counts.pop("landed", 0)
         message = ", ".join(
             [f"{landed} of {len(rows)} landed", *(f"{n} {o}" for o, n in counts.items())]
         )
-        message += "; the run ended because the daemon was stopped" * link.dismissed.is_set()
+        message += "; the run ended because the daemon was stopped" * connection.dismissed.is_set()
         costs = [row.cost for row in rows if row.cost is not None]
         totals = {
-            "plan": Path(self._crew.plan).name,
+            "plan": Path(self._state.plan).name,
             "message": f"{message}.",
             "seconds": round(seconds, 3),
             "agent_seconds": round(sum(row.seconds for row in rows), 3),
@@ -107,7 +107,7 @@ class Manager:
         }
         with suppress(Error):  # The summary matters more than its entry in the log.
             outcomes = {row.name: row.outcome for row in rows}
-            await link.record("plan_end", outcomes=outcomes, **totals)
+            await connection.record("plan_end", outcomes=outcomes, **totals)
         undecided = not counts["failed"] and (counts["held"] or counts["queued"])
         status = INTERRUPTED if self._interrupted else UNDECIDED if undecided else REFUSED
         return totals | {"tasks": [*map(asdict, rows)], "exit": status if counts else 0}

@@ -18,7 +18,7 @@ from coordinatord.models.prompts import start_of
 from coordinatord.plans import brief
 from coordinatord.plans.budget import Budget
 from coordinatord.plans.plan_file import Step
-from coordinatord.plans.run_state import Crew
+from coordinatord.plans.run_state import RunState
 from coordinatord.plans.writer import Writer
 from coordinatord.store.outcomes import as_error
 from coordinatord.system.waiting import Backoff
@@ -47,11 +47,16 @@ class Setback:
         return f"{f'{self.message} {ending}'.strip()}\n{self.output}".rstrip()
 
 
-class Job:
-    def __init__(self, crew: Crew, step: Step, budget: Budget) -> None:
-        self._crew, self.step, self._budget, self._link = crew, step, budget, crew.link
-        self.row = crew.rows[step.name]
-        self._writer = Writer(crew, self.row, budget)
+class TaskRunner:
+    def __init__(self, state: RunState, step: Step, budget: Budget) -> None:
+        self._state, self.step, self._budget, self._connection = (
+            state,
+            step,
+            budget,
+            state.connection,
+        )
+        self.row = state.rows[step.name]
+        self._writer = Writer(state, self.row, budget)
         self._task: Json = {}
         self._opening: dict[str, str] = {}
         self._setbacks: list[tuple[Setback, object]] = []
@@ -61,23 +66,25 @@ class Job:
     def show(self, stage: str, message: str = "") -> None:
         if (stage, message) != (self.row.stage, self.row.message):
             self.row.stage, self.row.message = stage, message
-            self._crew.on_change(self.row)
+            self._state.on_change(self.row)
 
     def end(self, outcome: str, message: str, reason: str | None = None) -> None:
         self.row.outcome, self.row.reason, self.row.message = outcome, reason, message
-        self._crew.on_change(self.row)
+        self._state.on_change(self.row)
 
     async def fail(self, stage: str, reason: str, message: str) -> None:
         self.row.stage = stage
         self.end("failed", message, reason)
         with suppress(Error):  # The daemon's absence may be the very cause.
-            await self._link.record(
+            await self._connection.record(
                 "plan_failure", name=self.step.name, stage=stage, message=message
             )
 
     async def past(self) -> Json:
-        step, began = self.step, self._crew.began
-        past = await self._link.call("plan_task", name=step.name, spec=step.full_spec, since=began)
+        step, began = self.step, self._state.began
+        past = await self._connection.call(
+            "plan_task", name=step.name, spec=step.full_spec, since=began
+        )
         if extra := past["judging_cost"] - self._judging_cost:
             self._judging_cost = past["judging_cost"]
             self._writer.spend("dollars", extra)
@@ -89,7 +96,7 @@ class Job:
         row.ticket = ", ".join(submission["tickets"]) or row.ticket
         self.end("landed", message or submission["message"])
 
-    async def run(self, before: Sequence[Job]) -> None:
+    async def run(self, before: Sequence[TaskRunner]) -> None:
         try:
             await self._work(before)
         except (Error, OSError) as failure:
@@ -100,18 +107,18 @@ class Job:
 
     async def _sit(self) -> None:
         if not self._seated:
-            await self._crew.slots.acquire()
+            await self._state.slots.acquire()
             self._seated = True
 
     def _stand(self) -> None:
         """A task in the queue needs no writer, so another may have its slot."""
         if self._seated:
-            self._crew.slots.release()
+            self._state.slots.release()
             self._seated = False
 
-    async def _work(self, before: Sequence[Job]) -> None:
+    async def _work(self, before: Sequence[TaskRunner]) -> None:
         await self._sit()
-        if spent := self._crew.budget.exhausted():
+        if spent := self._state.budget.exhausted():
             self.end("skipped", spent, "limit")
             return
         past = await self._start(before)
@@ -124,7 +131,7 @@ class Job:
             if not self.row.outcome:
                 setback = await self._attempt(news, setback)
 
-    async def _start(self, before: Sequence[Job]) -> Json:
+    async def _start(self, before: Sequence[TaskRunner]) -> Json:
         self.show("start")
         step, files = self.step, []
         if (past := await self.past())["live"] and (pid := past["agent"]):
@@ -132,7 +139,9 @@ class Job:
             raise Error("busy", text, "Let it end, or rename the task.")
         self._writer.recall(past["call"])
         series = None if past["landed"] else step.ticket
-        task = await self._link.call("start", name=step.name, series=series, spec=step.full_spec)
+        task = await self._connection.call(
+            "start", name=step.name, series=series, spec=step.full_spec
+        )
         self._task, self.row.path, self.row.ticket = task, task["path"], task["ticket"]
         try:
             with anyio.fail_after(CONTEXT_SECONDS):
@@ -144,14 +153,14 @@ class Job:
         return past
 
     async def _ask(self, op: str, /, **args: object) -> Json:
-        return await self._link.call(op, self._task["path"], **args)
+        return await self._connection.call(op, self._task["path"], **args)
 
     async def _attempt(self, news: dict[str, str], last: Setback | None) -> Setback | None:
         """Let the writer work until it ends. Only a cause of its own uses up the attempt."""
         rests = Backoff(2.0)
         while True:
             await self._sit()
-            if spent := self._budget.exhausted() or self._crew.budget.exhausted():
+            if spent := self._budget.exhausted() or self._state.budget.exhausted():
                 last = last or Setback("write", "limit", "")
                 await self.fail(last.stage, last.reason, last.told(spent))
                 return None
@@ -182,7 +191,7 @@ class Job:
         """Return whether there is still a task, since its writer may have finished it."""
         if (past := await self.past())["live"]:
             if not past["begun"]:  # Reviewers must get the plan's spec, not the writer's own.
-                await self._link.call("start", name=self.step.name, spec=self.step.full_spec)
+                await self._connection.call("start", name=self.step.name, spec=self.step.full_spec)
             await self._writer.attach(self._task)
             return True
         self.row.path = None
@@ -229,7 +238,7 @@ class Job:
         if answer["state"] == "landed":
             self.landed(answer)
             with suppress(Error):  # It is in use; `gc` removes it later.
-                await self._link.call("finish", name=self.step.name, pid=os.getpid())
+                await self._connection.call("finish", name=self.step.name, pid=os.getpid())
                 self.row.path = None
         elif answer["state"] == "held":
             self.row.stage = "queue"
@@ -259,7 +268,7 @@ class Job:
             news["EARLIER SETBACK"] = next((each.facts for each in verdicts), "")
         if setback.reason == "conflict":
             news["WHAT THE TARGET CHANGED"] = await self._rival(git, setback)
-        if self._budget.exhausted() or self._crew.budget.exhausted():
+        if self._budget.exhausted() or self._state.budget.exhausted():
             return news
         if (earlier or setback.reason == "conflict") and not (stuck and self._advised):
             news["ADVICE"] = await self._advice(setback, news, bool(earlier))

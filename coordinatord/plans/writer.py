@@ -18,17 +18,17 @@ from coordinatord.models.clients import ADAPTERS
 from coordinatord.models.clients.base import Adapter, Allowance, Reply, Workplace
 from coordinatord.plans import brief
 from coordinatord.plans.budget import Budget
-from coordinatord.plans.run_state import Crew, Row
+from coordinatord.plans.run_state import RunState, TaskProgress
 
 _LEAST_DOLLARS = 0.01
 
 
 class Writer:
-    def __init__(self, crew: Crew, row: Row, budget: Budget) -> None:
-        assert crew.config.roles.writer
-        self._crew, self._row, self._budget = crew, row, budget
-        self._name = crew.config.roles.writer
-        self.profile = crew.config.agent(self._name)
+    def __init__(self, state: RunState, row: TaskProgress, budget: Budget) -> None:
+        assert state.config.roles.writer
+        self._state, self._row, self._budget = state, row, budget
+        self._name = state.config.roles.writer
+        self.profile = state.config.agent(self._name)
         self._session: str | None = None
         self._session_cost = 0.0
         self.rationed = False
@@ -42,24 +42,26 @@ class Writer:
     def spend(self, what: str, amount: float) -> None:
         self._budget.used[what] += amount
         if what != "seconds":  # The run's are those of the clock.
-            self._crew.budget.used[what] += amount
+            self._state.budget.used[what] += amount
         self._row.attempts = int(self._budget.used["attempts"])
         self._row.seconds = round(self._budget.used["seconds"], 3)
         if what == "dollars":
             self._row.cost = round(self._budget.used[what], 6)
 
     async def call(self, task: Json, opening: Mapping[str, str], news: Mapping[str, str]) -> Reply:
-        crew, row, worktree = self._crew, self._row, Path(task["path"])
-        log = crew.layout.run_logs / f"{worktree.name}.log"
+        state, row, worktree = self._state, self._row, Path(task["path"])
+        log = state.layout.run_logs / f"{worktree.name}.log"
         row.log = str(log)
         await self.attach(task, transcript=row.log)
-        await crew.link.call("plan_attempt", name=row.name, agent=self._name, attempt=row.attempts)
-        shares = {what: crew.share(what) for what in ("dollars", "turns")}
+        await state.connection.call(
+            "plan_attempt", name=row.name, agent=self._name, attempt=row.attempts
+        )
+        shares = {what: state.share(what) for what in ("dollars", "turns")}
         allowance = self._allowance(shares)
         adapter = ADAPTERS[self.profile.client](self.profile, allowance)
-        crew.promised[row.name] = {"dollars": allowance.dollars, "turns": allowance.turns}
+        state.promised[row.name] = {"dollars": allowance.dollars, "turns": allowance.turns}
         prompt = brief.prompt(opening, news, resumed=bool(self._session))
-        place = Workplace(worktree, self._session, crew.hooks, crew.servers)
+        place = Workplace(worktree, self._session, state.hooks, state.servers)
         env = environment(task) | {"PWD": str(worktree)}
         try:
             with tempfile.TemporaryDirectory(prefix="coordinatord-") as scratch:
@@ -69,7 +71,7 @@ class Writer:
             adapter.reply.fail("interrupted")
             raise
         finally:
-            del crew.promised[row.name]
+            del state.promised[row.name]
             await self._account(adapter)
         spent = {"dollars": reply.cost or 0, "turns": len(reply.tools)}
         what = "dollars" if reply.stop == "money" else "turns"
@@ -79,7 +81,9 @@ class Writer:
     async def attach(self, task: Json, **more: str) -> None:
         """In the runner's name, so that the task does not look abandoned between calls."""
         vendor = self.profile.maker
-        await self._crew.link.call("attach", task["path"], pid=os.getpid(), vendor=vendor, **more)
+        await self._state.connection.call(
+            "attach", task["path"], pid=os.getpid(), vendor=vendor, **more
+        )
 
     def _allowance(self, shares: Mapping[str, float]) -> Allowance:
         left, profile = self._budget.left, self.profile
@@ -107,8 +111,8 @@ class Writer:
             self.spend("dollars", reply.cost)
         elif self.profile.is_priced and reply.stop in ("time", "turns", "loop"):
             # It was ended before it could report, so the run must assume the worst.
-            self._crew.budget.used["dollars"] += adapter.allowance.dollars
-        await self._crew.link.record(
+            self._state.budget.used["dollars"] += adapter.allowance.dollars
+        await self._state.connection.record(
             "plan_call",
             name=self._row.name,
             ending=reply.ending,

@@ -60,7 +60,7 @@ def parse(text: str) -> list[Finding]:
     bare = fenced[1] if fenced else text
     try:
         answer = msgspec.json.decode(bare, type=_Answer)
-        json.loads(bare, object_pairs_hook=_insist_on_unique)
+        json.loads(bare, object_pairs_hook=_require_unique)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
     if answer.verdict == "fail" and not answer.findings:
@@ -71,7 +71,7 @@ def parse(text: str) -> list[Finding]:
     ]
 
 
-def _insist_on_unique(pairs: list[tuple[str, object]]) -> None:
+def _require_unique(pairs: list[tuple[str, object]]) -> None:
     """Decoders keep the last of two keys, which may come from a diff that was quoted carelessly."""
     if len(dict(pairs)) < len(pairs):
         raise ValueError("it gives a key twice")

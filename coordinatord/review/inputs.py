@@ -11,7 +11,7 @@ import msgspec
 from agents_shim.text import printable
 from coordinatord.config.base import Paths, matcher
 from coordinatord.git import trees
-from coordinatord.git.commands import GITLINK, Entry, Git
+from coordinatord.git.commands import GITLINK, Git, TreeEntry
 from coordinatord.landing.candidates.merging import Merged
 from coordinatord.models.prompts import compose
 from coordinatord.store.records import Finding
@@ -37,11 +37,11 @@ the change. A failing verdict needs at least one finding.
 
 
 @dataclass(frozen=True)
-class Material:
+class ReviewInput:
     git: Git
     merged: Merged
     spec: str
-    on_target: dict[str, Entry]
+    on_target: dict[str, TreeEntry]
     standards: dict[str, str]
 
     async def prompt(self, paths: Sequence[str], rubric: str) -> str:
@@ -78,7 +78,7 @@ class Material:
         return msgspec.structs.replace(finding, verified=exists)
 
 
-async def gather(git: Git, merged: Merged, spec: str, standards: Paths) -> Material:
+async def gather(git: Git, merged: Merged, spec: str, standards: Paths) -> ReviewInput:
     """`git` runs in the git folder. Standards come from the target, not from the change."""
     files, wanted = await git.files(merged.onto), matcher(standards)
     names = [path for path, entry in files.items() if entry.is_file and wanted(path)]
@@ -86,4 +86,4 @@ async def gather(git: Git, merged: Merged, spec: str, standards: Paths) -> Mater
     texts = {
         n: (blob or b"").decode(errors="replace") for n, blob in zip(names, blobs, strict=True)
     }
-    return Material(git, merged, spec, files, texts)
+    return ReviewInput(git, merged, spec, files, texts)

@@ -17,7 +17,7 @@ from coordinatord.core import Core
 from coordinatord.landing.candidates.merging import Merged
 from coordinatord.landing.submissions import Submissions
 from coordinatord.review import findings, inputs, labels
-from coordinatord.review.reviewer_call import TOO_LARGE, UNAVAILABLE, Hearing
+from coordinatord.review.reviewer_call import TOO_LARGE, UNAVAILABLE, ReviewerCall
 from coordinatord.store.outcomes import RESUBMIT, Refusal, as_error
 from coordinatord.store.records import State, Submission, Task
 
@@ -27,7 +27,7 @@ _WAIVERS = frozenset((UNAVAILABLE, TOO_LARGE, DISPUTED, LAST_ROUND))
 log = logging.getLogger("coordinatord")
 
 
-class Panel:
+class ReviewPanel:
     """Lives as long as one config."""
 
     def __init__(self, core: Core, submissions: Submissions) -> None:
@@ -49,16 +49,16 @@ class Panel:
         for _ in range(self._config.review.rounds):
             task = self._store.tasks[submission.task_id]
             try:
-                hearings = await self._hear(submission, task, merged)
+                calls = await self._hear(submission, task, merged)
             except Exception as failure:
                 log.exception("A review failed")
                 cause = as_error(failure).message
                 return _hold(task, UNAVAILABLE, "The review could not be made.", output=cause)
             if self._store.tasks[task.id].spec == task.spec:
-                return self._decide(submission, task, merged, hearings)
+                return self._decide(submission, task, merged, calls)
         return _hold(task, UNAVAILABLE, "Its spec kept changing while it was being reviewed.")
 
-    async def _hear(self, submission: Submission, task: Task, merged: Merged) -> list[Hearing]:
+    async def _hear(self, submission: Submission, task: Task, merged: Merged) -> list[ReviewerCall]:
         config = self._config
         # The settings or the target may have changed since it was submitted.
         self._submissions.label(submission.id, labels.expected(config, task, merged.changes))
@@ -66,20 +66,20 @@ class Panel:
             return []
         git = self._core.room.git
         given = await inputs.gather(git, merged, task.spec, config.review.standards)
-        hearings = [
-            Hearing(self._core, config, self._limiter, submission, task, given, name, paths)
+        calls = [
+            ReviewerCall(self._core, config, self._limiter, submission, task, given, name, paths)
             for name, paths in seats.items()
         ]
         async with anyio.create_task_group() as group:
-            for hearing in hearings:
-                group.start_soon(hearing.run)
-        return hearings
+            for call in calls:
+                group.start_soon(call.run)
+        return calls
 
     def _decide(
-        self, submission: Submission, task: Task, merged: Merged, hearings: Sequence[Hearing]
+        self, submission: Submission, task: Task, merged: Merged, calls: Sequence[ReviewerCall]
     ) -> Refusal | None:
-        settings, heard = self._config.review, [h for h in hearings if h.review]
-        seats = [(h.vendor, h.paths) for h in hearings]
+        settings, heard = self._config.review, [h for h in calls if h.review]
+        seats = [(h.vendor, h.paths) for h in calls]
         label = labels.earned(self._config, task, seats) if self._config.roles.reviewers else None
         self._submissions.label(submission.id, label)
         if refusal := self._weigh(task, heard):
@@ -87,7 +87,7 @@ class Panel:
         vouched = labels.seen_by_others(self._config, task, [(h.vendor, h.paths) for h in heard])
         exposed = sorted(filter(matcher(settings.sensitive), merged.changes.keys() - vouched))
         warning = f"No other vendor has reviewed the sensitive {some(exposed)}." * bool(exposed)
-        if silent := [h for h in hearings if not h.review]:
+        if silent := [h for h in calls if not h.review]:
             troubles = " ".join(h.trouble for h in silent)
             text = f"It has no verdict, through no fault of its writer: {troubles} {warning}"
             return _hold(task, silent[0].reason, text.rstrip(), output=silent[0].output)
@@ -101,7 +101,7 @@ class Panel:
             self._core.record("reviewed", text, task.name, submission=submission.id, review=label)
         return None
 
-    def _weigh(self, task: Task, heard: Sequence[Hearing]) -> Refusal | None:
+    def _weigh(self, task: Task, heard: Sequence[ReviewerCall]) -> Refusal | None:
         settings = self._config.review
         found = [(f, h.review.agent) for h in heard if h.review for f in h.review.findings]
         found.sort(key=lambda pair: findings.rank(pair[0]))

@@ -13,7 +13,7 @@ from coordinatord.core import Core
 from coordinatord.models import calls
 from coordinatord.models.clients.base import Reply
 from coordinatord.review import findings, labels
-from coordinatord.review.inputs import Material
+from coordinatord.review.inputs import ReviewInput
 from coordinatord.store.records import Finding, Review, Submission, Task
 from coordinatord.system.waiting import Backoff
 
@@ -22,13 +22,13 @@ RATE_LIMIT_SECONDS = 30.0
 
 
 @dataclass
-class Hearing:
+class ReviewerCall:
     core: Core
     config: Config
     limiter: anyio.CapacityLimiter
     submission: Submission
     task: Task
-    material: Material
+    material: ReviewInput
     name: str
     paths: list[str]
     review: Review | None = None

@@ -16,7 +16,7 @@ from agents_shim.protocol import Error
 from coordinatord.git.commands import GitError
 from coordinatord.search import words
 from coordinatord.search.bm25 import Field
-from coordinatord.search.source import Commit, Source, Status
+from coordinatord.search.source import LoggedCommit, Source, WorktreeChanges
 from coordinatord.store.index import Document, Index, IndexFailure
 
 HISTORY_COMMITS = 2000
@@ -37,7 +37,7 @@ class Tree(NamedTuple):
     blobs: dict[str, str]
     contents: dict[str, Document]
     paths: dict[str, Document]
-    commits: dict[str, Commit]
+    commits: dict[str, LoggedCommit]
     messages: Field
     activity: dict[str, float]
 
@@ -72,7 +72,7 @@ class Library:
     def __init__(self, path: Path) -> None:
         self.index = Index(path)
         self._largest = 0
-        self._last_seen: dict[Path, Status] = {}
+        self._last_seen: dict[Path, WorktreeChanges] = {}
         self._tree = lru_cache(KEPT_TREES)(self._read_tree)
         self._corpus = lru_cache(KEPT_TREES)(self._build_corpus)
 
@@ -84,7 +84,7 @@ class Library:
     def consult(self, checkout: Path, revision: str | None, ask: Callable[[Corpus], T]) -> T:
         source = Source(checkout)
         if revision is not None:
-            return ask(self._open(source, Status(source.commit(revision), {})))
+            return ask(self._open(source, WorktreeChanges(source.commit(revision), {})))
         # On a large worktree `git status` takes longer than the search. So search meanwhile,
         # guessing that the same paths differ as last time; their contents are read afresh.
         guess = self._last_seen.pop(checkout, None)
@@ -98,7 +98,7 @@ class Library:
         self._last_seen = dict([*self._last_seen.items(), (checkout, status)][-KEPT_TREES:])
         return answers[0] if answers and status == guess else ask(self._open(source, status))
 
-    def _open(self, source: Source, status: Status) -> Corpus:
+    def _open(self, source: Source, status: WorktreeChanges) -> Corpus:
         checkout, (commit, changed) = source.checkout, status
         corpus = self._corpus(checkout, commit, self._index_changes(source, changed))
         self._largest = max(self._largest, corpus.length)
@@ -176,7 +176,7 @@ def _paths(index: Index, paths: Iterable[str]) -> dict[str, Document]:
     return {path: index.documents[key] for path, key in keys.items()}
 
 
-def _activity(newest_first: Iterable[Commit]) -> dict[str, float]:
+def _activity(newest_first: Iterable[LoggedCommit]) -> dict[str, float]:
     """Say, from 0 to 1, how often and how lately each file was changed."""
     heat: dict[str, float] = defaultdict(float)
     for age, commit in enumerate(newest_first):

@@ -19,13 +19,13 @@ MAX_FILE_BYTES = 1024 * 1024
 _BATCH = 128
 
 
-class Commit(NamedTuple):
+class LoggedCommit(NamedTuple):
     id: str
     message: str
     paths: list[str]
 
 
-class Status(NamedTuple):
+class WorktreeChanges(NamedTuple):
     head: str | None
     """None before the first commit."""
     changed: dict[str, bool]
@@ -47,16 +47,16 @@ class Source:
             return found
         raise Error("unknown_revision", f"There is no commit {revision}.", "git fetch")
 
-    def status(self) -> Status:
+    def status(self) -> WorktreeChanges:
         head, rows = anyio.run(self._git.status, "all")
-        return Status(head, {path: f[0] != "1" or "D" not in f[1] for path, f in rows})
+        return WorktreeChanges(head, {path: f[0] != "1" or "D" not in f[1] for path, f in rows})
 
     def files(self, commit: str) -> dict[str, str]:
         """Return the blob id of each regular file."""
         entries = anyio.run(self._git.files, commit)
         return {path: entry.blob for path, entry in entries.items() if entry.is_file}
 
-    def log(self, commit: str, most: int) -> list[Commit]:
+    def log(self, commit: str, most: int) -> list[LoggedCommit]:
         """Return a commit and its ancestors, newest first, without merges."""
         options = "--no-merges --no-renames --no-show-signature --encoding=UTF-8 --name-only -z"
         log = self._run("log", f"-{most}", *options.split(), "--format=%x00%H %B", commit, "--")
@@ -65,7 +65,7 @@ class Source:
         for record in "\0".join(["", *log.fields]).split("\0\0")[1:]:
             about, *paths = record.replace("\0\n", "\0", 1).split("\0")
             name, _, message = about.partition(" ")
-            commits.append(Commit(name, message, paths))
+            commits.append(LoggedCommit(name, message, paths))
         return commits
 
     def small(self, blobs: list[str]) -> list[str]:

@@ -52,8 +52,8 @@ class Store:
         self.tickets = Table(self._execute, "tickets", records.Ticket)
         self.runs = Table(self._execute, "runs", records.Run)
         self.reviews = Table(self._execute, "reviews", records.Review)
-        self.entries = Table(self._execute, "entries", records.Entry)
-        self.replies = Table(self._execute, "replies", records.Reply)
+        self.entries = Table(self._execute, "entries", records.LogEntry)
+        self.replies = Table(self._execute, "replies", records.StoredAnswer)
 
     def prepare(self, expect_data: bool) -> None:
         if expect_data and not self.version:
@@ -132,7 +132,7 @@ class Store:
     def in_transaction(self) -> bool:
         return self._db.in_transaction
 
-    def plan_failure(self, task: records.Task) -> records.Entry | None:
+    def plan_failure(self, task: records.Task) -> records.LogEntry | None:
         """Return the entry with which a plan gave up on a task, unless it was taken up since."""
         kinds = ("task_failed", "attempt", "submitted", "started")
         last = self.entries.last(task=task.name, kind=kinds)

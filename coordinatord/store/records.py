@@ -167,7 +167,7 @@ class Review(Struct, frozen=True):
     findings: list[Finding]
 
 
-class Entry(Struct, frozen=True):
+class LogEntry(Struct, frozen=True):
     seq: int
     at: float
     author: Author
@@ -178,7 +178,7 @@ class Entry(Struct, frozen=True):
     hash: str
 
 
-class Reply(Struct, frozen=True):
+class StoredAnswer(Struct, frozen=True):
     id: int
     request: str
     answer: dict[str, Any]

@@ -23,7 +23,7 @@ REST = 5
 
 
 @dataclass(frozen=True)
-class Picture:
+class ChangedFiles:
     head: str
     landed: int
     committed: frozenset[str]
@@ -35,27 +35,27 @@ class Picture:
         return self.committed | self.uncommitted
 
 
-class Survey:
+class TaskActivity:
     def __init__(self, core: Core, tasks: Tasks, handover: Handover) -> None:
         self._core, self._tasks, self._handover = core, tasks, handover
-        self._pictures: dict[int, Picture] = {}
+        self._changes: dict[int, ChangedFiles] = {}
         self._round: anyio.Event | None = None
         self._rest_until = 0.0
 
-    async def look_at(self, task: Task) -> Picture:
+    async def changed_files(self, task: Task) -> ChangedFiles:
         state = await snapshot(self._tasks.intact(task))
         landed = self._core.store.submissions.count(task_id=task.id, state=State.LANDED)
-        old = self._pictures.get(task.id)
+        old = self._changes.get(task.id)
         committed: frozenset[str] = frozenset()
         if old and (old.head, old.landed) == (state.head, landed):
             committed = old.committed
         elif state.head != task.base:
             _, merged = await self._handover.preview(task, state.head)
             committed = frozenset({*merged.changes, *merged.conflicts} if merged else ["?"])
-        self._pictures[task.id] = Picture(state.head, landed, committed, frozenset(state.dirty))
-        return self._pictures[task.id]
+        self._changes[task.id] = ChangedFiles(state.head, landed, committed, frozenset(state.dirty))
+        return self._changes[task.id]
 
-    async def pictures(self, patience: float = PATIENCE_SECONDS) -> dict[int, Picture]:
+    async def of_live_tasks(self, patience: float = PATIENCE_SECONDS) -> dict[int, ChangedFiles]:
         """Return what is known, by task id: fresh if the tasks are few, and else recent."""
         live = self._tasks.live()
         if not self._round and (len(live) <= FEW or time.monotonic() >= self._rest_until):
@@ -65,8 +65,8 @@ class Survey:
             with anyio.move_on_after(patience):
                 await self._round.wait()
         ids = {task.id for task in live}
-        self._pictures = {id: picture for id, picture in self._pictures.items() if id in ids}
-        return dict(self._pictures)
+        self._changes = {id: picture for id, picture in self._changes.items() if id in ids}
+        return dict(self._changes)
 
     async def _look_at_all(self, live: list[Task], done: anyio.Event) -> None:
         began, remaining = time.monotonic(), iter(live)
@@ -74,7 +74,7 @@ class Survey:
         async def work() -> None:
             for task in remaining:
                 with suppress(Error):  # Its worktree is gone, which status shows.
-                    await self.look_at(task)
+                    await self.changed_files(task)
 
         try:
             if len(live) > FEW:

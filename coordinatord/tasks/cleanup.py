@@ -28,7 +28,7 @@ RETENTION_DAYS = 30
 log = logging.getLogger("coordinatord")
 
 
-class Janitor:
+class Cleanup:
     def __init__(
         self, core: Core, tasks: Tasks, finisher: Finisher, submissions: Submissions
     ) -> None:

@@ -18,7 +18,7 @@ from coordinatord.system.waiting import unstoppable
 from coordinatord.tasks import salvage
 from coordinatord.tasks.handover import Handover
 from coordinatord.tasks.registry import Tasks
-from coordinatord.tasks.restore import repair
+from coordinatord.tasks.restore import restore
 from coordinatord.tasks.snapshot import Snapshot, snapshot
 from coordinatord.worktrees.checkout import Checkout
 
@@ -37,7 +37,7 @@ class Finisher:
             if self._store.tasks[task.id].finished:
                 return self._answer(task)
             if not (checkout := self._tasks.checkout(task)).exists:
-                await repair(self._core, task, checkout)
+                await restore(self._core, task, checkout)
             state = await snapshot(checkout)
             branch = await self._core.operator_git.resolve(f"refs/heads/{task.branch}")
             unlanded = await self._unlanded(task, state, branch)
@@ -48,7 +48,7 @@ class Finisher:
                     "Land it with `agents-shim submit --wait`, or save it under a ref with "
                     f"`agents-shim finish --force {shlex.quote(task.name)}`.",
                 )
-            await self._insist_on_removable(checkout, state, caller)
+            await self._require_removable(checkout, state, caller)
             if dry_run:
                 return {"task": task.name}
             await unstoppable(self._remove(task, checkout, state, branch, bool(unlanded)))
@@ -65,7 +65,7 @@ class Finisher:
                 return f"commits that have not landed, up to {commit[:10]}"
         return None
 
-    async def _insist_on_removable(
+    async def _require_removable(
         self, checkout: Checkout, state: Snapshot, caller: int | None
     ) -> None:
         if users := await anyio.to_thread.run_sync(inspection.working_in, checkout.path, caller):

@@ -53,7 +53,7 @@ class Handover:
                 work, merged = await self.preview(task)
         except ExceptionGroup as failure:
             raise as_error(failure) from failure
-        seen[0].insist_on_committed(seen[0].dirty, command)
+        seen[0].require_committed(seen[0].dirty, command)
         if seen[0].head != work.commit:
             raise Error("dirty", "A commit was made at that very moment.", command)
         if merged and merged.empty:
@@ -73,10 +73,10 @@ class Handover:
                 "Commit a change first, or run `agents-shim finish`.",
             )
         if merged and any(len(commit.parents) > 1 for commit in merged.commits):
-            await self._insist_on_resolved(self._core.room.git, merged, command)
+            await self._require_resolved(self._core.room.git, merged, command)
         return work, merged
 
-    async def _insist_on_resolved(self, git: Git, merged: Merged, command: str) -> None:
+    async def _require_resolved(self, git: Git, merged: Merged, command: str) -> None:
         """Look for the markers that merging the target leaves; a tutorial's have other labels."""
         label = f"[0-9a-f]{{40,}}|(.*/)?{re.escape(self._core.config.target.branch)}"
         marker = re.compile(rf"(?m)^>{{7}} ({label})\r?$".encode())

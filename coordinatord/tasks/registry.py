@@ -23,8 +23,8 @@ from coordinatord.system import inspection
 from coordinatord.system.waiting import Bell
 from coordinatord.tasks.names import tidy_name
 from coordinatord.tasks.pool import Pool, checkout_of
-from coordinatord.tasks.restore import repair
-from coordinatord.tickets.allocator import Desk
+from coordinatord.tasks.restore import restore
+from coordinatord.tickets.allocator import TicketAllocator
 from coordinatord.worktrees.checkout import Checkout
 
 MAX_TASKS = 1000
@@ -40,10 +40,19 @@ class Start(NamedTuple):
 
 class Tasks:
     def __init__(
-        self, core: Core, desk: Desk, publisher: Publisher, git_settings: GitSettings
+        self,
+        core: Core,
+        allocator: TicketAllocator,
+        publisher: Publisher,
+        git_settings: GitSettings,
     ) -> None:
         self.git_settings = git_settings
-        self._core, self._store, self._desk, self._publisher = core, core.store, desk, publisher
+        self._core, self._store, self._allocator, self._publisher = (
+            core,
+            core.store,
+            allocator,
+            publisher,
+        )
         self.pool = Pool(core, publisher)
         # One operation at a time on each task, by name.
         self.locks: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)
@@ -76,7 +85,7 @@ class Tasks:
             existing = self._store.tasks.last(name=name, finished=None)
             fresh = bool(existing and not series) or await self._publisher.catch_up()
             if series:
-                self._desk.ready(series)
+                self._allocator.ready(series)
             notes = [] if fresh else [stale_note(self._core.config.target)]
             if not existing:
                 return Start(await self._create(name, series, spec or "", read_only), False, notes)
@@ -113,7 +122,7 @@ class Tasks:
     ) -> Task:
         if not (checkout := self.checkout(task)).exists:
             emptied = not checkout.path.exists()
-            await repair(self._core, task, checkout)
+            await restore(self._core, task, checkout)
             # Only where there was no folder, so that there is no edit to overwrite.
             if emptied:
                 head = await checkout.git.text("rev-parse", "HEAD")
@@ -135,7 +144,7 @@ class Tasks:
         if not series:
             return task
         unused = self._store.tickets.find(1, task=task.name, series=series, state="reserved")
-        ticket = unused[0] if unused else self._desk.reserve(series, task.name)
+        ticket = unused[0] if unused else self._allocator.reserve(series, task.name)
         return self._store.tasks.update(task.id, ticket=ticket.ticket)
 
     def attach(

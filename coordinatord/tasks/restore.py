@@ -18,7 +18,7 @@ from coordinatord.worktrees.checkout import Checkout
 _REASON = "coordinatord is restoring it"
 
 
-async def repair(core: Core, task: Task, checkout: Checkout) -> None:
+async def restore(core: Core, task: Task, checkout: Checkout) -> None:
     """Overwrite nothing: whatever survives, in the folder or in git's index, is kept."""
     lock, place = checkout.private / "locked", registered_folder(checkout.private)
     if place and place != checkout.path and place.exists() and not _is_ours(lock):

@@ -25,7 +25,7 @@ class Snapshot:
     def dirty(self) -> list[str]:
         return self.modified + self.untracked
 
-    def insist_on_committed(self, files: list[str], then: str) -> None:
+    def require_committed(self, files: list[str], then: str) -> None:
         if self.operation:
             raise Error(
                 "dirty",

@@ -33,7 +33,7 @@ class Syncer:
         # The mark stands while we merge, so a sync that a crash cut short is taken up again.
         mark = checkout.private / "coordinatord-syncing"
         if not (begun := mark.exists() and await git.resolve("MERGE_HEAD")):
-            state.insist_on_committed(state.modified, "agents-shim sync")
+            state.require_committed(state.modified, "agents-shim sync")
         fresh = await self._publisher.catch_up(SYNC_SECONDS)
         tip, note = begun or self._publisher.tip, "" if fresh else f" {stale_note(target)}"
         try:

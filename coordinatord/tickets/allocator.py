@@ -10,7 +10,7 @@ from agents_shim.protocol import USAGE, Error
 from agents_shim.text import some
 from coordinatord.config import Config
 from coordinatord.core import Core
-from coordinatord.git.commands import Entry
+from coordinatord.git.commands import TreeEntry
 from coordinatord.store.records import Landing, Number, Ticket
 from coordinatord.tickets.ledger import Ledger, scan
 from coordinatord.tickets.series import Catalogue, Series
@@ -21,7 +21,7 @@ _FLOORS = "floors"
 _SKIPPED = "skipped"
 
 
-class Desk:
+class TicketAllocator:
     def __init__(self, core: Core) -> None:
         self._core, self._store = core, core.store
         self.catalogue = Catalogue({})
@@ -36,7 +36,7 @@ class Desk:
     async def follow(self, tip: str, config: Config) -> None:
         """Bring the ledger to this commit, reading only what changed."""
         git, rules = self._core.room.git, (config.series, config.counter_file)
-        files: Mapping[str, Entry | None] = {}
+        files: Mapping[str, TreeEntry | None] = {}
         if rules == self._rules and self._commit:
             catalogue, ledger = self.catalogue, self.ledger
             if catalogue and tip != self._commit:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 import anyio.to_thread
 
-from coordinatord.git.commands import Entry, Git
+from coordinatord.git.commands import Git, TreeEntry
 from coordinatord.store.records import Number
 from coordinatord.tickets import counter
 from coordinatord.tickets.series import Catalogue, is_attachment
@@ -44,7 +44,7 @@ class Ledger:
         return replace(self, claims=claims, holders=holders, next=upcoming)
 
     def with_counter(
-        self, entry: Entry | None, content: bytes | None, series: Iterable[str] = ()
+        self, entry: TreeEntry | None, content: bytes | None, series: Iterable[str] = ()
     ) -> Ledger:
         if entry is None or content is None:
             return replace(self, counter=None, counter_problem=Ledger.counter_problem)
@@ -66,7 +66,7 @@ class Ledger:
         )
 
 
-async def read_documents(git: Git, files: Mapping[str, Entry | None]) -> dict[str, bytes]:
+async def read_documents(git: Git, files: Mapping[str, TreeEntry | None]) -> dict[str, bytes]:
     wanted = {p: e.blob for p, e in files.items() if e and e.is_file and not is_attachment(p)}
     contents = await git.read(wanted.values())
     return {path: content or b"" for path, content in zip(wanted, contents, strict=True)}
@@ -81,7 +81,7 @@ def claims_of(
     }
 
 
-async def scan(git: Git, catalogue: Catalogue, files: Mapping[str, Entry | None]) -> Claims:
+async def scan(git: Git, catalogue: Catalogue, files: Mapping[str, TreeEntry | None]) -> Claims:
     """Find the claims of any number of files, in bounded memory and off the event loop."""
     covered = await anyio.to_thread.run_sync(list, filter(catalogue.covering, files))
     claims: dict[str, frozenset[Number]] = {}

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from agents_shim.text import some
-from coordinatord.git.commands import Change, Entry, Git
+from coordinatord.git.commands import Change, Git, TreeEntry
 from coordinatord.git.trees import Edits, File
 from coordinatord.store.outcomes import RESUBMIT, Refusal
 from coordinatord.store.records import Number, Rename
 from coordinatord.tickets import counter, placeholders
-from coordinatord.tickets.allocator import Desk
+from coordinatord.tickets.allocator import TicketAllocator
 from coordinatord.tickets.ledger import Ledger, claims_of, read_documents
 from coordinatord.tickets.series import Series, is_attachment, longest_start, without_language
 
@@ -27,17 +27,19 @@ class Numbered:
 
 async def number(
     git: Git,
-    desk: Desk,
+    allocator: TicketAllocator,
     ledger: Ledger,
     changes: Mapping[str, Change],
     task: str,
     earlier: Mapping[str, Rename],
 ) -> Numbered:
     """`earlier` is what became of this task's placeholders in its previous landings."""
-    covered = {path: change for path, change in changes.items() if desk.catalogue.covering(path)}
-    if desk.counter_file and (edit := changes.get(desk.counter_file)):
+    covered = {
+        path: change for path, change in changes.items() if allocator.catalogue.covering(path)
+    }
+    if allocator.counter_file and (edit := changes.get(allocator.counter_file)):
         [content] = await git.read([edit.new])
-        ledger = ledger.with_counter(edit.new, content, desk.catalogue)
+        ledger = ledger.with_counter(edit.new, content, allocator.catalogue)
     if not covered:
         return Numbered(ledger)
     files = {path: change.new for path, change in covered.items()}
@@ -45,23 +47,23 @@ async def number(
     mentioning = {
         path: covered[path].old
         for path, content in contents.items()
-        if any(placeholders.mentions(series, content) for series in desk.catalogue.values())
+        if any(placeholders.mentions(series, content) for series in allocator.catalogue.values())
     }
-    draft = _Draft(desk, ledger, task, files, contents)
+    draft = _Draft(allocator, ledger, task, files, contents)
     before = await read_documents(git, mentioning)
     try:
-        for series in desk.catalogue.values():
+        for series in allocator.catalogue.values():
             draft.fill_in(series, covered, before, earlier)
     except placeholders.Ambiguous as why:
         raise Refusal("ambiguous_placeholder", f"{why}.", f"Do so, {RESUBMIT}.") from None
     numbered = draft.finish()
     for each in numbered.numbers:
         # The number of a deleted article stays spent, unless that very file is brought back.
-        holder, paths = desk.holder(each), numbered.ledger.files(each)
+        holder, paths = allocator.holder(each), numbered.ledger.files(each)
         deleted = holder and holder.task != task and not ledger.files(each)
         if deleted and holder and holder.commit and not await git.files(holder.commit, *paths):
             cause = f"was given to task {holder.task}, whose article has since been deleted"
-            raise _duplicate(desk.catalogue[each.series], each, cause, holder.task, paths)
+            raise _duplicate(allocator.catalogue[each.series], each, cause, holder.task, paths)
     return numbered
 
 
@@ -85,13 +87,13 @@ class _Draft:
 
     def __init__(
         self,
-        desk: Desk,
+        allocator: TicketAllocator,
         ledger: Ledger,
         task: str,
-        files: dict[str, Entry | None],
+        files: dict[str, TreeEntry | None],
         contents: dict[str, bytes],
     ) -> None:
-        self._desk, self._before, self._task = desk, ledger, task
+        self._allocator, self._before, self._task = allocator, ledger, task
         self._files, self._contents = files, contents
         self._rewritten: set[str] = set()
         self._result = Numbered(ledger)
@@ -133,7 +135,7 @@ class _Draft:
 
     def _is_pending(self, series: Series, path: str) -> bool:
         stated = series.in_front_matter(self._contents.get(path, b""))
-        if not (named := self._desk.catalogue.named_in(path)):
+        if not (named := self._allocator.catalogue.named_in(path)):
             return bool(stated and not stated.lastindex)
         pending = named[0] is series and not named[1].lastindex
         if pending and stated and stated.lastindex:
@@ -144,7 +146,7 @@ class _Draft:
         return pending
 
     def _held_by(self, series: Series, path: str) -> int | None:
-        claims = self._desk.catalogue.claims(path, self._contents[path])
+        claims = self._allocator.catalogue.claims(path, self._contents[path])
         return next((claim.number for claim in claims if claim.series == series.name), None)
 
     def _pick(
@@ -159,9 +161,9 @@ class _Draft:
                 numbers[slug] = known[together[files[0]]]
             elif slug not in numbers:
                 self._refuse_stray_twin(series, slug, files)
-        claims = claims_of(self._desk.catalogue, self._files, self._contents)
+        claims = claims_of(self._allocator.catalogue, self._files, self._contents)
         picked = {n.number for held in claims.values() for n in held if n.series == series.name}
-        offers = (n for n in self._desk.offers(series.name, self._before) if n not in picked)
+        offers = (n for n in self._allocator.offers(series.name, self._before) if n not in picked)
         numbers |= {slug: next(offers) for slug in articles if slug not in numbers}
         return numbers
 
@@ -178,7 +180,7 @@ class _Draft:
     def finish(self) -> Numbered:
         result = self._result
         self._move_files()
-        claims = claims_of(self._desk.catalogue, self._files, self._contents)
+        claims = claims_of(self._allocator.catalogue, self._files, self._contents)
         result.ledger = self._before.with_claims(claims)
         gained = (held - self._before.claims.get(path, set()) for path, held in claims.items())
         result.numbers = sorted(frozenset().union(*gained))
@@ -209,9 +211,9 @@ class _Draft:
             edits[new_path] = File(entry.mode, content) if path in self._rewritten else entry
 
     def _refuse_duplicate(self, number: Number) -> None:
-        series = self._desk.catalogue[number.series]
+        series = self._allocator.catalogue[number.series]
         old, new = self._before.files(number), self._result.ledger.files(number)
-        holder = self._desk.holder(number)
+        holder = self._allocator.holder(number)
         owner = holder.task if holder else None
         if series.count_articles(new) > max(1, series.count_articles(old)):
             cause = (
@@ -227,11 +229,13 @@ class _Draft:
         raise _duplicate(series, number, cause, owner, new - old)
 
     def _bump_counter(self) -> None:
-        ledger, path = self._result.ledger, self._desk.counter_file
-        if error := self._desk.counter_error(ledger):
+        ledger, path = self._result.ledger, self._allocator.counter_file
+        if error := self._allocator.counter_error(ledger):
             raise error
         if path and ledger.counter:
             used = {number.series: ledger.next[number.series] for number in self._result.numbers}
             if (content := counter.write(ledger.counter, used)) != ledger.counter:
                 self._result.edits[path] = File(ledger.counter_mode, content)
-                self._result.ledger = ledger.with_counter(Entry(ledger.counter_mode, ""), content)
+                self._result.ledger = ledger.with_counter(
+                    TreeEntry(ledger.counter_mode, ""), content
+                )

@@ -41,7 +41,7 @@ def without_language(path: str) -> str:
 
 
 class Series:
-    def __init__(self, name: str, settings: config.Series) -> None:
+    def __init__(self, name: str, settings: config.SeriesSettings) -> None:
         self.name, self.covers = name, matcher(settings.paths)
         form = re.fullmatch(r"(.*)\{n(?::(\d+))?\}(.*)", settings.format or f"{name}-{{n}}")
         assert form, "the config admits no other format"
@@ -111,7 +111,7 @@ class Series:
 class Catalogue(dict[str, Series]):
     """The configured series by name."""
 
-    def __init__(self, settings: Mapping[str, config.Series]) -> None:
+    def __init__(self, settings: Mapping[str, config.SeriesSettings]) -> None:
         super().__init__({name: Series(name, each) for name, each in settings.items()})
 
     def covering(self, path: str) -> list[Series]:

@@ -10,14 +10,14 @@ import re
 from collections.abc import Iterator
 
 from agents_shim.text import printable
-from coordinatord.store.records import Entry
+from coordinatord.store.records import LogEntry
 from coordinatord.views import terminal
 from coordinatord.views.terminal import clock, coloured, dim, plain
 
 _INDENT = 6
 
 
-def provenance(entry: Entry) -> str:
+def provenance(entry: LogEntry) -> str:
     """What the daemon itself knows of a piece of evidence."""
     data = entry.data
     about = f"at {(data.get('commit') or '?')[:10]}" + " with uncommitted changes" * bool(
@@ -30,7 +30,7 @@ def provenance(entry: Entry) -> str:
     return f"cites a {kind or 'source'}, {about}"
 
 
-def with_caveat(evidence: Entry) -> str:
+def with_caveat(evidence: LogEntry) -> str:
     """An agent's statement, behind whatever the daemon knows against it."""
     data = evidence.data
     if data.get("source_kind") == "run" and data["status"] != 0:
@@ -38,24 +38,24 @@ def with_caveat(evidence: Entry) -> str:
     return "[source not found] " * (data.get("found") is False) + evidence.text
 
 
-def why_failed(failure: Entry) -> str:
+def why_failed(failure: LogEntry) -> str:
     return f"{failure.text} {failure.data.get('output', '')}".strip()
 
 
-def _headline(entry: Entry) -> str:
+def _headline(entry: LogEntry) -> str:
     if entry.author != "agent":
         return entry.text
     return f"the agent {provenance(entry)}:" if "source" in entry.data else "the agent says:"
 
 
-def _quotations(entry: Entry) -> Iterator[str]:
+def _quotations(entry: LogEntry) -> Iterator[str]:
     if entry.author == "agent":
         source = entry.data.get("source")
         yield entry.text + (f"\nsource: {source}" if source and source != entry.text else "")
     yield from filter(None, ["\n".join(entry.data.get("lines", ())), entry.data.get("output")])
 
 
-def as_text(entry: Entry, cells: int, with_task: bool = True) -> str:
+def as_text(entry: LogEntry, cells: int, with_task: bool = True) -> str:
     task = f"[{plain(entry.task)}] " if entry.task and with_task else ""
     start = f"{entry.seq:>4}  {clock(entry.at, '%m-%d %H:%M:%S')}  "
     kind = entry.kind.ljust(9)
@@ -67,7 +67,7 @@ def as_text(entry: Entry, cells: int, with_task: bool = True) -> str:
     return "\n".join(lines)
 
 
-def as_markdown(entry: Entry) -> str:
+def as_markdown(entry: LogEntry) -> str:
     task = f" {_literal(entry.task)}:" if entry.task else ""
     lines = [f"- **{entry.seq} {entry.kind}** {clock(entry.at)}{task} {_literal(_headline(entry))}"]
     for quotation in _quotations(entry):

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 
 from agents_shim.protocol import Json
 from coordinatord.store.database import Store
-from coordinatord.store.records import Entry, State, Submission
+from coordinatord.store.records import LogEntry, State, Submission
 from coordinatord.views import terminal
 from coordinatord.views.entries import provenance, why_failed, with_caveat
 from coordinatord.views.stages import command_for, stage_of
@@ -27,7 +27,7 @@ def report(store: Store, since: float, now: float) -> Json:
     failed = [each for each in decided if each.state in (State.REJECTED, State.HELD)]
     queued = store.submissions.find(state=State.QUEUED)
     runs = store.runs.find(started__above=since)
-    logged: defaultdict[str, list[Entry]] = defaultdict(list)
+    logged: defaultdict[str, list[LogEntry]] = defaultdict(list)
     kinds = ("flake", "review", "advice", "writer", "task_failed", "finished", *_NOTEWORTHY)
     for entry in store.entries.scan(at__above=since, kind=kinds):
         logged[entry.kind].append(entry)
@@ -105,7 +105,7 @@ def _failed(store: Store, submission: Submission) -> Json:
     }
 
 
-def _gave_up(store: Store, entry: Entry) -> Json:
+def _gave_up(store: Store, entry: LogEntry) -> Json:
     message, _, output = why_failed(entry).partition("\n")
     later = store.submissions.last(task=entry.task, submitted__above=entry.at)
     return {

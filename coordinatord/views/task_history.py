@@ -14,7 +14,7 @@ from agents_shim.protocol import Error, Json
 from agents_shim.text import some, uncoloured
 from coordinatord.config import in_force
 from coordinatord.store.database import Store
-from coordinatord.store.records import Entry, Run, State, Task
+from coordinatord.store.records import LogEntry, Run, State, Task
 from coordinatord.system.layout import Layout
 from coordinatord.views import entries, terminal
 from coordinatord.views.terminal import bold, coloured, dim, plain, span
@@ -109,7 +109,7 @@ def _lines(told: Json, cells: int) -> Iterator[str]:
         yield f"\n{bold('Spec')}"
         yield from terminal.quote(about["spec"], 2, cells)
     yield f"\n{bold('Story')}"
-    for entry in msgspec.convert(told["entries"], list[Entry]):
+    for entry in msgspec.convert(told["entries"], list[LogEntry]):
         yield entries.as_text(entry, cells, with_task=False)
     if told["runs"]:
         yield f"\n{bold('Gate runs')}"

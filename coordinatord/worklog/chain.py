@@ -9,7 +9,7 @@ import time
 from agents_shim.protocol import Error, Json
 from agents_shim.text import redact
 from coordinatord.store.database import Store
-from coordinatord.store.records import Author, Entry
+from coordinatord.store.records import Author, LogEntry
 
 # Kept beside the log, so that entries cut from its end are missed too.
 _HEAD = "log head"
@@ -21,7 +21,7 @@ def _seal(previous: str, *fields: object) -> str:
 
 def append(
     store: Store, author: Author, task: str | None, kind: str, text: str, data: Json
-) -> Entry:
+) -> LogEntry:
     text = redact(text).encode(errors="backslashreplace").decode()
     with store.transaction():
         seq, previous = store.fact(_HEAD, (0, ""))

@@ -12,7 +12,7 @@ from agents_shim.protocol import Error
 from agents_shim.text import some
 from coordinatord import toolchains
 from coordinatord.git.commands import Git, GitError
-from coordinatord.git.recorded_settings import Entry, config_text
+from coordinatord.git.recorded_settings import ConfigEntry, config_text
 from coordinatord.system.children import Lifetime
 from coordinatord.toolchains.base import Isolation, Project, Site
 from coordinatord.worktrees.home import WorktreeHome
@@ -193,7 +193,7 @@ class Checkout:
             self.path / await self.git.text("rev-parse", "--git-path", "hooks")
         ).resolve() != wanted:
             with (self.private / "config.worktree").open("ab") as file:
-                file.write(config_text([Entry("core.hookspath", str(wanted))]))
+                file.write(config_text([ConfigEntry("core.hookspath", str(wanted))]))
 
     async def ignored(self) -> list[str]:
         """List the ignored files and folders, without looking inside those folders."""

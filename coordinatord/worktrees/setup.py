@@ -38,7 +38,9 @@ class SetUpFailed(Error):
 class SetUp:
     """The set-up of one checkout at one commit."""
 
-    def __init__(self, site: Site, settings: config.Worktree, variables: Mapping[str, str]) -> None:
+    def __init__(
+        self, site: Site, settings: config.WorktreeSettings, variables: Mapping[str, str]
+    ) -> None:
         self._site, self._settings, self._folder = site, settings, site.project.folder
         self.toolchains = toolchains.used_by(site.project)
         self.environment: Environment = {

@@ -13,7 +13,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from coordinatord.git.commands import Git
-from coordinatord.git.recorded_settings import Entry, config_text
+from coordinatord.git.recorded_settings import ConfigEntry, config_text
 from coordinatord.system.files import replace_file
 
 _STAND_IN = "coordinatord-common"
@@ -39,7 +39,7 @@ async def shielded(
     if operator_has_hooks:
         added = [entry for entry in added if entry.key != "core.hookspath"]
     elif _hook_names(stand_in) != hooks_before:
-        added.insert(0, Entry("core.hookspath", str(stand_in / "hooks")))
+        added.insert(0, ConfigEntry("core.hookspath", str(stand_in / "hooks")))
     with (private / "config.worktree").open("ab") as file:
         file.write(config_text(e for e in added if not e.key.startswith("extensions.")))
 
@@ -64,10 +64,10 @@ def _build(stand_in: Path, common: Path) -> None:
             (stand_in / name).symlink_to(source)
 
 
-async def _entries(git: Git, folder: Path) -> list[Entry]:
+async def _entries(git: Git, folder: Path) -> list[ConfigEntry]:
     listing = await git.run("config", "--file", folder / "config", "--list", "-z", check=False)
     lines = (line.partition("\n") for line in listing.fields)
-    return [Entry(key, value if has_value else "true") for key, has_value, value in lines]
+    return [ConfigEntry(key, value if has_value else "true") for key, has_value, value in lines]
 
 
 def _hook_names(folder: Path) -> set[str]:

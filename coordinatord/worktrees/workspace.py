@@ -22,7 +22,7 @@ from agents_shim.place import OWN_PREFIX
 from coordinatord.config import MAX_SLOTS
 from coordinatord.git.clean_room import packed_refs
 from coordinatord.git.commands import Git, GitError, raw_changes, terminated
-from coordinatord.git.recorded_settings import ATTRIBUTES, Entry
+from coordinatord.git.recorded_settings import ATTRIBUTES, ConfigEntry
 from coordinatord.system import processes
 from coordinatord.system.children import Environment, Lifetime
 from coordinatord.system.files import write_files
@@ -142,7 +142,7 @@ class Workspace:
             self._empty()
             try:
                 await self._update(layers)
-                await self._insist_on_lfs()
+                await self._require_lfs()
             except GitError as error:
                 raise SetUpFailed(CHECKOUT, "failed", error.output) from None
             self._made_with = made_with
@@ -153,10 +153,12 @@ class Workspace:
         git = self._room.git_for(repository, self.path / path, index)
         remote = self._home.settings.config.target.remote
         if url is not None:
-            config = self._room.submodule_config(url, Entry("core.bare", "false"))
+            config = self._room.submodule_config(url, ConfigEntry("core.bare", "false"))
         elif self._room.is_named(remote):
             refspec = f"+refs/heads/*:refs/remotes/{remote}/*"
-            config = self._room.settings.repository_config(Entry(f"remote.{remote}.fetch", refspec))
+            config = self._room.settings.repository_config(
+                ConfigEntry(f"remote.{remote}.fetch", refspec)
+            )
         else:
             config = self._room.settings.repository_config()
         return _Layer(git, index, repository, commit, config)
@@ -227,7 +229,7 @@ class Workspace:
         ]
         return dict.fromkeys(refs, self._room.tip)
 
-    async def _insist_on_lfs(self) -> None:
+    async def _require_lfs(self) -> None:
         """Pointers must never pass for content."""
         if not self._room.settings.value("filter.lfs.smudge") and await self.git.uses_lfs():
             raise SetUpFailed(CHECKOUT, "failed", "Git LFS is not set up: run `git lfs install`.")

@@ -9,7 +9,7 @@ import mcp
 from mcp.types import Implementation
 
 from agents_shim import cli
-from agents_shim.console import Command
+from agents_shim.console import JsonCommand
 from coordinatord.cli.claude_settings import MCP_COMMAND
 from coordinatord.store.database import Store
 
@@ -68,7 +68,7 @@ def test_a_task_goes_from_start_to_finish_through_mcp_alone(served):
                 assert result.is_error == fails, result.content
                 return result.content[0].text
 
-            commands = {each.name for each in vars(cli).values() if isinstance(each, Command)}
+            commands = {each.name for each in vars(cli).values() if isinstance(each, JsonCommand)}
             offered = {tool.name for tool in (await client.list_tools()).tools}
             assert offered == commands - {"exec", "mcp"} | {"evidence_run"}
 

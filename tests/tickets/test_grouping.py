@@ -6,7 +6,7 @@ from coordinatord import config
 from coordinatord.tickets.placeholders import group
 from coordinatord.tickets.series import Series
 
-SERIES = Series("SP", config.Series(paths=("**",)))
+SERIES = Series("SP", config.SeriesSettings(paths=("**",)))
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import msgspec
 from agents_shim.protocol import REFUSED, UNDECIDED, USAGE, WAIT_SECONDS, Error, Json
 from agents_shim.text import redact, some, tail
 from coordinatord.daemon.api.base import Call, Count, Pid, Prose, Timeout, Word, operation
-from coordinatord.daemon.wiring import Services
+from coordinatord.daemon.wiring import Parts
 from coordinatord.landing import messages
 from coordinatord.landing.admission import holds
 from coordinatord.landing.candidates.builder import Candidate
@@ -23,7 +23,7 @@ from coordinatord.tasks.snapshot import snapshot
 from coordinatord.worklog.evidence import describe_source
 
 
-def describe(daemon: Services, task: Task) -> Json:
+def describe(daemon: Parts, task: Task) -> Json:
     isolation = daemon.tasks.checkout(task).agent_environment()
     return {
         "task": task.name,
@@ -82,26 +82,26 @@ async def task_status(call: Call) -> Json:
             "lines": [*(f"{each.name}  {each.path}" for each in live), about_queue],
             "next": "agents-shim start NAME",
         }
-    picture = await daemon.survey.look_at(task)
+    changed = await daemon.activity.changed_files(task)
     last = daemon.store.submissions.last(task_id=task.id)
     told = outcome(last) if last else {}
     told.pop("exit", None)
     tickets = [each.ticket for each in daemon.store.tickets.find(task=task.name, state="reserved")]
-    unsubmitted = bool(picture.committed) and not (last and last.commit == picture.head)
+    unsubmitted = bool(changed.committed) and not (last and last.commit == changed.head)
     facts = {
         "spec": task.spec,
         "reserved": some(tickets),
-        "uncommitted": some(sorted(picture.uncommitted)),
-        "not landed": some(sorted(picture.committed)),
+        "uncommitted": some(sorted(changed.uncommitted)),
+        "not landed": some(sorted(changed.committed)),
         "last submission": told.get("message"),
     }
     if last:
         daemon.submissions.mark_seen(last)
     return describe(daemon, task) | {
-        "commit": picture.head,
+        "commit": changed.head,
         "reserved": tickets,
-        "uncommitted": sorted(picture.uncommitted),
-        "unlanded": sorted(picture.committed),
+        "uncommitted": sorted(changed.uncommitted),
+        "unlanded": sorted(changed.committed),
         "submission": told or None,
         "queue": queue,
         "message": f"Task {task.name}{' (read-only)' * task.read_only} on {task.branch}.",
@@ -115,7 +115,7 @@ async def task_status(call: Call) -> Json:
 async def ticket(call: Call, series: Word) -> Json:
     def reserve() -> Json:
         task = call.daemon.tasks.at(call.worktree) if call.worktree else None
-        reserved = call.daemon.desk.reserve(series, task.name if task else None)
+        reserved = call.daemon.allocator.reserve(series, task.name if task else None)
         return {"ticket": reserved.ticket, "message": reserved.ticket}
 
     await call.daemon.publisher.glance()
@@ -191,7 +191,7 @@ async def wait(
     return _with_queue(call.daemon, outcome(found))
 
 
-def _with_queue(daemon: Services, answer: Json) -> Json:
+def _with_queue(daemon: Parts, answer: Json) -> Json:
     """Tell an agent why its submission is not moving, if the queue is not running."""
     queue = daemon.queue.describe()
     if answer["state"] != "queued" or queue["state"] == "running":

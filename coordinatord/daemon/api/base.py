@@ -13,7 +13,7 @@ import msgspec
 
 from agents_shim.protocol import USAGE, Error, Json
 from coordinatord.daemon import api
-from coordinatord.daemon.wiring import Services
+from coordinatord.daemon.wiring import Parts
 from coordinatord.store.records import Task
 
 MAX_TEXT_CHARACTERS = 64 * 1024
@@ -27,7 +27,7 @@ Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Json]])
 
 @dataclass(frozen=True)
 class Call:
-    daemon: Services
+    daemon: Parts
     id: str
     worktree: str
 

@@ -37,10 +37,10 @@ async def context(call: Call, query: Prose) -> Json:
         )
     if limit.cancelled_caught:
         raise Error("timeout", "The search did not end in time.", "Use `git grep` meanwhile.")
-    pictures = await daemon.survey.pictures(patience=0.05)
-    others = [each for each in daemon.tasks.live() if each != task and each.id in pictures]
+    changes = await daemon.activity.of_live_tasks(patience=0.05)
+    others = [each for each in daemon.tasks.live() if each != task and each.id in changes]
     for file in found["files"]:
-        file["changed_by"] = [t.name for t in others if file["path"] in pictures[t.id].files]
+        file["changed_by"] = [t.name for t in others if file["path"] in changes[t.id].files]
     missing = f" Not found: {some(found['missing'], 10)}." if found["missing"] else ""
     headline = "The most relevant files, best first." if found["files"] else "Nothing is relevant."
     return {**found, "message": headline + missing, "lines": [*map(_line, found["files"])]}

@@ -79,7 +79,7 @@ def _about_tickets(call: Call, task: Task) -> list[str]:
     held = call.daemon.store.tickets.find(task=task.name, state="reserved")
     if held:
         return [f"Your ticket is {some(each.ticket for each in held)}."]
-    if task.read_only or not (catalogue := call.daemon.desk.catalogue):
+    if task.read_only or not (catalogue := call.daemon.allocator.catalogue):
         return []
     name, series = next(iter(catalogue.items()))
     return [
@@ -96,7 +96,7 @@ async def reminder(call: Call, again: bool = False) -> Json:
     `again` means that it has been kept from stopping since its user last spoke.
     """
     daemon, task = call.daemon, call.task
-    picture = await daemon.survey.look_at(task)
+    changed = await daemon.activity.changed_files(task)
 
     def remind() -> Json:
         last = daemon.store.submissions.last(task_id=task.id)
@@ -109,10 +109,10 @@ async def reminder(call: Call, again: bool = False) -> Json:
         if last and last.state is State.REJECTED and not last.seen:
             daemon.submissions.mark_seen(last)
             answer, commit, matter = outcome(last), last.commit, "a rejection that it had not read"
-        elif picture.committed and not task.read_only and picture.head not in mentioned:
-            commit, matter = picture.head, "commits that it had not submitted"
+        elif changed.committed and not task.read_only and changed.head not in mentioned:
+            commit, matter = changed.head, "commits that it had not submitted"
             answer = {
-                "message": f"Your commits to {some(sorted(picture.committed))} are not submitted.",
+                "message": f"Your commits to {some(sorted(changed.committed))} are not submitted.",
                 "next": "If the work is done, run `agents-shim submit --wait`; if not, say so.",
             }
         else:

@@ -16,7 +16,7 @@ from coordinatord.tasks.names import find_task
 from coordinatord.views import overview
 
 
-def _insist_on_operator(call: Call) -> None:
+def _require_operator(call: Call) -> None:
     if task := call.daemon.tasks.at(call.worktree):
         raise Error(
             "operator_only",
@@ -33,17 +33,21 @@ async def ping(call: Call) -> Json:
 @operation("status")
 async def status(call: Call) -> Json:
     daemon = call.daemon
-    daemon.janitor.notice_endings()
+    daemon.cleanup.notice_endings()
     with suppress(Error, OSError):  # Status must still answer when the disk is full.
         await daemon.git_settings.refresh()
-    pictures = await daemon.survey.pictures()
-    problems = [daemon.core.settings.problem, daemon.desk.counter_error(daemon.desk.ledger)]
+    changes = await daemon.activity.of_live_tasks()
+    problems = [
+        daemon.core.settings.problem,
+        daemon.allocator.counter_error(daemon.allocator.ledger),
+    ]
     live = overview.Live(
         queue=daemon.queue.describe(),
         progress=daemon.queue.progress(),
-        changing={id: picture.files for id, picture in pictures.items()},
+        changing={id: changed.files for id, changed in changes.items()},
         upcoming={
-            name: s.ticket(daemon.desk.upcoming(name)) for name, s in daemon.desk.catalogue.items()
+            name: s.ticket(daemon.allocator.upcoming(name))
+            for name, s in daemon.allocator.catalogue.items()
         },
         problems=[*filter(None, problems), *daemon.core.warnings.values()],
         checkout_behind=await daemon.publisher.why_behind(),
@@ -63,7 +67,7 @@ async def await_entry(call: Call, after: Count, timeout: Timeout) -> Json:
 
 @operation("pause")
 async def pause(call: Call) -> Json:
-    _insist_on_operator(call)
+    _require_operator(call)
     call.daemon.queue.set_paused(True)
     message = "Paused. Submissions are accepted, and none is gated or pushed."
     return {
@@ -75,14 +79,14 @@ async def pause(call: Call) -> Json:
 
 @operation("resume")
 async def resume(call: Call) -> Json:
-    _insist_on_operator(call)
+    _require_operator(call)
     await call.daemon.queue.resume()
     return {"queue": call.daemon.queue.describe(), "message": "Resumed."}
 
 
 @operation("approve")
 async def approve(call: Call, name: Word) -> Json:
-    _insist_on_operator(call)
+    _require_operator(call)
 
     def release() -> Json:
         approved = call.daemon.submissions.approve(find_task(call.daemon.store, name))
@@ -95,7 +99,7 @@ async def approve(call: Call, name: Word) -> Json:
 async def cancel(call: Call, name: Word) -> Json:
     task = find_task(call.daemon.store, name)
     if task.path != call.worktree:  # An agent may withdraw its own.
-        _insist_on_operator(call)
+        _require_operator(call)
 
     if call.daemon.submissions.in_flight:
         await call.daemon.publisher.catch_up(1)
@@ -110,10 +114,10 @@ async def cancel(call: Call, name: Word) -> Json:
 
 @operation("release")
 async def release(call: Call, ticket: Word) -> Json:
-    _insist_on_operator(call)
+    _require_operator(call)
     return await call.once(
         lambda: {
-            "ticket": call.daemon.desk.release(ticket).ticket,
+            "ticket": call.daemon.allocator.release(ticket).ticket,
             "message": f"Released {ticket}.",
         }
     )
@@ -121,8 +125,8 @@ async def release(call: Call, ticket: Word) -> Json:
 
 @operation("gc")
 async def gc(call: Call, dry_run: bool = False) -> Json:
-    _insist_on_operator(call)
-    return await call.daemon.janitor.collect(dry_run)
+    _require_operator(call)
+    return await call.daemon.cleanup.collect(dry_run)
 
 
 @operation("doctor")

@@ -23,7 +23,7 @@ Amount = Annotated[float, msgspec.Meta(ge=0)]
 async def plan_task(call: Call, name: Word, spec: Prose, since: Amount) -> Json:
     """Tell a task's past. With another spec it is another task, though it may share a worktree."""
     daemon, store = call.daemon, call.daemon.store
-    daemon.janitor.notice_endings()
+    daemon.cleanup.notice_endings()
     live = store.tasks.last(name=name, finished=None)
     same = store.tasks.newest(100, name=name, spec=redact(spec))
     task, landed = next(((t, s) for t in same if (s := _landed(store, t))), (None, None))

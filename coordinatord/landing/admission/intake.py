@@ -18,7 +18,7 @@ from coordinatord.landing.candidates.merging import Merged, Merger
 from coordinatord.landing.candidates.work import Work, read_work
 from coordinatord.landing.publish.publisher import Publisher
 from coordinatord.landing.submissions import Submissions
-from coordinatord.review.panel import Panel
+from coordinatord.review.panel import ReviewPanel
 from coordinatord.store.outcomes import Refusal
 from coordinatord.store.records import State, Submission
 from coordinatord.system.waiting import Backoff, Bell, first_of
@@ -44,7 +44,7 @@ class Intake:
         # The merges that `submit` made to see that there was something to land.
         self.previews: dict[int, tuple[Work, Merged]] = {}
         self.reviewing: set[int] = set()
-        self._panel = Panel(core, submissions)
+        self._panel = ReviewPanel(core, submissions)
         self._bell = Bell()
         self._second_chances: set[int] = set()
 

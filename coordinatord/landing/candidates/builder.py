@@ -24,7 +24,7 @@ from coordinatord.landing.planner.terms import Verdict
 from coordinatord.store.outcomes import RESUBMIT, Refusal
 from coordinatord.store.records import Landing, Number, Submission
 from coordinatord.tickets import numbering
-from coordinatord.tickets.allocator import Desk
+from coordinatord.tickets.allocator import TicketAllocator
 from coordinatord.tickets.ledger import Ledger
 from coordinatord.worktrees.setup import digest
 from coordinatord.worktrees.workspace import Workspace
@@ -70,13 +70,18 @@ class Candidate:
         return Subject(self.commit, self.tree, self.as_base.fingerprint or self.commit)
 
 
-class Builder:
+class CandidateBuilder:
     """Owns the making of candidates, under one config."""
 
     def __init__(
-        self, core: Core, config: Config, desk: Desk, merger: Merger, workspace: Workspace
+        self,
+        core: Core,
+        config: Config,
+        allocator: TicketAllocator,
+        merger: Merger,
+        workspace: Workspace,
     ) -> None:
-        self._core, self._config, self._desk, self._merger = core, config, desk, merger
+        self._core, self._config, self._allocator, self._merger = core, config, allocator, merger
         self._git, self._workspace = core.room.git, workspace
         self._finishing = Finishing(core, config, workspace)
         self._lock = anyio.Lock()
@@ -90,21 +95,23 @@ class Builder:
 
     async def _build(self, tip: str, base: Base, work: Work) -> Candidate:
         git = self._git
-        desk, squash = self._desk, self._config.queue.strategy == "squash"
+        allocator, squash = self._allocator, self._config.queue.strategy == "squash"
         if not squash:
             self._refuse_removed(work)
         merged = await self._merger.merge(tip, work, base.commit, base.ahead)
         merged.insist(self._config.target)
         numbered = await numbering.number(
-            git, desk, base.ledger, merged.changes, work.task.name, merged.earlier
+            git, allocator, base.ledger, merged.changes, work.task.name, merged.earlier
         )
-        unreserved = [number for number in numbered.numbers if not desk.holder(number)]
+        unreserved = [number for number in numbered.numbers if not allocator.holder(number)]
         tree = await trees.edit(git, merged.git_merge.tree, {**merged.settled, **numbered.edits})
-        tickets = [desk.catalogue[n.series].ticket(n.number) for n in numbered.numbers]
+        tickets = [allocator.catalogue[n.series].ticket(n.number) for n in numbered.numbers]
         commits = message.authored(merged.commits or work.commits)
         text = message.compose(commits, work.task.name, tickets, squash)
         if len(tickets) == 1:
-            text = text.replace(desk.catalogue[numbered.numbers[0].series].placeholder, tickets[0])
+            text = text.replace(
+                allocator.catalogue[numbered.numbers[0].series].placeholder, tickets[0]
+            )
         parents = [base.commit] if squash else [base.commit, work.commit]
         # One date for both commits, so that a generator reads the history that will land.
         commit_of = partial(self._commit, parents, text, commits[0], time.strftime("@%s %z"))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from agents_shim.protocol import Error
-from coordinatord.landing.candidates.builder import MAX_CHAIN, Base, Builder, Candidate
+from coordinatord.landing.candidates.builder import MAX_CHAIN, Base, Candidate, CandidateBuilder
 from coordinatord.landing.candidates.work import Work
 from coordinatord.store.outcomes import Refusal
 
@@ -27,7 +27,7 @@ class Walk:
 
 
 class Chain:
-    def __init__(self, builder: Builder) -> None:
+    def __init__(self, builder: CandidateBuilder) -> None:
         self._builder = builder
         self._built: dict[tuple[str, int], Built] = {}
         self.building = 0

@@ -18,13 +18,13 @@ from coordinatord.config.base import matcher
 from coordinatord.core import Core
 from coordinatord.git import trees
 from coordinatord.git.clean_room import NEEDS_DRIVER
-from coordinatord.git.commands import Change, Entry, Git, GitError
+from coordinatord.git.commands import Change, Git, GitError, TreeEntry
 from coordinatord.git.trees import BASE, OURS, THEIRS, File
 from coordinatord.landing.candidates.work import Commit, Work
 from coordinatord.store.outcomes import RESUBMIT, Refusal
 from coordinatord.store.records import Rename, Submission
 from coordinatord.tickets import counter, placeholders
-from coordinatord.tickets.allocator import Desk
+from coordinatord.tickets.allocator import TicketAllocator
 from coordinatord.worktrees.setup import SETUP, SetUpFailed
 from coordinatord.worktrees.workspace import FOR_MERGING, Workspace
 
@@ -44,10 +44,10 @@ class Merged:
     earlier: dict[str, Rename]
     options: tuple[str, ...]
     """What git was told, for a merge in a worktree to match."""
-    settled: dict[str, Entry | None] = field(default_factory=dict)
+    settled: dict[str, TreeEntry | None] = field(default_factory=dict)
     """Where the result differs from git's own merge."""
 
-    def settle(self, path: str, entry: Entry | None) -> None:
+    def settle(self, path: str, entry: TreeEntry | None) -> None:
         old = self.on_target(path)
         self.settled[path] = entry
         self.conflicts.discard(path)
@@ -55,7 +55,7 @@ class Merged:
         if old == entry:
             del self.changes[path]
 
-    def on_target(self, path: str) -> Entry | None:
+    def on_target(self, path: str) -> TreeEntry | None:
         if path in self.changes:
             return self.changes[path].old
         return self.git_merge.conflicts.get(path, {}).get(OURS)
@@ -89,8 +89,8 @@ class Merged:
 
 
 class Merger:
-    def __init__(self, core: Core, desk: Desk) -> None:
-        self._core, self._desk = core, desk
+    def __init__(self, core: Core, allocator: TicketAllocator) -> None:
+        self._core, self._allocator = core, allocator
         self._workspace, self._workspace_lock = Workspace(core.home, FOR_MERGING), anyio.Lock()
 
     async def merge(
@@ -220,7 +220,7 @@ class Merger:
         """Carry edits of a placeholder file over to the numbered file that it landed as."""
         touched = merged.changes.keys() | merged.conflicts
         for path, rename in merged.earlier.items():
-            series, new_path = self._desk.catalogue.get(rename.number.series), rename.path
+            series, new_path = self._allocator.catalogue.get(rename.number.series), rename.path
             # A deletion leaves no trace in the merge, so look at all until the task has synced.
             if not series or (merged.base == merged.onto and touched.isdisjoint((path, new_path))):
                 continue

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from coordinatord.landing.planner.postponed import Postponed
-from coordinatord.landing.planner.terms import Job, Link, Plan, Purpose, Ruling, Verdict
+from coordinatord.landing.planner.terms import Decision, Job, Link, Purpose, Ruling, Verdict
 
 # Side work gives way to the queue for this many gate runs, and then goes first.
 PATIENCE = 12
@@ -157,18 +157,18 @@ class Planner:
 
     def plan(
         self, chain: Sequence[Link], coming: int = 0, paused: bool = False, in_order: bool = False
-    ) -> Plan:
+    ) -> Decision:
         """`chain` follows the lineup, with gaps; `coming` more links are about to be built.
 
         With `in_order`, no batch is sent to the back.
         """
         checks = [(Job(Purpose.CHECK, submission=c), waited) for c, waited in self._checks.items()]
         if paused:
-            return Plan(self._start([*self.running, *(job for job, _ in checks)]))
+            return Decision(self._start([*self.running, *(job for job, _ in checks)]))
         chain = [*map(self._postponed.recall, chain)]
         green, red = _frontier(chain)
         if red == green + 1 and (culprit := self._single_out(chain[green], green)):
-            return Plan(culprit=culprit, again=True)
+            return Decision(culprit=culprit, again=True)
         positions = {link.candidate: at for at, link in enumerate(chain, 1)}
         busy = sorted(
             at
@@ -185,14 +185,14 @@ class Planner:
         if self.red_gate:
             whole = chain and not (chain[-1].verdict or coming or busy)
             remedies = [] if green else self._remedies(prefix(len(chain)) if whole else None)
-            return Plan(self._start([*kept, *remedies, *(job for job, _ in checks)]), green)
+            return Decision(self._start([*kept, *remedies, *(job for job, _ in checks)]), green)
         clear = len(chain) + coming  # Nothing is known against the links up to here.
         if red:
             postponed = (at for at, link in enumerate(chain) if link.submission in self._postponed)
             clear = next(postponed, clear)
         if red and red <= clear:
             if not (busy or in_order) and self._postpone(chain[green:red], behind=clear - red):
-                return Plan(again=True)
+                return Decision(again=True)
             clear = 0
         chores = self._confirmations(landing=bool(green)) + checks
         chores.sort(key=lambda chore: (chore[0] not in self.running, -chore[1]))
@@ -200,7 +200,7 @@ class Planner:
         free = self.slots - len(kept) - len(overdue)
         fresh = self._spread([green, *busy], red, clear, free)
         wanted = [*kept, *overdue, *map(prefix, fresh), *(job for job, _ in chores)]
-        return Plan(self._start(wanted), green)
+        return Decision(self._start(wanted), green)
 
     def _postpone(self, batch: Sequence[Link], behind: int) -> bool:
         if batch[-1].refused or not self._postponed.admit(batch, behind):

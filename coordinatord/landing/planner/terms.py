@@ -53,7 +53,7 @@ class Ruling(Enum):
 
 
 @dataclass(frozen=True)
-class Plan:
+class Decision:
     jobs: Sequence[Job] = ()
     """All that should be running; anything else is to be cancelled."""
     land: int = 0

@@ -24,7 +24,7 @@ class View(NamedTuple):
     detail: str = ""
 
 
-class Request:
+class PullRequest:
     """The pull request, if any, from one branch of the queue's own."""
 
     def __init__(self, core: Core, target: Target, branch: str, commit: str) -> None:

@@ -32,7 +32,7 @@ from coordinatord.landing.submissions import Submissions
 from coordinatord.store.outcomes import Refusal, as_error
 from coordinatord.store.records import Landing, Push, State
 from coordinatord.system.waiting import Backoff, Bell, Signal
-from coordinatord.tickets.allocator import Desk
+from coordinatord.tickets.allocator import TicketAllocator
 from coordinatord.worktrees.workspace import FOR_PUSHING, Workspace
 
 TARGET, PAUSED = "target", "paused"
@@ -48,7 +48,7 @@ class Publisher:
     def __init__(
         self,
         core: Core,
-        desk: Desk,
+        allocator: TicketAllocator,
         submissions: Submissions,
         blocks: Blocks,
         git_settings: GitSettings,
@@ -59,7 +59,7 @@ class Publisher:
         self._remote: str | None = None
         # The last tip that the shared repository was given.
         self._handed_out: tuple[Target, str] | None = None
-        self._desk, self._submissions, self._blocks = desk, submissions, blocks
+        self._allocator, self._submissions, self._blocks = allocator, submissions, blocks
         self.tip = ""
         self.moved = Signal()
         self.outside_moves = 0
@@ -91,7 +91,7 @@ class Publisher:
                 raise Error(error.code, error.message, error.next, USAGE) from None
             self._room.set_tip(tip)
             await self._hand_out(settings, tip)
-            await self._desk.follow(tip, config)
+            await self._allocator.follow(tip, config)
             await self._core.settings.follow_target(self._git, str(settings), tip)
             self._config, self._target, self._key, self.tip = config, target, key, tip
             pushes = self._store.pushes.find() if settings.route == "push" else []
@@ -188,7 +188,7 @@ class Publisher:
                 push = pushes.last(base=old, **same) or pushes.add(
                     commit=landings[-1].commit, base=old, landings=list(landings)
                 )
-            self._desk.add_offers(push.landings)
+            self._allocator.add_offers(push.landings)
             if not isinstance(target, PullRequests):
                 return await self._push(push)
         try:
@@ -257,7 +257,7 @@ class Publisher:
                 await updated.wait()
         foreign = tip != self.tip and all(arrival.commit != tip for arrival in arrivals)
         brought = await self._git.text("rev-list", f"{self.tip}..{tip}") if foreign else ""
-        await self._desk.follow(tip, self._config)
+        await self._allocator.follow(tip, self._config)
         await self._core.settings.follow_target(self._git, str(self._config.target), tip)
         self._room.set_tip(tip)
         with self._store.transaction():

@@ -16,7 +16,7 @@ from agents_shim.text import some
 from coordinatord.config import Target
 from coordinatord.core import Core
 from coordinatord.git import trees
-from coordinatord.landing.publish.forge import Request, View
+from coordinatord.landing.publish.forge import PullRequest, View
 from coordinatord.landing.publish.routes import LOOK_SECONDS, Arrival, RemoteTarget
 from coordinatord.store.outcomes import RESUBMIT, Refusal
 from coordinatord.store.records import Push, State
@@ -43,8 +43,8 @@ class PullRequests(RemoteTarget):
         self._lock = anyio.Lock()
         self._withdrawn = ""
 
-    def _request(self, push: Push) -> Request:
-        return Request(self._core, self.settings, f"coordinatord/{_name(push)}", push.commit)
+    def _request(self, push: Push) -> PullRequest:
+        return PullRequest(self._core, self.settings, f"coordinatord/{_name(push)}", push.commit)
 
     async def see_through(
         self, push: Push, wanted: Callable[[], bool], look: Callable[[], Awaitable[object]]
@@ -92,7 +92,7 @@ class PullRequests(RemoteTarget):
             "requested", f"Opened a pull request for {some(tasks)}.", commit=push.commit
         )
 
-    async def _withdraw(self, push: Push, request: Request) -> bool:
+    async def _withdraw(self, push: Push, request: PullRequest) -> bool:
         """Make sure that the request can never be merged. Return False if it already was."""
         if (view := await request.view()).state in ("open", "failed"):
             # Noted first, so that a new daemon does not take our closing for a person's.
@@ -152,7 +152,7 @@ class PullRequests(RemoteTarget):
         holder = matches[-1] or await self._first_holding(push, commits)
         if not holder:
             if merged:
-                await self._insist_on_tip(tip)  # The merge may be newer than our look.
+                await self._require_tip(tip)  # The merge may be newer than our look.
             return None
         if not matches[-1]:
             self._report_breach(holder)
@@ -185,7 +185,7 @@ def _name(push: Push) -> str:
     return f"{push.id}-{push.commit[:10]}"
 
 
-async def _try_merge(request: Request, tries: int) -> int:
+async def _try_merge(request: PullRequest, tries: int) -> int:
     """Return how many tries have failed, or -1 once the request is set to merge."""
     try:
         await request.merge()

@@ -23,7 +23,7 @@ PUSH = "push"
 MAX_LOST_RACES = 5
 
 
-class Lander:
+class PushFailures:
     def __init__(self, core: Core, publisher: Publisher, blocks: Blocks, planner: Planner) -> None:
         self._core, self._publisher, self._blocks = core, publisher, blocks
         self._planner = planner

@@ -81,7 +81,7 @@ class Route(ABC):
         held = push.commit == tip or await self._git.contains(tip, push.commit)
         return Arrival(push.landings, push.commit) if held else None
 
-    async def _insist_on_tip(self, tip: str) -> None:
+    async def _require_tip(self, tip: str) -> None:
         if await self.look(tip) != tip:
             raise Error("target_moved", f"{self.settings} moved.", "coordinatord status")
 
@@ -104,7 +104,7 @@ class LocalTarget(Route):
         )
 
     async def move(self, push: Push) -> None:
-        await self._insist_on_tip(push.base)
+        await self._require_tip(push.base)
         await self._room.hand_out(push.commit)
         moved = await fast_forward(self._core.operator_git, self.settings.ref, push.commit)
         if not moved.ok:
@@ -177,7 +177,7 @@ class RemoteTarget(Route):
         # Status 1 is an answer. Anything else leaves open whether the push arrived.
         if pushed.status != 1 or "[remote failure]" in pushed.text:
             raise self._blocked("push_failed", "failed", pushed, ref)
-        await self._insist_on_tip(push.base)
+        await self._require_tip(push.base)
         refusal = messages.push_refused(self.settings, _said(pushed, ref))
         if not _status(pushed, ref) and (trouble := await self._lfs_trouble(push.commit)):
             raise Doubt(trouble, refusal, may_blame=False)

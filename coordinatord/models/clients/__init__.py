@@ -10,14 +10,14 @@ from coordinatord.config import Config
 from coordinatord.models.clients.base import Adapter
 from coordinatord.models.clients.claude import Claude
 from coordinatord.models.clients.codex import Codex
-from coordinatord.models.clients.command import Command
+from coordinatord.models.clients.command import CommandAdapter
 from coordinatord.models.clients.gemini import Gemini
 
 ADAPTERS: dict[str, type[Adapter]] = {
     "claude": Claude,
     "codex": Codex,
     "gemini": Gemini,
-    "command": Command,
+    "command": CommandAdapter,
 }
 
 

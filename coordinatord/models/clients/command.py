@@ -11,7 +11,7 @@ from coordinatord.models.clients.base import Adapter, Launch, Workplace
 MAX_ANSWER_CHARACTERS = 1024 * 1024
 
 
-class Command(Adapter):
+class CommandAdapter(Adapter):
     resumes = False
     busy_status = os.EX_TEMPFAIL
 
