@@ -1,3 +1,3 @@
-"""What agents run: one client with three faces (command line, hooks and MCP)."""
+"""The daemon's client for agents, offered as a command line, as hooks and as MCP tools."""
 
 __version__ = "0.1.0"

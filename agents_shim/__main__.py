@@ -6,7 +6,8 @@ from agents_shim.client import Client
 from agents_shim.entry import enter
 from agents_shim.place import locate
 
-_PLAIN = {
+# Commands that can run without importing click: the daemon's operation, then its argument names.
+_FAST_COMMANDS = {
     "start": ("start", "name"),
     "status": ("task_status",),
     "ticket": ("ticket", "series"),
@@ -16,14 +17,14 @@ _PLAIN = {
 }
 
 
-def _in_full() -> int:
+def _run_with_click() -> int:
     from agents_shim.cli import program
 
     return program.run()
 
 
 def main() -> None:
-    enter(_PLAIN, lambda: Client(locate()), _in_full)
+    enter(_FAST_COMMANDS, lambda: Client(locate()), _run_with_click)
 
 
 if __name__ == "__main__":

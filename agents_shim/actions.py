@@ -34,7 +34,7 @@ def evidence(
     if run and not source:
         from agents_shim.launch import environment
 
-        outcome = _run(run, timeout, folder, environment(client.call("task")))
+        outcome = _run_command(run, timeout, folder, environment(client.call("task")))
         return client.call("evidence", text=redact(text or run), source=redact(run), run=outcome)
     if text and source and not run:
         return client.call("evidence", text=redact(text), source=redact(source))
@@ -46,8 +46,8 @@ def evidence(
     )
 
 
-def _run(command: str, timeout: float, folder: str | None, env: dict[str, str]) -> Json:
-    """Run it here, in the agent's own environment, where a daemon restart cannot reach it."""
+def _run_command(command: str, timeout: float, folder: str | None, env: dict[str, str]) -> Json:
+    """Run a command in the agent's own environment, so a daemon restart does not stop it."""
     import subprocess
     import tempfile
 
@@ -71,9 +71,10 @@ def _run(command: str, timeout: float, folder: str | None, env: dict[str, str]) 
             except subprocess.TimeoutExpired:
                 status = None
             finally:
-                held.close()
+                held.close()  # The supervisor stops the command when this pipe closes.
                 child.wait()
-        output.seek(max(0, output.seek(0, os.SEEK_END) - 16 * TAIL_CHARACTERS))
+        size = output.seek(0, os.SEEK_END)
+        output.seek(max(0, size - 16 * TAIL_CHARACTERS))
         return {"status": status, "output": tail(output.read().decode(errors="replace"))}
 
 

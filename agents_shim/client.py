@@ -1,4 +1,4 @@
-"""The one client of the daemon's socket."""
+"""Sends requests to the daemon over its Unix socket."""
 
 from __future__ import annotations
 
@@ -21,12 +21,14 @@ from agents_shim.protocol import (
 )
 
 RESTART_SECONDS = 4.0
-# Above the daemon's own bounds on a checkout and its set-up command.
+# Longer than the daemon's own timeouts for creating a worktree and running its set-up command.
 ANSWER_SECONDS = 3600.0
 MAX_RECONNECTS = 100
 
 
 class Client:
+    """Sends requests on behalf of one worktree, and owns the timeouts and the retries."""
+
     def __init__(
         self, place: Place, patience: float = RESTART_SECONDS, limit: float = ANSWER_SECONDS
     ) -> None:
@@ -34,9 +36,10 @@ class Client:
         self.place, self._patience, self._limit = place, patience, limit
 
     def call(self, op: str, /, **args: object) -> Json:
-        """Send one request, again if the daemon restarts: its id makes it take effect once.
+        """Send one request and return its result.
 
-        An argument named `timeout` counts down across those restarts.
+        If the daemon restarts, the request is sent again with the same id, so it takes effect only
+        once. An argument named `timeout` is reduced by the time already spent.
         """
         request = {"v": VERSION, "id": os.urandom(12).hex(), "op": op, "args": args}
         request["worktree"] = self.place.worktree
@@ -54,6 +57,7 @@ class Client:
         raise no_daemon()
 
     def _exchange(self, line: bytes, seconds: float) -> Json | None:
+        """Return the daemon's reply, or None if the connection closed before a full reply."""
         if len(line) > MAX_REQUEST_BYTES:
             raise oversized()
         with self._connect() as connection:

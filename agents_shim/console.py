@@ -50,22 +50,30 @@ def command(
 
 
 class Program(click.Group):
-    """Imports only the command that was asked for, since agents pay for start-up on every call."""
+    """A command group that imports only the requested command, to keep start-up fast."""
 
     def __init__(self, name: str, help: str, modules: Mapping[str, str]) -> None:
         """`modules` maps each module to the names of its commands, separated by spaces."""
         super().__init__(name, help=help, context_settings={"help_option_names": ["-h", "--help"]})
-        self._homes = {name: home for home, names in modules.items() for name in names.split()}
+        self._module_of = {
+            command_name: module
+            for module, names in modules.items()
+            for command_name in names.split()
+        }
         click.version_option(__version__, prog_name=name)(self)
 
     def list_commands(self, context: click.Context) -> list[str]:
-        return list(self._homes)
+        return list(self._module_of)
 
     def get_command(self, context: click.Context, name: str) -> click.Command | None:
-        if name not in self._homes:
+        if name not in self._module_of:
             return None
-        members = vars(import_module(self._homes[name])).values()
-        return next(m for m in members if isinstance(m, click.Command) and m.name == name)
+        members = vars(import_module(self._module_of[name])).values()
+        return next(
+            member
+            for member in members
+            if isinstance(member, click.Command) and member.name == name
+        )
 
     def run(self) -> int:
         try:

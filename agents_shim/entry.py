@@ -1,4 +1,4 @@
-"""How both programs begin and end. Importing click takes as long as all the rest of a call."""
+"""Start-up and exit for both programs. Simple commands skip click, which is slow to import."""
 
 from __future__ import annotations
 
@@ -16,25 +16,30 @@ INTERRUPTED = 130
 
 
 def enter(
-    plain: Mapping[str, tuple[str, ...]], client: Callable[[], Client], in_full: Callable[[], int]
+    fast_commands: Mapping[str, tuple[str, ...]],
+    client: Callable[[], Client],
+    run_with_click: Callable[[], int],
 ) -> None:
-    """Send a command that has no options straight to the daemon, and leave any other to click.
+    """Run the command in `sys.argv`, then exit.
 
-    `plain` maps each such command to its operation and the names of its arguments.
+    A command in `fast_commands` that has no options except --json goes straight to the daemon. That
+    mapping gives each command's operation and argument names. Click handles everything else.
     """
-    gc.set_threshold(50_000)  # Importing makes many objects and no garbage.
+    gc.set_threshold(50_000)  # Imports create many objects but no garbage, so collect less often.
     words = sys.argv[1:]
     as_json = "--json" in (words[: words.index("--")] if "--" in words else words)
-    name, *values = words[:1] + [word for word in words[1:] if word != "--json"] or [""]
-    op, *names = plain.get(name, ("",))
+    name = words[0] if words else ""
+    values = [word for word in words[1:] if word != "--json"]
+    op, *names = fast_commands.get(name, ("",))
+    has_options = any(value.startswith("-") for value in values)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        if op and len(values) == len(names) and not any(v.startswith("-") for v in values):
+        if op and len(values) == len(names) and not has_options:
             answer = client().call(op, **dict(zip(names, values, strict=True)))
             status = conclude(answer, json.dumps if as_json else say, print)
         else:
-            status = in_full()
+            status = run_with_click()
     except (Error, OSError) as failure:
         error = failure if isinstance(failure, Error) else os_error(failure)
         text = json.dumps({"error": error.as_json()}) if as_json else explain(error)
@@ -42,7 +47,7 @@ def enter(
         status = error.status
     except KeyboardInterrupt:
         status = INTERRUPTED
-    # Spares the interpreter a last walk over every object: some milliseconds of each call.
+    # Skip the garbage collection at exit, which would add several milliseconds to each call.
     gc.freeze()
     sys.exit(status)
 

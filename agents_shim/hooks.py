@@ -1,6 +1,6 @@
 """Claude Code's hooks: relays each event to the daemon, and its answer back.
 
-This runs before every command and edit, so that path imports next to nothing.
+This runs before every command and edit, so it imports as little as possible.
 """
 
 from __future__ import annotations
@@ -14,14 +14,14 @@ from agents_shim.place import TASK_PREFIX, locate
 from agents_shim.protocol import STATE_FOLDER, Error, Json
 
 SERVER = "coordinatord"
-# The one exit status at which Claude Code holds back and shows stderr.
+# Only this exit status makes Claude Code block the action and show the hook's stderr.
 BLOCK = 2
 RESTART_SECONDS = 2.0
 ANSWER_SECONDS = 15.0
 
 
-def _task(event: Json) -> Client | None:
-    """Find the task by the agent's folder or, if it has wandered off, by its session's."""
+def _find_task_client(event: Json) -> Client | None:
+    """Find the task from the agent's current folder, or else from its session's folder."""
     for folder in (event["cwd"], os.environ.get("CLAUDE_PROJECT_DIR", "")):
         if TASK_PREFIX in folder and os.path.isdir(folder) and (place := locate(folder)).is_task:
             return Client(place, RESTART_SECONDS, ANSWER_SECONDS)
@@ -40,31 +40,34 @@ def _block(error: Error) -> None:
 
 
 def _before_tool(event: Json, task: Client) -> Json:
-    given, folder, reply = event["tool_input"], event["cwd"], _reply(event)
-    command, file = given.get("command"), given.get("file_path") or given.get("notebook_path")
-    stamp = {}
+    tool_input, folder, reply = event["tool_input"], event["cwd"], _reply(event)
+    command, file = (
+        tool_input.get("command"),
+        tool_input.get("file_path") or tool_input.get("notebook_path"),
+    )
+    input_update = {}
     if event["tool_name"].startswith(f"mcp__{SERVER}__"):
-        # Subagents share their parent's MCP server, which cannot tell by itself who calls.
+        # Subagents share their parent's MCP server, so add the caller's worktree to the call.
         folder = task.place.worktree
-        stamp = {"updatedInput": given | {"worktree": folder}}
+        input_update = {"updatedInput": tool_input | {"worktree": folder}}
     try:
         if command or file:
             answer = task.call("guard", folder=folder, command=command or "", file=file)
             if answer["refusal"]:
                 _block(Error(**answer["refusal"]))
     except Error as error:
-        reply = _announce(event, error)
-    reply["hookSpecificOutput"] |= stamp
+        reply = _warn_unguarded(event, error)
+    reply["hookSpecificOutput"] |= input_update
     return reply
 
 
-def _is_guest(event: Json, task: Client) -> bool:
-    """Whether this is a subagent in its parent's worktree, whose task is not its affair."""
+def _shares_parent_worktree(event: Json, task: Client) -> bool:
+    """Return whether this is a subagent that works in its parent's task and has none itself."""
     return "agent_id" in event and task.call("task")["task"] != f"agent-{event['agent_id']}"
 
 
-def _begin(event: Json, task: Client) -> Json:
-    if _is_guest(event, task):
+def _on_start(event: Json, task: Client) -> Json:
+    if _shares_parent_worktree(event, task):
         return {}
     pid = int(os.environ.get("CLAUDE_PID") or os.getppid())
     transcript = event["transcript_path"]
@@ -76,17 +79,17 @@ def _begin(event: Json, task: Client) -> Json:
     return _reply(event, additionalContext=task.call("briefing")["text"])
 
 
-def _stop(event: Json, task: Client) -> Json:
+def _on_stop(event: Json, task: Client) -> Json:
     from agents_shim.rendering import say
 
-    if _is_guest(event, task):
+    if _shares_parent_worktree(event, task):
         return {}
     reason = say(task.call("reminder", again=event["stop_hook_active"]))
     return {"decision": "block", "reason": reason} if reason else {}
 
 
-def _announce(event: Json, error: Error) -> Json:
-    """Without an answer the agent works on, but neither it nor its user is left to guess."""
+def _warn_unguarded(event: Json, error: Error) -> Json:
+    """Let the agent continue, but warn it and its user that the guard did not answer."""
     from agents_shim.rendering import say
 
     cause = f"coordinatord is not guarding this agent. {error.message}"
@@ -97,26 +100,26 @@ def _announce(event: Json, error: Error) -> Json:
     return {"systemMessage": text} | _reply(event, additionalContext=f"{text}\n{advice}")
 
 
-def _in_task(event: Json) -> Json:
+def _on_task_event(event: Json) -> Json:
     name = event["hook_event_name"]
     try:
-        if not (task := _task(event)):
+        if not (task := _find_task_client(event)):
             return {}
         if name == "PreToolUse":
             return _before_tool(event, task)
-        return _stop(event, task) if name.endswith("Stop") else _begin(event, task)
+        return _on_stop(event, task) if name.endswith("Stop") else _on_start(event, task)
     except Error as error:
-        return _announce(event, error)
+        return _warn_unguarded(event, error)
 
 
-def _worktree(event: Json) -> None:
+def _on_worktree_event(event: Json) -> None:
     from pathlib import Path
 
     from agents_shim import actions
 
     try:
         if event["hook_event_name"] == "WorktreeCreate":
-            # From a bare repository's worktree, the folder given is the bare repository.
+            # From a bare repository's worktree, Claude Code passes the bare repository itself.
             note = os.path.join(event["cwd"], STATE_FOLDER, "checkout")
             folder = os.fsdecode(Path(note).read_bytes()) if os.path.isfile(note) else event["cwd"]
             print(Client(locate(folder)).call("start", name=event["name"])["path"])
@@ -127,16 +130,21 @@ def _worktree(event: Json) -> None:
 
 
 def _prepare_shell(file: str, folder: str) -> None:
-    """Claude Code runs this file before each command, also a subagent's in another task."""
+    """Add the task's environment to the script that Claude Code runs before each command.
+
+    A subagent in another task runs the same script, so the script checks the current folder.
+    """
     import shlex
 
     from agents_shim.launch import python
 
-    ask = shlex.join(python("-c", f"from {__name__} import exports; print(exports('.'))"))
-    own = exports(folder) if TASK_PREFIX in folder else ""
-    known = f"{shlex.quote(locate(folder).worktree)}/*) ;; " if own else ""
+    code = f"from {__name__} import exports; print(exports('.'))"
+    print_exports = shlex.join(python("-c", code))
+    own_exports = exports(folder) if TASK_PREFIX in folder else ""
+    own_case = f"{shlex.quote(locate(folder).worktree)}/*) ;; " if own_exports else ""
+    other_case = f'*/{TASK_PREFIX}*) eval "$({print_exports})";;'
     with open(file, "a", encoding="utf-8", errors="surrogateescape") as script:
-        script.write(f'{own}case "$PWD/" in {known}*/{TASK_PREFIX}*) eval "$({ask})";; esac\n')
+        script.write(f'{own_exports}case "$PWD/" in {own_case}{other_case} esac\n')
 
 
 def exports(folder: str) -> str:
@@ -148,7 +156,7 @@ def exports(folder: str) -> str:
     try:
         added = environment(Client(locate(folder), 0, ANSWER_SECONDS).call("task"))
     except Error:
-        return ""  # The hook that comes with it announces the same error.
+        return ""  # The hook for the same event reports this error.
     return "".join(f"export {name}={shlex.quote(value)}\n" for name, value in added.items())
 
 
@@ -158,9 +166,9 @@ def main() -> None:
     if name == "SessionStart" and (file := os.environ.get("CLAUDE_ENV_FILE")):
         _prepare_shell(file, event["cwd"])
     if name.startswith("Worktree"):
-        _worktree(event)
-    elif reply := _in_task(event):
+        _on_worktree_event(event)
+    elif reply := _on_task_event(event):
         print(json.dumps(reply))
     sys.stdout.flush()
-    # Taking the interpreter apart would cost more than the request did.
+    # A normal interpreter shutdown would take longer than the request did.
     os._exit(0)

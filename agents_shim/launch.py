@@ -1,4 +1,4 @@
-"""Hands a task to a client: its folder, its environment, and a way back to this install."""
+"""Starts an agent client in a task's worktree, with the task's environment."""
 
 from __future__ import annotations
 
@@ -15,16 +15,19 @@ from agents_shim.place import Place
 from agents_shim.protocol import USAGE, Error, Json
 
 _VENDORS = {"claude": "anthropic", "codex": "openai", "gemini": "google"}
-_OTHER_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
+_GIT_LOCATION_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
 
 
 def python(*arguments: str) -> list[str]:
-    """This very install, whatever is on a client's PATH. -P keeps a project's modules out."""
+    """Return a command that runs this installation's Python, whatever the client's PATH is.
+
+    The -P flag stops a project's own modules from being imported by accident.
+    """
     return [sys.executable, "-P", *arguments]
 
 
 def vendor(client_name: str) -> str | None:
-    return next((v for name, v in _VENDORS.items() if client_name.startswith(name)), None)
+    return next((maker for name, maker in _VENDORS.items() if client_name.startswith(name)), None)
 
 
 def environment(task: Json) -> dict[str, str]:
@@ -38,17 +41,19 @@ def environment(task: Json) -> dict[str, str]:
 
 
 def become(argv: Sequence[str], start: Callable[[], Json]) -> NoReturn:
-    """Start the task, and give this process, with its terminal and signals, to the command."""
+    """Start the task, then replace this process with the command, in the task's worktree."""
     if os.sep not in argv[0] and not shutil.which(argv[0]):
         raise Error(
             "no_command", f"{argv[0]} is not on PATH.", "Install it, or give its path.", USAGE
         )
     task = start()
-    whose = vendor(os.path.basename(argv[0]))
-    Client(Place(task["path"])).call("attach", pid=os.getpid(), vendor=whose)
+    client_vendor = vendor(os.path.basename(argv[0]))
+    Client(Place(task["path"])).call("attach", pid=os.getpid(), vendor=client_vendor)
     os.chdir(task["path"])
-    inherited = {name: value for name, value in os.environ.items() if name not in _OTHER_REPOSITORY}
-    # Python ignores these, and a signal that is ignored stays so in the next program.
+    inherited = {
+        name: value for name, value in os.environ.items() if name not in _GIT_LOCATION_VARIABLES
+    }
+    # Python ignores these signals, and the command would inherit that setting.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     os.execvpe(argv[0], list(argv), inherited | environment(task) | {"PWD": task["path"]})

@@ -6,7 +6,8 @@ import os
 
 from agents_shim.protocol import SOCKET_NAME, STATE_FOLDER, USAGE, Error
 
-# Git names a worktree's private folder after the worktree, so these mark the daemon's own.
+# Git names a worktree's private folder after the worktree, so these prefixes identify the
+# daemon's worktrees by either folder.
 OWN_PREFIX = "coord-"
 TASK_PREFIX = f"{OWN_PREFIX}task-"
 
@@ -18,9 +19,9 @@ class Place:
         self.worktree = worktree
         self.private = os.path.join(worktree, ".git")
         if os.path.isfile(self.private):
-            self.private = _follow(self.private)
+            self.private = _read_git_pointer(self.private)
         pointer = os.path.join(self.private, "commondir")
-        self.common = _follow(pointer) if os.path.isfile(pointer) else self.private
+        self.common = _read_git_pointer(pointer) if os.path.isfile(pointer) else self.private
         self.state = os.path.join(os.path.realpath(self.common), STATE_FOLDER)
         self.socket = os.path.join(self.state, SOCKET_NAME)
 
@@ -29,7 +30,7 @@ class Place:
         return os.path.basename(self.private).startswith(TASK_PREFIX)
 
 
-def _follow(pointer: str) -> str:
+def _read_git_pointer(pointer: str) -> str:
     with open(pointer, "rb") as file:
         path = os.fsdecode(file.read()).removeprefix("gitdir: ").rstrip("\r\n")
     return os.path.realpath(os.path.join(os.path.dirname(pointer), path))
@@ -46,7 +47,7 @@ def locate(start: str = ".") -> Place:
     innermost = None
     while True:
         in_task = os.path.basename(folder).startswith(TASK_PREFIX)
-        # Sandboxes leave empty .git folders about, which git passes over.
+        # Sandboxes leave empty .git folders behind. Git ignores them, and so do we.
         if os.path.isfile(f"{folder}/.git") or os.path.lexists(f"{folder}/.git/HEAD"):
             place = Place(folder)
             if in_task and not os.path.isdir(place.private):
@@ -64,8 +65,10 @@ def locate(start: str = ".") -> Place:
                 f"{folder} has lost its .git file.",
                 "Run `agents-shim start NAME` in the repository to repair it.",
             )
-        if folder == (folder := os.path.dirname(folder)):
+        parent = os.path.dirname(folder)
+        if parent == folder:
             break
+        folder = parent
     if innermost is None:
         raise Error(
             "no_repository",

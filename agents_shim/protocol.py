@@ -1,6 +1,6 @@
-"""What both ends of the socket agree on: framing, limits, errors and where to meet.
+"""What the client and the daemon share: message format, limits, errors and the socket's name.
 
-Hooks import this on every tool call, so it imports next to nothing.
+Hooks import this on every tool call, so it imports as little as possible.
 """
 
 from __future__ import annotations
@@ -23,6 +23,7 @@ STATE_FOLDER = "coordinatord"
 SOCKET_NAME = "daemon.sock"
 WAIT_SECONDS = 3600.0
 
+# Exit statuses.
 REFUSED, USAGE, NO_DAEMON, UNDECIDED = 1, 2, 3, 4
 
 
@@ -34,7 +35,7 @@ class Error(Exception):
         self.code, self.message, self.next, self.status = code, message, next, status
 
     def __reduce__(self) -> tuple[type[Error], tuple[str, str, str, int]]:
-        """Survive the way back from a worker process."""
+        """Support pickling, so that a worker process can raise this error."""
         return Error, (self.code, self.message, self.next, self.status)
 
     def as_json(self) -> Json:
@@ -60,7 +61,10 @@ def encode(message: Json) -> bytes:
 
 
 def attach(bind_or_connect: Callable[[str], None], path: str) -> None:
-    """Bind or connect to a socket at any depth; addresses hold only about 100 bytes."""
+    """Bind or connect to a socket, through a short symlink if the path is too long.
+
+    A Unix socket address holds only about 100 bytes.
+    """
     if len(os.fsencode(path)) < 100:
         return bind_or_connect(path)
     import tempfile

@@ -5,7 +5,7 @@ when it gets SIGTERM, or when its caller dies and so closes the lifeline pipe.
 
 On Linux the kernel makes this process the parent of every orphan below it, so none can escape.
 Other systems have no such feature. There, a process belongs to the command if it was ever seen
-below it, is in its session, or has its mark in the environment.
+below it, is in its session, or has its marker variable in the environment.
 
 It starts before every gate, so it imports little until it finds a process that was left behind.
 """
@@ -29,7 +29,7 @@ GRACE_SECONDS = 2.0
 # The longest that stopping can take, after which a caller may stop waiting.
 STOP_SECONDS = 3 * GRACE_SECONDS
 NOT_RUNNABLE, NOT_FOUND = 126, 127
-_MARK = "COORDINATORD_RUN"
+_MARKER_VARIABLE = "COORDINATORD_RUN"
 _SCAN_SECONDS = 0.2
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -60,19 +60,22 @@ class Family:
         self._leader = os.posix_spawnp(
             command[0],
             list(command),
-            os.environ | {_MARK: self._mark},
+            os.environ | {_MARKER_VARIABLE: self._mark},
             # In a group of its own, a script's `kill 0` does not reach this process.
             setpgroup=0,
-            # Python ignores these, and a signal that is ignored stays so in the next program.
+            # Python ignores these signals, and the command would inherit that setting.
             setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
         )
 
     def reap(self) -> bool:
         """Collect the children that have ended. Return whether any child is still running."""
         try:
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                if ended[0] == self._leader:
-                    self.status = os.waitstatus_to_exitcode(ended[1])
+            while True:
+                pid, wait_status = os.waitpid(-1, os.WNOHANG)
+                if pid == 0:
+                    break
+                if pid == self._leader:
+                    self.status = os.waitstatus_to_exitcode(wait_status)
         except ChildProcessError:
             return False
         return True
@@ -100,13 +103,13 @@ class Family:
                 process in self._seen
                 or os.getsid(process.pid) == os.getpid()
                 or process.parent() in self._seen
-                or process.environ().get(_MARK) == self._mark
+                or process.environ().get(_MARKER_VARIABLE) == self._mark
             )
         except (psutil.Error, OSError):
             return False
 
     def end(self) -> None:
-        """Ask every member to end, and after a while kill those that have not."""
+        """Send SIGTERM to every member, then SIGKILL to those that outlast the grace period."""
         began, asked = time.monotonic(), set()
         while self.reap() or not self._adopts_orphans:
             waited = time.monotonic() - began
@@ -115,9 +118,9 @@ class Family:
                 return
             for process in running:
                 if waited > GRACE_SECONDS:
-                    _send(process, signal.SIGKILL)
+                    _send_signal(process, signal.SIGKILL)
                 elif process not in asked:
-                    _send(process, signal.SIGTERM)
+                    _send_signal(process, signal.SIGTERM)
             asked |= running
             time.sleep(0.01)
 
@@ -131,7 +134,7 @@ def _is_running(process: Process) -> bool:
         return False
 
 
-def _send(process: Process, number: int) -> None:
+def _send_signal(process: Process, number: int) -> None:
     from contextlib import suppress
 
     import psutil

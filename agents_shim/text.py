@@ -1,4 +1,4 @@
-"""Making other people's text safe to keep and to show."""
+"""Makes text from agents and commands safe to store and to print."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ TAIL_LINES = 40
 
 
 @cache
-def _secrets() -> re.Pattern[str]:
+def _secret_pattern() -> re.Pattern[str]:
     secret_name = re.compile(r"(?i)(^|_)((API)?KEY|TOKEN|SECRET|PASSWORD|PASSWD|PAT)(_|$)")
     values = {
         value
@@ -30,11 +30,11 @@ def _secrets() -> re.Pattern[str]:
 
 def redact(text: str) -> str:
     """Hide credentials in URLs, and the values of this process's secret variables."""
-    return _secrets().sub("***", text)
+    return _secret_pattern().sub("***", text)
 
 
 def printable(text: str) -> str:
-    """Spell out whatever could move a terminal's cursor, reorder a line or start a new one."""
+    """Escape characters that could move a terminal's cursor, reorder a line or start a new one."""
     if text.isprintable():
         return text
     return re.sub(
@@ -45,7 +45,7 @@ def printable(text: str) -> str:
 
 
 def quoted(text: str, margin: str = "  | ") -> str:
-    """Set every line behind a margin, so that none can pass for one of ours."""
+    """Prefix every line with a margin, so that it cannot be mistaken for the daemon's own text."""
     return "\n".join(margin + printable(line) for line in text.rstrip("\n").split("\n"))
 
 

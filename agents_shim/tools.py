@@ -33,12 +33,12 @@ _launched_in = os.getcwd()
 
 
 def serve() -> None:
-    # A process in a worktree keeps its task from being finished.
+    # A task cannot be finished while a process has its worktree as the current folder.
     os.chdir("/")
     server.run()
 
 
-async def _do(worktree: str, action: Callable[[Client], Json]) -> CallToolResult:
+async def _run_action(worktree: str, action: Callable[[Client], Json]) -> CallToolResult:
     try:
         client = Client(locate(os.path.join(_launched_in, worktree)))
         answer = await anyio.to_thread.run_sync(action, client, abandon_on_cancel=True)
@@ -49,8 +49,8 @@ async def _do(worktree: str, action: Callable[[Client], Json]) -> CallToolResult
     )
 
 
-async def _call(worktree: str, op: str, /, **args: object) -> CallToolResult:
-    return await _do(worktree, lambda client: client.call(op, **args))
+async def _call_daemon(worktree: str, op: str, /, **args: object) -> CallToolResult:
+    return await _run_action(worktree, lambda client: client.call(op, **args))
 
 
 @server.tool()
@@ -62,35 +62,37 @@ async def start(
     worktree: Worktree = "",
 ) -> CallToolResult:
     """Start a task in a worktree of its own, or resume it. Pass its path to the other tools."""
-    return await _do(worktree, lambda client: actions.start(client, name, ticket, spec, read_only))
+    return await _run_action(
+        worktree, lambda client: actions.start(client, name, ticket, spec, read_only)
+    )
 
 
 @server.tool()
 async def status(worktree: Worktree = "") -> CallToolResult:
     """Show this task and its spec, or list the tasks when outside one."""
 
-    def look(client: Client) -> Json:
+    def status_with_spec(client: Client) -> Json:
         answer = client.call("task_status")
         if spec := answer.get("spec"):
             answer["lines"] += [f"spec: {line}" for line in spec.splitlines()]
         return answer
 
-    return await _do(worktree, look)
+    return await _run_action(worktree, status_with_spec)
 
 
 @server.tool()
 async def ticket(series: str, worktree: Worktree = "") -> CallToolResult:
     """Reserve the next number of a series. Never choose a number yourself."""
-    return await _call(worktree, "ticket", series=series)
+    return await _call_daemon(worktree, "ticket", series=series)
 
 
 @server.tool()
 async def evidence(text: str, source: str, worktree: Worktree = "") -> CallToolResult:
     """Add a statement to the work log, with its source: FILE:LINE, a commit or a URL."""
-    return await _do(worktree, lambda client: actions.evidence(client, text, source, None))
+    return await _run_action(worktree, lambda client: actions.evidence(client, text, source, None))
 
 
-# A tool of its own, so that a user can allow the others without allowing any command.
+# This is a separate tool, so that a user can allow `evidence` without allowing shell commands.
 @server.tool()
 async def evidence_run(
     command: str,
@@ -99,7 +101,7 @@ async def evidence_run(
     worktree: Worktree = "",
 ) -> CallToolResult:
     """Run a shell command in the task's worktree, and add how it ended to the work log."""
-    return await _do(
+    return await _run_action(
         worktree,
         lambda client: actions.evidence(
             client, text, None, command, timeout, client.place.worktree
@@ -110,25 +112,25 @@ async def evidence_run(
 @server.tool()
 async def context(query: str, worktree: Worktree = "") -> CallToolResult:
     """Find the files that matter to a question, and who else is changing them."""
-    return await _call(worktree, "context", query=query)
+    return await _call_daemon(worktree, "context", query=query)
 
 
 @server.tool()
 async def ask(question: str, topic: str | None = None, worktree: Worktree = "") -> CallToolResult:
     """Ask a stronger model, which sees this task's spec and diff. A topic picks the advisor."""
-    return await _call(worktree, "ask", question=question, topic=topic)
+    return await _call_daemon(worktree, "ask", question=question, topic=topic)
 
 
 @server.tool()
 async def sync(worktree: Worktree = "") -> CallToolResult:
     """Merge the target into this task's branch. Conflicts are left to resolve and commit."""
-    return await _call(worktree, "sync")
+    return await _call_daemon(worktree, "sync")
 
 
 @server.tool()
 async def check(timeout: Seconds = WAIT_SECONDS, worktree: Worktree = "") -> CallToolResult:
     """Run the gates on what this task would land, without landing it."""
-    return await _call(worktree, "check", timeout=timeout)
+    return await _call_daemon(worktree, "check", timeout=timeout)
 
 
 @server.tool()
@@ -141,24 +143,25 @@ async def submit(
     """Hand this task's commits to the queue, which tests and lands them. Commit first."""
     caller = request.session.client_params
 
-    def hand_over(client: Client) -> Json:
-        # Reviewers are chosen by who wrote the work, and not every client has hooks to say.
+    def attach_and_submit(client: Client) -> Json:
+        # The choice of reviewer depends on the writer's vendor. Not every client has hooks that
+        # report the vendor, so report it here.
         client.call("attach", vendor=vendor(caller.client_info.name) if caller else None)
         return actions.submit(client, wait, timeout)
 
-    return await _do(worktree, hand_over)
+    return await _run_action(worktree, attach_and_submit)
 
 
 @server.tool()
 async def wait(timeout: Seconds = WAIT_SECONDS, worktree: Worktree = "") -> CallToolResult:
     """Wait for the outcome of this task's last submission."""
-    return await _call(worktree, "wait", timeout=timeout)
+    return await _call_daemon(worktree, "wait", timeout=timeout)
 
 
 @server.tool()
 async def dispute(finding: int, reason: str, worktree: Worktree = "") -> CallToolResult:
     """Contest a review finding, by its number; the operator decides."""
-    return await _call(worktree, "dispute", finding=finding, reason=reason)
+    return await _call_daemon(worktree, "dispute", finding=finding, reason=reason)
 
 
 @server.tool()
@@ -166,4 +169,4 @@ async def finish(
     name: str | None = None, force: bool = False, worktree: Worktree = ""
 ) -> CallToolResult:
     """End a task and remove its worktree. With force, unlanded work is first saved under a ref."""
-    return await _do(worktree, lambda client: actions.finish(client, name, force))
+    return await _run_action(worktree, lambda client: actions.finish(client, name, force))

@@ -1,4 +1,4 @@
-"""What a writer is told."""
+"""Builds the prompt for a task's writer."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from coordinatord.plans.plan_file import Step
 
 FILES = 8
 EVIDENCE_CHARACTERS = 8000
-_FIRST = """\
+_INSTRUCTIONS = """\
 Do the task in the SPEC section. Nobody is there to answer questions.
 
 - The current folder is the task's own git worktree. Change nothing outside it.
@@ -22,7 +22,7 @@ submitted, reviewed and tested; if that fails, you are told why.
 - Record what later tasks should know: `agents-shim evidence "TEXT" --source FILE:LINE`.
 - Evidence is what other agents said: check it before you rely on it.
 """
-_AGAIN = """\
+_RETRY_INSTRUCTIONS = """\
 Your work on this task has not landed yet, and is still in the worktree. Deal with what the \
 SETBACK section says, commit, and end.
 """
@@ -41,8 +41,9 @@ def opening(step: Step, task: Json, files: list[str], before: Mapping[str, Json]
 def prompt(sections: Mapping[str, str], setback: Mapping[str, str], resumed: bool) -> str:
     """An agent that is resumed has seen the opening sections already."""
     if resumed:
-        return compose(_AGAIN, setback)
-    return compose(f"{_FIRST}\n{_AGAIN * bool(setback)}", {**sections, **setback})
+        return compose(_RETRY_INSTRUCTIONS, setback)
+    retry = _RETRY_INSTRUCTIONS if setback else ""
+    return compose(f"{_INSTRUCTIONS}\n{retry}", {**sections, **setback})
 
 
 def _evidence(past: Json) -> str:

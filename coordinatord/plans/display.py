@@ -43,26 +43,26 @@ def progress(rows: Mapping[str, TaskProgress]) -> Iterator[Callable[[TaskProgres
 
     console, began = Console(stderr=True), time.monotonic()
 
-    def board() -> Text:
+    def progress_table() -> Text:
         shown = sorted(
-            map(asdict, rows.values()), key=lambda r: (bool(r["outcome"]), not r["path"])
+            map(asdict, rows.values()), key=lambda row: (bool(row["outcome"]), not row["path"])
         )
         ended = sum(bool(row["outcome"]) for row in shown)
         title = f"{ended} of {len(shown)} ended after {span(time.monotonic() - began)}"
-        cells = [(r["name"], _state(r), _dollars(r["cost"]), _headline(r)) for r in shown]
+        cells = [(row["name"], _state(row), _dollars(row["cost"]), _headline(row)) for row in shown]
         lines = terminal.table(cells, (28, 9, 8), console.width)
         return Text.from_ansi("\n".join([bold(title), *lines]))
 
-    def tell(row: TaskProgress) -> None:
+    def print_change(row: TaskProgress) -> None:
         facts, moment = asdict(row), clock(time.time(), "%H:%M:%S")
         line = f"{moment}  {row.name} [{_state(facts)}] {_headline(facts)}"
-        with suppress(OSError):  # The reader has gone, and the work goes on.
+        with suppress(OSError):  # A closed stderr must not stop the run.
             click.echo(plain(line).rstrip(), err=True)
 
     if not console.is_terminal or console.is_dumb_terminal:
-        yield tell
+        yield print_change
         return
-    with Live(console=console, get_renderable=board, refresh_per_second=2, transient=True):
+    with Live(console=console, get_renderable=progress_table, refresh_per_second=2, transient=True):
         yield lambda row: None
 
 
@@ -102,9 +102,9 @@ def _summary(answer: Json, cells: int) -> Iterator[str]:
     yield from terminal.table([(*_HEADINGS, ""), *rows], (24, 7, 14, 10, 5, 4, 8), cells)
     for row in answer["tasks"]:
         if row["outcome"] != "landed":
-            yield from _trouble(row, cells)
+            yield from _why_not_landed(row, cells)
     wall, agents = answer["seconds"], answer["agent_seconds"]
-    total = f" It cost {_dollars(answer['cost'])}." * (answer["cost"] is not None)
+    total = f" It cost {_dollars(answer['cost'])}." if answer["cost"] is not None else ""
     yield f"\n{bold(answer['message'])}{total}"
     ratio = f" ({agents / wall:.1f}×)" if agents and wall else ""
     yield f"Wall time {span(wall)}, against {span(agents)} of the agents' time{ratio}."
@@ -112,9 +112,9 @@ def _summary(answer: Json, cells: int) -> Iterator[str]:
         yield f"To resume it: {plain(answer['next'])}"
 
 
-def _trouble(row: Json, cells: int) -> Iterator[str]:
-    stage = f" at the {row['stage']} stage" * (row["outcome"] == "failed")
-    tries = f", after {counted(row['attempts'], 'attempt')}" * bool(stage and row["attempts"])
+def _why_not_landed(row: Json, cells: int) -> Iterator[str]:
+    stage = f" at the {row['stage']} stage" if row["outcome"] == "failed" else ""
+    tries = f", after {counted(row['attempts'], 'attempt')}" if stage and row["attempts"] else ""
     yield f"\n{bold(plain(row['name']))} {coloured(row['outcome'])}{stage}{tries}"
     message, _, output = row["message"].partition("\n")
     yield from _indented(message, cells)

@@ -11,23 +11,34 @@ from coordinatord.config.base import Paths, floats, matcher, relative
 
 
 def overlap(ours: Paths, theirs: Paths) -> bool:
-    """Errs towards yes: exclusions are ignored, and [a-c] stands for any character."""
-    return any(_patterns_meet(a, b) for a in ours for b in theirs if "!" not in (a[0], b[0]))
+    """Return whether the patterns may match the same file.
+
+    This may report a false overlap: exclusions are ignored, and [a-c] matches any character.
+    """
+    return any(
+        _patterns_overlap(left, right)
+        for left in ours
+        for right in theirs
+        if "!" not in (left[0], right[0])
+    )
 
 
-def _patterns_meet(a: str, b: str) -> bool:
-    # Most pairs part within their first letters, which is quick to see.
-    if not (_stem(a).startswith(_stem(b)) or _stem(b).startswith(_stem(a))):
+def _patterns_overlap(left: str, right: str) -> bool:
+    # Most pairs already differ before their first wildcard, which is cheap to check.
+    if not (
+        _literal_prefix(left).startswith(_literal_prefix(right))
+        or _literal_prefix(right).startswith(_literal_prefix(left))
+    ):
         return False
     return (
-        _meet(_parts(a), _parts(b), "**", _names_meet)
-        or matcher((a,))(relative(b))
-        or matcher((b,))(relative(a))
+        _sequences_overlap(_parts(left), _parts(right), "**", _names_overlap)
+        or matcher((left,))(relative(right))
+        or matcher((right,))(relative(left))
     )
 
 
 @cache
-def _stem(pattern: str) -> str:
+def _literal_prefix(pattern: str) -> str:
     return re.split(r"/?[*?\[]", "/".join(_parts(pattern)))[0]
 
 
@@ -35,22 +46,29 @@ def _parts(pattern: str) -> list[str]:
     parts = [part for part in pattern.split("/") if part not in ("", ".")]
     # A name with no extension may be a folder.
     is_file = parts and "." in parts[-1][1:] and not pattern.endswith("/")
-    return ["**"] * floats(pattern) + parts + ["**"] * (not is_file)
+    if floats(pattern):
+        parts.insert(0, "**")
+    if not is_file:
+        parts.append("**")
+    return parts
 
 
-def _names_meet(a: str, b: str) -> bool:
-    a, b = (re.sub(r"\[.+?\]", "?", name) for name in (a, b))
-    return _meet(a, b, "*", lambda x, y: x == y or "?" in (x, y))
+def _names_overlap(left: str, right: str) -> bool:
+    left, right = (re.sub(r"\[.+?\]", "?", name) for name in (left, right))
+    return _sequences_overlap(left, right, "*", lambda x, y: x == y or "?" in (x, y))
 
 
-def _meet(a: Sequence[str], b: Sequence[str], star: str, same: Callable[[str, str], bool]) -> bool:
-    """Walk both patterns at once; `star` stands for any number of items."""
+def _sequences_overlap(
+    left: Sequence[str], right: Sequence[str], star: str, same: Callable[[str, str], bool]
+) -> bool:
+    """Return whether one sequence can match both patterns. `star` matches any number of items."""
+    # (i, j) is reached when left[:i] and right[:j] can match the same items.
     reached = {(0, 0)}
-    for i, j in product(range(len(a) + 1), range(len(b) + 1)):
+    for i, j in product(range(len(left) + 1), range(len(right) + 1)):
         if (i, j) not in reached:
             continue
-        if star in (*a[i : i + 1], *b[j : j + 1]):
+        if star in (*left[i : i + 1], *right[j : j + 1]):
             reached |= {(i + 1, j), (i, j + 1)}
-        elif i < len(a) and j < len(b) and same(a[i], b[j]):
+        elif i < len(left) and j < len(right) and same(left[i], right[j]):
             reached.add((i + 1, j + 1))
-    return (len(a), len(b)) in reached
+    return (len(left), len(right)) in reached

@@ -50,6 +50,8 @@ class Step(Section, frozen=True):
 
 
 class Plan(Section, frozen=True):
+    """A plan file: its tasks, the default limits for each task, and the limits for the run."""
+
     task: Annotated[tuple[Step, ...], Meta(min_length=1, max_length=MAX_TASKS)]
     limits: Limits = Limits()
     run: Limits = Limits()
@@ -61,7 +63,7 @@ def load(path: Path, config: Config) -> Plan:
     except Error as error:
         raise Error("bad_plan", error.message, error.next, USAGE) from None
     try:
-        steps = tuple(map(_tidy, plan.task))
+        steps = tuple(map(_normalise_names, plan.task))
         problems = list(_problems(steps, config))
     except Error as error:
         problems = [error.message.removesuffix(".")]
@@ -71,7 +73,7 @@ def load(path: Path, config: Config) -> Plan:
     return msgspec.structs.replace(plan, task=steps)
 
 
-def _tidy(step: Step) -> Step:
+def _normalise_names(step: Step) -> Step:
     after = tuple(dict.fromkeys(map(tidy_name, step.after)))
     return msgspec.structs.replace(step, name=tidy_name(step.name), after=after)
 
@@ -113,17 +115,17 @@ def waves(plan: Plan) -> list[list[Step]]:
 
 
 def advice(plan: Plan) -> Iterator[str]:
-    """Say where splitting the work will not pay."""
+    """Yield a warning wherever the plan gains little from running tasks in parallel."""
     order = waves(plan)
     earlier: dict[str, set[str]] = {}
     for step in (step for wave in order for step in wave):
         earlier[step.name] = set(step.after).union(*(earlier[name] for name in step.after))
-    rivals: dict[str, list[str]] = {}
-    for a, b in combinations(plan.task, 2):
-        ordered = a.name in earlier[b.name] or b.name in earlier[a.name]
-        if not ordered and overlap(a.paths, b.paths):
-            rivals.setdefault(a.name, []).append(b.name)
-    for name, others in rivals.items():
+    overlapping: dict[str, list[str]] = {}
+    for first, second in combinations(plan.task, 2):
+        ordered = first.name in earlier[second.name] or second.name in earlier[first.name]
+        if not ordered and overlap(first.paths, second.paths):
+            overlapping.setdefault(first.name, []).append(second.name)
+    for name, others in overlapping.items():
         yield (
             f"The paths of {name} overlap those of {some(others)}, so they will not run at the "
             "same time. Narrow the paths, or make them one task."

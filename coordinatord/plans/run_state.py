@@ -1,4 +1,4 @@
-"""What the tasks of one run share, and what is known of each."""
+"""The state that the tasks of one run share, and each task's progress."""
 
 from __future__ import annotations
 
@@ -37,6 +37,8 @@ class TaskProgress:
 
 @dataclass
 class RunState:
+    """Owns what the tasks of one run share: the budget, the writer slots and the progress rows."""
+
     plan: str
     """The plan file's full path."""
     config: Config
@@ -49,16 +51,19 @@ class RunState:
     hooks: Json
     servers: Json
     began: float = field(default_factory=time.time)
-    promised: dict[str, dict[str, float]] = field(default_factory=dict)
-    """What each running call may still spend."""
+    reserved: dict[str, dict[str, float]] = field(default_factory=dict)
+    """The dollars and turns reserved for each running call, by task name."""
 
     def __post_init__(self) -> None:
         self.slots = anyio.CapacityLimiter(self.jobs)
 
-    def share(self, what: str) -> float:
-        """Clients report late, so calls that run together must not be promised the same dollar."""
-        if math.isinf(left := self.budget.left(what)):
+    def share(self, resource: str) -> float:
+        """Return how much of the run's remaining budget one new call may use.
+
+        Clients report their spending late, so what running calls have reserved is subtracted first.
+        """
+        if math.isinf(left := self.budget.left(resource)):
             return left
         unfinished = sum(not row.outcome for row in self.rows.values())
-        takers = max(1, min(self.jobs, unfinished) - len(self.promised))
-        return (left - sum(each[what] for each in self.promised.values())) / takers
+        calls_to_start = max(1, min(self.jobs, unfinished) - len(self.reserved))
+        return (left - sum(each[resource] for each in self.reserved.values())) / calls_to_start

@@ -23,6 +23,11 @@ from coordinatord.system.waiting import Signal, first_of
 
 
 class Scheduler:
+    """Owns the runners of one plan, and starts each when its dependencies have landed.
+
+    Two tasks whose paths overlap never run at the same time.
+    """
+
     def __init__(self, plan: Plan, state: RunState) -> None:
         self._state = state
         self._runners = {
@@ -39,35 +44,41 @@ class Scheduler:
         hang_up = [] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP]
         with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, *hang_up) as signals:
 
-            async def interruption() -> None:
-                await first_of(signals.__anext__, self._state.connection.dismissed.wait)
+            async def wait_for_interrupt() -> None:
+                await first_of(signals.__anext__, self._state.connection.daemon_stopped.wait)
                 self._interrupted = True
 
             with anyio.move_on_after(self._state.budget.limit["seconds"]):
-                await first_of(self._run_all, interruption)
+                await first_of(self._run_all, wait_for_interrupt)
             for runner in self._runners.values():
                 if not runner.row.outcome:
-                    await self._break_off(runner)
-            return await self._conclude(time.monotonic() - began)
+                    await self._end_unfinished(runner)
+            return await self._summarise(time.monotonic() - began)
 
     async def _run_all(self) -> None:
         for runner in self._runners.values():
-            if (past := await runner.past())["done"]:
-                runner.landed(past["landed"], "It landed in an earlier run.")
+            if (history := await runner.fetch_history())["done"]:
+                runner.landed(history["landed"], "It landed in an earlier run.")
         async with anyio.create_task_group() as group:
             for runner in self._runners.values():
                 if not runner.row.outcome:
-                    group.start_soon(self._attend, runner)
+                    group.start_soon(self._run_when_ready, runner)
 
-    async def _attend(self, runner: TaskRunner) -> None:
+    async def _run_when_ready(self, runner: TaskRunner) -> None:
         before = [self._runners[name] for name in runner.step.after]
         while True:
-            if lost := [b.step.name for b in before if b.row.outcome not in (None, "landed")]:
+            if not_landed := [
+                other.step.name for other in before if other.row.outcome not in (None, "landed")
+            ]:
                 runner.end(
-                    "skipped", f"It comes after {some(lost)}, which did not land.", "dependency"
+                    "skipped",
+                    f"It comes after {some(not_landed)}, which did not land.",
+                    "dependency",
                 )
                 break
-            if all(b.row.outcome for b in before) and not self._has_rival(runner):
+            if all(other.row.outcome for other in before) and not self._overlaps_running_task(
+                runner
+            ):
                 self._started.add(runner)
                 await runner.run(before)
                 self._started.remove(runner)
@@ -75,10 +86,10 @@ class Scheduler:
             await self._ended.wait()
         self._ended.notify()
 
-    def _has_rival(self, runner: TaskRunner) -> bool:
+    def _overlaps_running_task(self, runner: TaskRunner) -> bool:
         return any(overlap(runner.step.paths, other.step.paths) for other in self._started)
 
-    async def _break_off(self, runner: TaskRunner) -> None:
+    async def _end_unfinished(self, runner: TaskRunner) -> None:
         late = f"The run's limit on seconds ({self._state.budget.limit['seconds']:g}) is used up."
         if runner.row.stage == "queue":
             runner.end("queued", "It is still in the queue, and may yet land.")
@@ -89,14 +100,18 @@ class Scheduler:
         else:
             await runner.fail(runner.row.stage, "limit", late)
 
-    async def _conclude(self, seconds: float) -> Json:
+    async def _summarise(self, seconds: float) -> Json:
         rows, connection = self._state.rows.values(), self._state.connection
         counts = Counter(row.outcome for row in rows)
         landed = counts.pop("landed", 0)
         message = ", ".join(
-            [f"{landed} of {len(rows)} landed", *(f"{n} {o}" for o, n in counts.items())]
+            [
+                f"{landed} of {len(rows)} landed",
+                *(f"{count} {outcome}" for outcome, count in counts.items()),
+            ]
         )
-        message += "; the run ended because the daemon was stopped" * connection.dismissed.is_set()
+        if connection.daemon_stopped.is_set():
+            message += "; the run ended because the daemon was stopped"
         costs = [row.cost for row in rows if row.cost is not None]
         totals = {
             "plan": Path(self._state.plan).name,
@@ -109,5 +124,10 @@ class Scheduler:
             outcomes = {row.name: row.outcome for row in rows}
             await connection.record("plan_end", outcomes=outcomes, **totals)
         undecided = not counts["failed"] and (counts["held"] or counts["queued"])
-        status = INTERRUPTED if self._interrupted else UNDECIDED if undecided else REFUSED
-        return totals | {"tasks": [*map(asdict, rows)], "exit": status if counts else 0}
+        if not counts:  # Every task landed.
+            status = 0
+        elif self._interrupted:
+            status = INTERRUPTED
+        else:
+            status = UNDECIDED if undecided else REFUSED
+        return totals | {"tasks": [asdict(row) for row in rows], "exit": status}

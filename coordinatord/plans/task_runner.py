@@ -25,16 +25,20 @@ from coordinatord.system.waiting import Backoff
 from coordinatord.views.stages import stage_of
 
 CONTEXT_SECONDS = 120.0
-LOOK_SECONDS = 30.0
-LONGEST_REST_SECONDS = 900.0
-RIVAL_CHARACTERS = 20_000
-# The same failure, word for word, is no progress however much the files change.
-SAME_WORDS = 3
-_GO_ON = {"SETBACK": "You were interrupted. See what is already done, and go on from there."}
+WAIT_STEP_SECONDS = 30.0
+MAX_BACKOFF_SECONDS = 900.0
+DIFF_CHARACTERS = 20_000
+# A task is stuck after this many gate failures with identical output, even if its files changed.
+MAX_IDENTICAL_FAILURES = 3
+_CONTINUE_FEEDBACK = {
+    "SETBACK": "You were interrupted. See what is already done, and go on from there."
+}
 
 
 @dataclass(frozen=True)
 class Setback:
+    """Why an attempt did not land. `facts` is the text that the writer gets for its next try."""
+
     stage: str
     reason: str
     message: str
@@ -42,25 +46,26 @@ class Setback:
     files: tuple[str, ...] = ()
     output: str = ""
 
-    def told(self, ending: str = "") -> str:
-        """Our sentences on the first line, and others' words below."""
-        return f"{f'{self.message} {ending}'.strip()}\n{self.output}".rstrip()
+    def describe(self, ending: str = "") -> str:
+        """Return the message and `ending` on the first line, with any command output below."""
+        headline = f"{self.message} {ending}".strip()
+        return f"{headline}\n{self.output}".rstrip()
 
 
 class TaskRunner:
+    """Owns one task's attempts: it calls the writer, submits the work, and retries on failure."""
+
     def __init__(self, state: RunState, step: Step, budget: Budget) -> None:
-        self._state, self.step, self._budget, self._connection = (
-            state,
-            step,
-            budget,
-            state.connection,
-        )
+        self.step = step
+        self._state = state
+        self._budget = budget
+        self._connection = state.connection
         self.row = state.rows[step.name]
         self._writer = Writer(state, self.row, budget)
         self._task: Json = {}
         self._opening: dict[str, str] = {}
         self._setbacks: list[tuple[Setback, object]] = []
-        self._advised = self._seated = False
+        self._advised = self._has_slot = False
         self._judging_cost = 0.0
 
     def show(self, stage: str, message: str = "") -> None:
@@ -75,20 +80,21 @@ class TaskRunner:
     async def fail(self, stage: str, reason: str, message: str) -> None:
         self.row.stage = stage
         self.end("failed", message, reason)
-        with suppress(Error):  # The daemon's absence may be the very cause.
+        with suppress(Error):  # The task may have failed because the daemon is unreachable.
             await self._connection.record(
                 "plan_failure", name=self.step.name, stage=stage, message=message
             )
 
-    async def past(self) -> Json:
+    async def fetch_history(self) -> Json:
+        """Ask the daemon for the task's history, and charge new review and advice costs to it."""
         step, began = self.step, self._state.began
-        past = await self._connection.call(
+        history = await self._connection.call(
             "plan_task", name=step.name, spec=step.full_spec, since=began
         )
-        if extra := past["judging_cost"] - self._judging_cost:
-            self._judging_cost = past["judging_cost"]
+        if extra := history["judging_cost"] - self._judging_cost:
+            self._judging_cost = history["judging_cost"]
             self._writer.spend("dollars", extra)
-        return past
+        return history
 
     def landed(self, submission: Json, message: str | None = None) -> None:
         row = self.row
@@ -103,141 +109,153 @@ class TaskRunner:
             error = as_error(failure)
             await self.fail(self.row.stage, error.code, f"{error.message} {error.next}")
         finally:
-            self._stand()
+            self._release_slot()
 
-    async def _sit(self) -> None:
-        if not self._seated:
+    async def _acquire_slot(self) -> None:
+        if not self._has_slot:
             await self._state.slots.acquire()
-            self._seated = True
+            self._has_slot = True
 
-    def _stand(self) -> None:
+    def _release_slot(self) -> None:
         """A task in the queue needs no writer, so another may have its slot."""
-        if self._seated:
+        if self._has_slot:
             self._state.slots.release()
-            self._seated = False
+            self._has_slot = False
 
     async def _work(self, before: Sequence[TaskRunner]) -> None:
-        await self._sit()
+        await self._acquire_slot()
         if spent := self._state.budget.exhausted():
             self.end("skipped", spent, "limit")
             return
-        past = await self._start(before)
-        setback, news = None, _GO_ON if past["begun"] else {}
-        if past["begun"] and (not past["cut_short"] or await self._handed_in()):
-            setback = await self._settle(rerun=True)
+        history = await self._start(before)
+        setback, feedback = None, _CONTINUE_FEEDBACK if history["begun"] else {}
+        if history["begun"] and (not history["cut_short"] or await self._current_submission()):
+            setback = await self._submit_and_wait(rerun=True)
         while not self.row.outcome:
             if setback:
-                news = await self._react(setback)
+                feedback = await self._prepare_retry(setback)
             if not self.row.outcome:
-                setback = await self._attempt(news, setback)
+                setback = await self._attempt(feedback, setback)
 
     async def _start(self, before: Sequence[TaskRunner]) -> Json:
         self.show("start")
         step, files = self.step, []
-        if (past := await self.past())["live"] and (pid := past["agent"]):
+        if (history := await self.fetch_history())["live"] and (pid := history["agent"]):
             text = f"Another agent (pid {pid}) is working on a task of this name."
             raise Error("busy", text, "Let it end, or rename the task.")
-        self._writer.recall(past["call"])
-        series = None if past["landed"] else step.ticket
+        self._writer.resume_session(history["call"])
+        series = None if history["landed"] else step.ticket
         task = await self._connection.call(
             "start", name=step.name, series=series, spec=step.full_spec
         )
         self._task, self.row.path, self.row.ticket = task, task["path"], task["ticket"]
         try:
             with anyio.fail_after(CONTEXT_SECONDS):
-                files = (await self._ask("context", query=f"{step.name}\n{step.spec}"))["lines"]
+                files = (
+                    await self._call_in_worktree("context", query=f"{step.name}\n{step.spec}")
+                )["lines"]
         except (Error, TimeoutError):
             self.show("start", "The search for relevant files failed, so the brief lists none.")
-        pasts = {job.step.name: await job.past() for job in before}
-        self._opening = brief.opening(step, task, files, pasts)
-        return past
+        histories = {runner.step.name: await runner.fetch_history() for runner in before}
+        self._opening = brief.opening(step, task, files, histories)
+        return history
 
-    async def _ask(self, op: str, /, **args: object) -> Json:
+    async def _call_in_worktree(self, op: str, /, **args: object) -> Json:
         return await self._connection.call(op, self._task["path"], **args)
 
-    async def _attempt(self, news: dict[str, str], last: Setback | None) -> Setback | None:
-        """Let the writer work until it ends. Only a cause of its own uses up the attempt."""
-        rests = Backoff(2.0)
+    async def _attempt(self, feedback: dict[str, str], last: Setback | None) -> Setback | None:
+        """Run the writer, then submit its work.
+
+        A call that stops at a rate limit, or at its share of the run's budget, is repeated and does
+        not count as an attempt.
+        """
+        backoff = Backoff(2.0)
         while True:
-            await self._sit()
+            await self._acquire_slot()
             if spent := self._budget.exhausted() or self._state.budget.exhausted():
                 last = last or Setback("write", "limit", "")
-                await self.fail(last.stage, last.reason, last.told(spent))
+                await self.fail(last.stage, last.reason, last.describe(spent))
                 return None
             self._writer.spend("attempts", 1)
             self.show("write", f"Attempt {self.row.attempts}.")
-            reply = await self._writer.call(self._task, self._opening, news)
-            if not await self._take_back():
+            reply = await self._writer.call(self._task, self._opening, feedback)
+            if not await self._reattach():
                 return None
-            if reply.stop != "rate_limit" and not self._writer.rationed:
+            if reply.stop != "rate_limit" and not self._writer.used_run_share:
                 break
             self._writer.spend("attempts", -1)
-            news = news or _GO_ON
+            feedback = feedback or _CONTINUE_FEEDBACK
             if reply.stop == "rate_limit":
-                rest = rests.next(LONGEST_REST_SECONDS)
-                self.show("write", f"Rate limited; trying again in {rest:.0f} s.")
-                await anyio.sleep(rest)
-        # Work that was cut short may be half done, unless the writer itself handed it in.
-        if not reply.stop or await self._handed_in(("queued", "held", "landed")):
-            return await self._settle()
-        # A command's exit status is only its own word, so its commits are still submitted.
+                delay = backoff.next(MAX_BACKOFF_SECONDS)
+                self.show("write", f"Rate limited; trying again in {delay:.0f} s.")
+                await anyio.sleep(delay)
+        # A writer that was stopped early may have left half-done work, unless it had submitted.
+        if not reply.stop or await self._current_submission(("queued", "held", "landed")):
+            return await self._submit_and_wait()
+        # A custom command may exit with an error after good work, so submit its commits anyway.
         if reply.stop == "crash" and self._writer.profile.command:
-            setback = await self._settle()
+            setback = await self._submit_and_wait()
             if not setback or setback.stage != "submit":
                 return setback
-        return await self._cut_short(reply)
+        return await self._setback_from_early_stop(reply)
 
-    async def _take_back(self) -> bool:
-        """Return whether there is still a task, since its writer may have finished it."""
-        if (past := await self.past())["live"]:
-            if not past["begun"]:  # Reviewers must get the plan's spec, not the writer's own.
+    async def _reattach(self) -> bool:
+        """Attach the runner to the task again. Return False if the writer has finished the task."""
+        if (history := await self.fetch_history())["live"]:
+            if not history["begun"]:  # Reviewers must get the plan's spec, not the writer's own.
                 await self._connection.call("start", name=self.step.name, spec=self.step.full_spec)
             await self._writer.attach(self._task)
             return True
         self.row.path = None
-        if past["landed"]:
-            self.landed(past["landed"])
+        if history["landed"]:
+            self.landed(history["landed"])
         else:
             await self.fail("write", "finished", "The task was finished before anything landed.")
         return False
 
-    async def _cut_short(self, reply: Reply) -> Setback:
+    async def _setback_from_early_stop(self, reply: Reply) -> Setback:
         message = f"The writer {reply.ending}."
         facts = say({"message": f"{message} Go on from there.", "output": reply.output})
         setback = Setback("write", f"writer_{reply.stop}", message, facts, output=reply.output)
         if reply.stop in ("loop", "missing"):
-            await self.fail("write", setback.reason, setback.told())
+            await self.fail("write", setback.reason, setback.describe())
         return setback
 
-    async def _handed_in(self, states: tuple[str, ...] | None = None) -> Json | None:
-        """Return the last submission, if it is all that the worktree holds."""
-        status = await self._ask("task_status")
+    async def _current_submission(self, states: tuple[str, ...] | None = None) -> Json | None:
+        """Return the last submission, if the worktree has not changed since it was submitted."""
+        status = await self._call_in_worktree("task_status")
         last: Json | None = status["submission"]
         if last and last["submitted_commit"] == status["commit"] and not status["uncommitted"]:
             return last if not states or last["state"] in states else None
         return None
 
-    async def _settle(self, rerun: bool = False) -> Setback | None:
-        """Submit, unless that is done, and take the outcome from the daemon."""
-        self._stand()
+    async def _submit_and_wait(self, rerun: bool = False) -> Setback | None:
+        """Submit the work unless it is already submitted, and wait for the outcome."""
+        self._release_slot()
         self.show("submit")
-        # A gate or a reviewer may have been repaired since an earlier run.
-        standing = ("queued", "held", *([] if rerun else ["rejected", "cancelled"]))
+        reusable_states: tuple[str, ...] = ("queued", "held")
+        # A new run submits rejected work again, since a gate or reviewer may have been repaired.
+        if not rerun:
+            reusable_states += ("rejected", "cancelled")
         try:
-            answer = await self._handed_in(standing) or await self._ask("submit")
+            answer = await self._current_submission(
+                reusable_states
+            ) or await self._call_in_worktree("submit")
         except Error as error:
             if error.code not in ("dirty", "nothing_to_land"):
                 raise
-            if error.code == "dirty" or not (answer := (await self.past())["landed"]):
+            if error.code == "dirty" or not (answer := (await self.fetch_history())["landed"]):
                 return Setback("submit", error.code, error.message, explain(error))
         while answer["state"] == "queued":
             self.show("queue", answer["message"])
-            answer = await self._ask("wait", submission=answer["id"], timeout=LOOK_SECONDS)
-        await self.past()
+            answer = await self._call_in_worktree(
+                "wait", submission=answer["id"], timeout=WAIT_STEP_SECONDS
+            )
+        await self.fetch_history()
         self.row.review, reason = answer["review"], answer["reason"]
         if answer["state"] == "landed":
             self.landed(answer)
-            with suppress(Error):  # It is in use; `gc` removes it later.
+            with suppress(Error):  # If the worktree is in use, `gc` removes it later.
                 await self._connection.call("finish", name=self.step.name, pid=os.getpid())
                 self.row.path = None
         elif answer["state"] == "held":
@@ -251,51 +269,58 @@ class TaskRunner:
             return Setback(stage, reason, answer["message"], say(answer), files, output)
         return None
 
-    async def _react(self, setback: Setback) -> dict[str, str]:
-        """Gather what the writer should hear, or end a task that is getting nowhere."""
-        git, status = Git(Path(self._task["path"])), await self._ask("task_status")
+    async def _prepare_retry(self, setback: Setback) -> dict[str, str]:
+        """Collect feedback for the next attempt, or fail the task if it makes no progress."""
+        git, status = Git(Path(self._task["path"])), await self._call_in_worktree("task_status")
         work = await git.resolve("HEAD^{tree}"), await git.text("diff-index", "-p", "HEAD")
-        state = hash((work, *status["uncommitted"]))
-        earlier = [(s, w) for s, w in self._setbacks if s.reason == setback.reason]
-        self._setbacks.append((setback, state))
+        fingerprint = hash((work, *status["uncommitted"]))
+        earlier = [
+            (old, old_fingerprint)
+            for old, old_fingerprint in self._setbacks
+            if old.reason == setback.reason
+        ]
+        self._setbacks.append((setback, fingerprint))
         self.show(setback.stage, setback.message)
-        stuck = any(w == state for _, w in earlier)
-        echoes = sum(s.output == setback.output for s, _ in earlier if s.stage == "gate")
-        stuck |= echoes + 1 >= SAME_WORDS
-        news = {"SETBACK": setback.facts}
+        stuck = any(old_fingerprint == fingerprint for _, old_fingerprint in earlier)
+        repeats = sum(old.output == setback.output for old, _ in earlier if old.stage == "gate")
+        stuck |= repeats + 1 >= MAX_IDENTICAL_FAILURES
+        feedback = {"SETBACK": setback.facts}
         if setback.stage in ("write", "submit"):
-            verdicts = (s for s, _ in self._setbacks[::-1] if s.stage not in ("write", "submit"))
-            news["EARLIER SETBACK"] = next((each.facts for each in verdicts), "")
+            verdicts = (
+                old for old, _ in reversed(self._setbacks) if old.stage not in ("write", "submit")
+            )
+            feedback["EARLIER SETBACK"] = next((each.facts for each in verdicts), "")
         if setback.reason == "conflict":
-            news["WHAT THE TARGET CHANGED"] = await self._rival(git, setback)
+            feedback["WHAT THE TARGET CHANGED"] = await self._target_diff(git, setback)
         if self._budget.exhausted() or self._state.budget.exhausted():
-            return news
+            return feedback
         if (earlier or setback.reason == "conflict") and not (stuck and self._advised):
-            news["ADVICE"] = await self._advice(setback, news, bool(earlier))
+            feedback["ADVICE"] = await self._advice(setback, feedback, bool(earlier))
             self._advised |= bool(earlier)
-        if stuck and not news.get("ADVICE"):
-            message = setback.told("It failed in the same way again, with no progress.")
+        if stuck and not feedback.get("ADVICE"):
+            message = setback.describe("It failed in the same way again, with no progress.")
             await self.fail(setback.stage, setback.reason, message)
-        return news
+        return feedback
 
-    async def _rival(self, git: Git, setback: Setback) -> str:
-        tip = (await self.past())["tip"]
+    async def _target_diff(self, git: Git, setback: Setback) -> str:
+        tip = (await self.fetch_history())["tip"]
         patch = await git.run(
             *("--literal-pathspecs", "diff", "--no-ext-diff", "--no-color", f"HEAD...{tip}"),
             *("--", *setback.files[:100]),
             check=False,
         )
-        return start_of(patch.stdout.decode(errors="replace"), RIVAL_CHARACTERS)
+        return start_of(patch.stdout.decode(errors="replace"), DIFF_CHARACTERS)
 
-    async def _advice(self, setback: Setback, news: dict[str, str], again: bool) -> str:
-        lead = f"This task has failed{' again' * again}. What should its writer do?"
-        question = start_of("\n\n".join([lead, *news.values()]), 2 * RIVAL_CHARACTERS)
+    async def _advice(self, setback: Setback, feedback: dict[str, str], again: bool) -> str:
+        failed = "failed again" if again else "failed"
+        lead = f"This task has {failed}. What should its writer do?"
+        question = start_of("\n\n".join([lead, *feedback.values()]), 2 * DIFF_CHARACTERS)
         # File names that are not UTF-8 cannot go into a request.
         question = question.encode(errors="replace").decode()
         try:
-            answer = await self._ask("ask", question=question, topic=setback.reason)
+            answer = await self._call_in_worktree("ask", question=question, topic=setback.reason)
         except Error as error:
             self.show(setback.stage, f"No advice: {error.message}")
             return ""
-        await self.past()
+        await self.fetch_history()
         return answer["advice"] or ""

@@ -24,6 +24,8 @@ _LEAST_DOLLARS = 0.01
 
 
 class Writer:
+    """Calls the writing agent for one task, and owns its session id and its usage accounting."""
+
     def __init__(self, state: RunState, row: TaskProgress, budget: Budget) -> None:
         assert state.config.roles.writer
         self._state, self._row, self._budget = state, row, budget
@@ -31,24 +33,26 @@ class Writer:
         self.profile = state.config.agent(self._name)
         self._session: str | None = None
         self._session_cost = 0.0
-        self.rationed = False
-        """Whether the last call spent only its share of the run's limits, not the task's own."""
+        self.used_run_share = False
+        """Whether the last call stopped at its share of the run's budget, not at a task limit."""
 
-    def recall(self, call: Json | None) -> None:
-        """Go on with the conversation of an earlier run."""
+    def resume_session(self, call: Json | None) -> None:
+        """Continue the session of an earlier run, if the same agent is used and can resume."""
         if call and call["agent"] == self._name and ADAPTERS[self.profile.client].resumes:
             self._session, self._session_cost = call["session"], call["session_cost"]
 
-    def spend(self, what: str, amount: float) -> None:
-        self._budget.used[what] += amount
-        if what != "seconds":  # The run's are those of the clock.
-            self._state.budget.used[what] += amount
+    def spend(self, resource: str, amount: float) -> None:
+        self._budget.used[resource] += amount
+        if resource != "seconds":  # The run's time limit counts wall time, not the writers' time.
+            self._state.budget.used[resource] += amount
         self._row.attempts = int(self._budget.used["attempts"])
         self._row.seconds = round(self._budget.used["seconds"], 3)
-        if what == "dollars":
-            self._row.cost = round(self._budget.used[what], 6)
+        if resource == "dollars":
+            self._row.cost = round(self._budget.used[resource], 6)
 
-    async def call(self, task: Json, opening: Mapping[str, str], news: Mapping[str, str]) -> Reply:
+    async def call(
+        self, task: Json, opening: Mapping[str, str], feedback: Mapping[str, str]
+    ) -> Reply:
         state, row, worktree = self._state, self._row, Path(task["path"])
         log = state.layout.run_logs / f"{worktree.name}.log"
         row.log = str(log)
@@ -56,11 +60,11 @@ class Writer:
         await state.connection.call(
             "plan_attempt", name=row.name, agent=self._name, attempt=row.attempts
         )
-        shares = {what: state.share(what) for what in ("dollars", "turns")}
+        shares = {resource: state.share(resource) for resource in ("dollars", "turns")}
         allowance = self._allowance(shares)
         adapter = ADAPTERS[self.profile.client](self.profile, allowance)
-        state.promised[row.name] = {"dollars": allowance.dollars, "turns": allowance.turns}
-        prompt = brief.prompt(opening, news, resumed=bool(self._session))
+        state.reserved[row.name] = {"dollars": allowance.dollars, "turns": allowance.turns}
+        prompt = brief.prompt(opening, feedback, resumed=bool(self._session))
         place = Workplace(worktree, self._session, state.hooks, state.servers)
         env = environment(task) | {"PWD": str(worktree)}
         try:
@@ -71,15 +75,17 @@ class Writer:
             adapter.reply.fail("interrupted")
             raise
         finally:
-            del state.promised[row.name]
-            await self._account(adapter)
+            del state.reserved[row.name]
+            await self._record_usage(adapter)
         spent = {"dollars": reply.cost or 0, "turns": len(reply.tools)}
-        what = "dollars" if reply.stop == "money" else "turns"
-        self.rationed = reply.stop in ("money", "turns") and spent[what] >= shares[what] > 0
+        resource = "dollars" if reply.stop == "money" else "turns"
+        self.used_run_share = (
+            reply.stop in ("money", "turns") and spent[resource] >= shares[resource] > 0
+        )
         return reply
 
     async def attach(self, task: Json, **more: str) -> None:
-        """In the runner's name, so that the task does not look abandoned between calls."""
+        """Register the runner's pid on the task, so it does not look abandoned between calls."""
         vendor = self.profile.maker
         await self._state.connection.call(
             "attach", task["path"], pid=os.getpid(), vendor=vendor, **more
@@ -94,7 +100,7 @@ class Writer:
             max(1, math.ceil(min(left("turns"), shares["turns"]))),
         )
 
-    async def _account(self, adapter: Adapter) -> None:
+    async def _record_usage(self, adapter: Adapter) -> None:
         reply = adapter.reply
         if adapter.cumulative and reply.cost is not None:
             total = max(reply.cost, self._session_cost)
@@ -102,7 +108,7 @@ class Writer:
         if reply.tools or not reply.stop:
             self._session = reply.session
         elif reply.stop == "crash" and not reply.session:
-            self._session = None  # The client has lost it, so the next call starts afresh.
+            self._session = None  # The client has lost the session, so start a new one.
         if not self._session:
             self._session_cost = 0.0
         self.spend("seconds", reply.seconds)
@@ -110,7 +116,7 @@ class Writer:
         if reply.cost is not None:
             self.spend("dollars", reply.cost)
         elif self.profile.is_priced and reply.stop in ("time", "turns", "loop"):
-            # It was ended before it could report, so the run must assume the worst.
+            # The client was stopped before it reported a cost, so charge its whole allowance.
             self._state.budget.used["dollars"] += adapter.allowance.dollars
         await self._state.connection.record(
             "plan_call",

@@ -10,11 +10,11 @@ _TOKEN = re.compile(rb'"(?:[^"\\]|\\.)*"|[{}\[\]:,]|[^\s{}\[\]:,"]+')
 
 
 class Unreadable(ValueError):
-    """Says what is wrong with the file, as the end of a sentence."""
+    """The counter file is invalid. The message continues a sentence that starts with its name."""
 
 
-def _numbers(content: bytes) -> Iterator[tuple[str, slice]]:
-    """Yield each series with the place of the digits of its `next`."""
+def _locate_numbers(content: bytes) -> Iterator[tuple[str, slice]]:
+    """Yield each series' name, and the byte range of the digits of its `next` value."""
     try:
         document = json.loads(content.decode("utf-8-sig"))
     except UnicodeDecodeError:
@@ -44,8 +44,12 @@ def _numbers(content: bytes) -> Iterator[tuple[str, slice]]:
 
 
 def read(content: bytes, expected: Iterable[str] = ()) -> dict[str, int]:
-    """An `expected` series may be absent, but not present in some other shape or spelling."""
-    numbers = {series: int(content[digits]) for series, digits in _numbers(content)}
+    """Return each series' next number.
+
+    An `expected` series may be missing. If it is present with another spelling or structure, raise
+    Unreadable.
+    """
+    numbers = {series: int(content[digits]) for series, digits in _locate_numbers(content)}
     keys = {key.strip().casefold(): key for key in json.loads(content)}
     for series in expected:
         if series not in numbers and (key := keys.get(series.casefold())):
@@ -56,7 +60,7 @@ def read(content: bytes, expected: Iterable[str] = ()) -> dict[str, int]:
 def write(content: bytes, numbers: Mapping[str, int]) -> bytes:
     """Set `next` for each of these series that the file has."""
     edited = bytearray(content)
-    for series, digits in reversed(list(_numbers(content))):
+    for series, digits in reversed(list(_locate_numbers(content))):
         if series in numbers:
             width = len(content[digits]) if content[digits].startswith(b"0") else 0
             edited[digits] = b"%0*d" % (width, numbers[series])

@@ -19,12 +19,16 @@ Claims = Mapping[str, frozenset[Number]]
 
 @dataclass(frozen=True)
 class Ledger:
-    """Immutable. A candidate's ledger shares the target's maps and adds only its differences."""
+    """An immutable index of one commit: the ids that each file claims, and the counter file.
+
+    Each ChainMap has two layers, a candidate's changes and then the target's entries, so making a
+    candidate's ledger does not copy the target's.
+    """
 
     claims: ChainMap[str, frozenset[Number]] = field(default_factory=lambda: ChainMap({}, {}))
     holders: ChainMap[Number, frozenset[str]] = field(default_factory=lambda: ChainMap({}, {}))
     next: Mapping[str, int] = field(default_factory=dict)
-    """For each series, the number above all that were ever seen; it never goes down."""
+    """For each series, a number higher than every number seen so far. It never decreases."""
     counter: bytes | None = None
     counter_mode: str = "100644"
     counter_problem: str | None = "is not on the target"
@@ -52,22 +56,30 @@ class Ledger:
             numbers = counter.read(content, series)
         except counter.Unreadable as problem:
             return replace(self, counter=None, counter_problem=str(problem))
-        upcoming = {**self.next, **{s: max(n, self.next.get(s, 1)) for s, n in numbers.items()}}
+        upcoming = dict(self.next)
+        for name, number in numbers.items():
+            upcoming[name] = max(number, self.next.get(name, 1))
         return replace(
             self, next=upcoming, counter=content, counter_mode=entry.mode, counter_problem=None
         )
 
     def flattened(self) -> Ledger:
-        claims, holders = self.claims.maps, self.holders.maps
+        """Merge the changes into the shared layer, so that later copies are cheap again."""
+        new_claims, shared_claims = self.claims.maps
+        new_holders, shared_holders = self.holders.maps
         return replace(
             self,
-            claims=ChainMap({}, {**claims[1], **claims[0]}),
-            holders=ChainMap({}, {**holders[1], **holders[0]}),
+            claims=ChainMap({}, {**shared_claims, **new_claims}),
+            holders=ChainMap({}, {**shared_holders, **new_holders}),
         )
 
 
 async def read_documents(git: Git, files: Mapping[str, TreeEntry | None]) -> dict[str, bytes]:
-    wanted = {p: e.blob for p, e in files.items() if e and e.is_file and not is_attachment(p)}
+    wanted = {
+        path: entry.blob
+        for path, entry in files.items()
+        if entry and entry.is_file and not is_attachment(path)
+    }
     contents = await git.read(wanted.values())
     return {path: content or b"" for path, content in zip(wanted, contents, strict=True)}
 

@@ -1,4 +1,4 @@
-"""Groups a submission's placeholder files into articles, and writes the numbers in."""
+"""Groups a submission's new files into articles, and replaces placeholders with ticket ids."""
 
 from __future__ import annotations
 
@@ -11,11 +11,14 @@ from coordinatord.tickets.series import LANGUAGE, Series, is_attachment, longest
 
 
 class Ambiguous(ValueError):
-    """Says what cannot be told apart, and how to make it plain."""
+    """A file or placeholder could belong to several articles. The message says how to fix that."""
 
 
 def group(series: Series, paths: Collection[str], landed: Collection[str]) -> dict[str, list[str]]:
-    """Return each article's files by slug, in path order. A picture may be for a `landed` slug."""
+    """Map each article's slug to its files, with the articles in path order.
+
+    An attachment may also belong to an article that has already landed, whose slug is in `landed`.
+    """
     slugs, texts = series.slugs(paths), series.documents(paths)
     articles: dict[str, list[str]] = {}
     for path in sorted(texts):
@@ -36,13 +39,14 @@ def group(series: Series, paths: Collection[str], landed: Collection[str]) -> di
                 f"{path} could belong to any of {some(articles[slug][0] for slug in documents)}; "
                 "start its name as its article's name starts"
             )
-        owner = next(iter(documents), slugs[path]) if owner is None else owner
+        if owner is None:
+            owner = documents[0] if documents else slugs[path]
         articles.setdefault(owner, []).append(path)
-    # A translation's prefix, or a picture's folder, must not decide an article's place.
-    return dict(sorted(articles.items(), key=lambda item: min(item[1], key=_plainest)))
+    # Sort by each article's main file, so translations and pictures do not affect the order.
+    return dict(sorted(articles.items(), key=lambda item: min(item[1], key=_main_file_first)))
 
 
-def _plainest(path: str) -> tuple[bool, int, str]:
+def _main_file_first(path: str) -> tuple[bool, int, str]:
     return is_attachment(path), len(path), path
 
 
@@ -53,7 +57,8 @@ def numbers_by_slug(series: Series, renames: Mapping[str, Rename]) -> dict[str, 
 
 def rename(series: Series, path: str, number: int) -> str:
     def numbered(found: re.Match[str]) -> str:
-        return series.spelled(number, found[1]) + (series.suffix or found[2])
+        placeholder, separator = found.groups()
+        return series.spelled(number, placeholder) + (series.suffix or separator)
 
     return re.sub(f"({series.pending.pattern})([-_]*)", numbered, path, flags=re.I)
 
@@ -65,7 +70,11 @@ def mentions(series: Series, content: bytes) -> bool:
 def rewrite(
     series: Series, path: str, content: bytes, own: int | None, numbers: Mapping[str, int]
 ) -> bytes:
-    """Replace each placeholder: a link by its article's number, any other by the file's own."""
+    """Replace each placeholder in a file's content with a ticket id.
+
+    A link gets the number of the article that it points to. Any other placeholder gets `own`, the
+    number of this file.
+    """
     if not mentions(series, content):
         return content
     text = content.decode(errors="surrogateescape")

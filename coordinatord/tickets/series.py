@@ -1,4 +1,4 @@
-"""How a series writes its ids, and which id a file claims as its own."""
+"""The format of each series' ticket ids, and how to find the id that a file claims."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _ATTACHMENT = re.compile(
     r"|mp[34]|m4a|wav|ogg|flac|mov|webm|woff2?|ttf|drawio|excalidraw)\Z"
 )
 _EXTENSIONS = re.compile(r"(\.[A-Za-z]\w{0,9}(-[A-Za-z]{2,4})?)+\Z")
-_DATA = re.compile(r"(?i)\.(csv|tsv|json|ya?ml|toml|xml|xlsx|css|js|txt|bib|srt|vtt)\Z")
+_DATA_FILE = re.compile(r"(?i)\.(csv|tsv|json|ya?ml|toml|xml|xlsx|css|js|txt|bib|srt|vtt)\Z")
 _LANGUAGES = (
     "ar cn cs da de el en es fa fi fr he hi hu id it ja jp ko kr nb nl pl pt ro ru sv th tr"
 )
@@ -41,18 +41,27 @@ def without_language(path: str) -> str:
 
 
 class Series:
+    """Owns one series' id format, and the patterns that find its ids in paths and front matter.
+
+    A slug is the part of a name that identifies an article. An article and its translations have
+    the same slug.
+    """
+
     def __init__(self, name: str, settings: config.SeriesSettings) -> None:
         self.name, self.covers = name, matcher(settings.paths)
         form = re.fullmatch(r"(.*)\{n(?::(\d+))?\}(.*)", settings.format or f"{name}-{{n}}")
-        assert form, "the config admits no other format"
-        self._prefix, self._width, self.suffix = form[1], int(form[2] or 1), form[3]
+        assert form, "loading the config validates the format"
+        self._prefix, width, self.suffix = form.groups()
+        self._width = int(width or 1)
         # SP-152 is sp-152 in a file name, but V12 stays V12.
-        self._is_word = self._prefix.endswith("-")
+        self._ignores_case = self._prefix.endswith("-")
         prefix = re.escape(self._prefix)
         digits = rf"(\d{{{1 if prefix else self._width},18}})"
-        start = r"(?<![A-Za-z0-9])" if self._is_word else r"(?<![^/])(?!\d{4}-\d\d-\d\d)"
+        start = r"(?<![A-Za-z0-9])" if self._ignores_case else r"(?<![^/])(?!\d{4}-\d\d-\d\d)"
         end = re.escape(self.suffix) or (r"(?![A-Za-z0-9])" if prefix else r"(?=[-_.])")
-        self._in_name = re.compile(f"{start}{prefix}{digits}{end}", re.I if self._is_word else 0)
+        self._in_name = re.compile(
+            f"{start}{prefix}{digits}{end}", re.I if self._ignores_case else 0
+        )
         self.placeholder = f"{name}-PENDING"
         self.pending = re.compile(rf"(?<![A-Za-z0-9]){name}-pending(?![A-Za-z0-9])", re.I)
         fields = re.escape(settings.field) if settings.field else _ID_FIELDS
@@ -67,7 +76,7 @@ class Series:
     def spelled(self, number: int, like: str) -> str:
         """Return the id in the case of the placeholder that it replaces."""
         ticket = self.ticket(number)
-        return ticket.lower() if self._is_word and like.islower() else ticket
+        return ticket.lower() if self._ignores_case and like.islower() else ticket
 
     def in_name(self, path: str) -> re.Match[str] | None:
         """Find the first id or placeholder in a path; any later one is a citation."""
@@ -82,27 +91,31 @@ class Series:
         return self._in_front_matter.search(block)
 
     def slug(self, path: str) -> str:
-        """Return what an article's twins have in common: its name after the id, if there is one."""
+        """Return the name after the id, or the path without extensions if it contains no id."""
         if not (found := self.in_name(path)):
             return _EXTENSIONS.sub("", path).casefold()
         after = _EXTENSIONS.sub("", path[found.end() :].partition("/")[0]).strip("-_ ")
         return (after or without_language(path[: found.start()])).casefold()
 
     def slugs(self, paths: Iterable[str]) -> dict[str, str]:
-        """Like slug; and where no name holds the id, `en-cats` or `en/cats` is a twin of `cats`."""
+        """Map each path to its slug. Without an id, `en-cats` and `en/cats` get the slug `cats`."""
         slugs = {path: self.slug(path) for path in paths}
-        nameless = {path: slug for path, slug in slugs.items() if not self.in_name(path)}
-        bare = {path: without_language(slug) for path, slug in nameless.items()}
-        # The plainest name comes last, and so stands for its twins.
-        ranked = sorted(nameless, key=lambda path: (-len(nameless[path]), path))
-        originals = {bare[path]: nameless[path] for path in ranked}
-        return slugs | {path: originals[bare[path]] for path in nameless}
+        without_id = {path: slug for path, slug in slugs.items() if not self.in_name(path)}
+        bare = {path: without_language(slug) for path, slug in without_id.items()}
+        # The shortest slug is sorted last, so it becomes the slug of all its translations.
+        ranked = sorted(without_id, key=lambda path: (-len(without_id[path]), path))
+        originals = {bare[path]: without_id[path] for path in ranked}
+        return slugs | {path: originals[bare[path]] for path in without_id}
 
     def documents(self, paths: Iterable[str]) -> dict[str, str]:
-        """Return the slugs of all but pictures, and data files that are named after a document."""
+        """Map paths to slugs, leaving out attachments and data files named after a document."""
         slugs = self.slugs(path for path in paths if not is_attachment(path))
-        prose = [slug for path, slug in slugs.items() if not _DATA.search(path)]
-        return {p: s for p, s in slugs.items() if not (_DATA.search(p) and longest_start(s, prose))}
+        prose = [slug for path, slug in slugs.items() if not _DATA_FILE.search(path)]
+        return {
+            path: slug
+            for path, slug in slugs.items()
+            if not (_DATA_FILE.search(path) and longest_start(slug, prose))
+        }
 
     def count_articles(self, paths: Collection[str]) -> int:
         return len(set(self.documents(paths).values())) or min(1, len(paths))
@@ -118,7 +131,9 @@ class Catalogue(dict[str, Series]):
         return [series for series in self.values() if series.covers(path)]
 
     def named_in(self, path: str) -> tuple[Series, re.Match[str]] | None:
-        found = [(s, match) for s in self.covering(path) if (match := s.in_name(path))]
+        found = [
+            (series, match) for series in self.covering(path) if (match := series.in_name(path))
+        ]
         return min(found, key=lambda pair: pair[1].start(), default=None)
 
     def claims(self, path: str, content: bytes) -> frozenset[Number]:
@@ -126,4 +141,9 @@ class Catalogue(dict[str, Series]):
         found = [(series, series.in_front_matter(content)) for series in self.covering(path)]
         if named := self.named_in(path):
             found.append(named)
-        return frozenset(Number(s.name, int(m[1])) for s, m in found if m and m.lastindex)
+        # A placeholder matches without capturing digits, so it claims no number.
+        return frozenset(
+            Number(series.name, int(match[1]))
+            for series, match in found
+            if match and match.lastindex
+        )

@@ -1,7 +1,7 @@
-"""Work-log entries as text and as Markdown.
+"""Formats work-log entries as text and as Markdown.
 
-Only a daemon's or operator's one-line sentence ever starts a line. An agent's words and a
-command's output always stand behind a margin or inside a fence, so they cannot pass for an entry.
+An agent's words and a command's output are always quoted, with a margin or a code fence, so they
+cannot be mistaken for an entry from the daemon or the operator.
 """
 
 from __future__ import annotations
@@ -18,11 +18,11 @@ _INDENT = 6
 
 
 def provenance(entry: LogEntry) -> str:
-    """What the daemon itself knows of a piece of evidence."""
+    """Describe what the daemon recorded about the source of a piece of evidence."""
     data = entry.data
-    about = f"at {(data.get('commit') or '?')[:10]}" + " with uncommitted changes" * bool(
-        data.get("dirty")
-    )
+    about = f"at {(data.get('commit') or '?')[:10]}"
+    if data.get("dirty"):
+        about += " with uncommitted changes"
     if data.get("source_kind") == "run":
         ending = "timed out" if data["status"] is None else f"exited with status {data['status']}"
         return f"ran a command {about}, which {ending}"
@@ -31,11 +31,13 @@ def provenance(entry: LogEntry) -> str:
 
 
 def with_caveat(evidence: LogEntry) -> str:
-    """An agent's statement, behind whatever the daemon knows against it."""
+    """Return an agent's statement, with a warning if its command failed or source is missing."""
     data = evidence.data
     if data.get("source_kind") == "run" and data["status"] != 0:
         return f"[its command failed] {evidence.text}"
-    return "[source not found] " * (data.get("found") is False) + evidence.text
+    if data.get("found") is False:
+        return f"[source not found] {evidence.text}"
+    return evidence.text
 
 
 def why_failed(failure: LogEntry) -> str:
@@ -68,8 +70,9 @@ def as_text(entry: LogEntry, cells: int, with_task: bool = True) -> str:
 
 
 def as_markdown(entry: LogEntry) -> str:
-    task = f" {_literal(entry.task)}:" if entry.task else ""
-    lines = [f"- **{entry.seq} {entry.kind}** {clock(entry.at)}{task} {_literal(_headline(entry))}"]
+    task = f" {_escape_markdown(entry.task)}:" if entry.task else ""
+    headline = _escape_markdown(_headline(entry))
+    lines = [f"- **{entry.seq} {entry.kind}** {clock(entry.at)}{task} {headline}"]
     for quotation in _quotations(entry):
         fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", quotation))])
         body = (f"  | {printable(line)}" for line in quotation.split("\n"))
@@ -77,5 +80,5 @@ def as_markdown(entry: LogEntry) -> str:
     return "\n".join(lines)
 
 
-def _literal(text: str) -> str:
+def _escape_markdown(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>&|~#!$@]|:(?=//)", r"\\\g<0>", printable(text))

@@ -12,8 +12,8 @@ from coordinatord.views.terminal import bold, coloured, counted, dim, plain, spa
 
 ROWS = 12
 OUTPUT_LINES = 4
-_ORDER = ("held", "failed", "rejected", "working", "queued", "cancelled", "landed")
-_PURPOSES = {
+_TASK_STATE_ORDER = ("held", "failed", "rejected", "working", "queued", "cancelled", "landed")
+_GATE_RUN_PHRASES = {
     "prefix": "on",
     "rerun": "again on",
     "trial": "as a possible fix, on",
@@ -30,12 +30,14 @@ def render(status: Json, everything: bool = False) -> str:
 
 
 class _Screen:
-    def __init__(self, status: Json, cells: int, rows: int | None) -> None:
-        self._status, self._cells, self._rows = status, cells, rows
+    """Formats one status answer for a terminal. Each public method yields one section's lines."""
 
-    def _more(self, items: Sequence[T]) -> Iterator[str]:
-        if self._rows and len(items) > self._rows:
-            yield dim(f"  and {len(items) - self._rows} more: coordinatord status --all")
+    def __init__(self, status: Json, cells: int, rows: int | None) -> None:
+        self._status, self._cells, self._max_rows = status, cells, rows
+
+    def _hidden_rows_note(self, items: Sequence[T]) -> Iterator[str]:
+        if self._max_rows and len(items) > self._max_rows:
+            yield dim(f"  and {len(items) - self._max_rows} more: coordinatord status --all")
 
     def title(self) -> Iterator[str]:
         status, state = self._status, self._status["queue"]["state"]
@@ -57,7 +59,7 @@ class _Screen:
         ]
         if items:
             yield bold("Needs attention")
-        for item in items[: self._rows]:
+        for item in items[: self._max_rows]:
             text, _, output = item["text"].partition("\n")
             label = item["kind"].removeprefix("bad_").replace("_", " ")
             label = label if len(label) <= 9 else "warning"
@@ -72,9 +74,9 @@ class _Screen:
                 steps = (
                     wrap(command, self._cells - 15) if command.endswith(".") else [plain(command)]
                 )
-                for at, step in enumerate(steps):
-                    yield " " * 13 + ("  " if at else "→ ") + bold(step)
-        yield from self._more(items)
+                for index, step in enumerate(steps):
+                    yield " " * 13 + ("  " if index else "→ ") + bold(step)
+        yield from self._hidden_rows_note(items)
 
     def queue(self) -> Iterator[str]:
         now, running = self._status["now"], self._status["queue"]["running"]
@@ -82,32 +84,35 @@ class _Screen:
         queued.sort(key=lambda each: each.get("position", len(queued) + 1))
         yield f"{bold('Queue')}  {dim(f'{len(queued)} waiting' if queued else 'empty')}"
         for run in running:
-            what = f"{run['gate']} for {span(now - run['started'])}, {_PURPOSES[run['purpose']]}"
+            what = f"{run['gate']} for {span(now - run['started'])}, {_GATE_RUN_PHRASES[run['purpose']]}"
             line = terminal.fit(f"{what} {some(run['tasks'], 3)}", self._cells - 11).rstrip()
             yield f"  {coloured('running')}  {line}"
         if request := self._status["queue"].get("request"):
             yield f"  {coloured('request', 'running')}  {plain(request)}"
         gated = {task for run in running if run["purpose"] != "check" for task in run["tasks"]}
-        moving = self._status["queue"]["state"] == "running"
+        is_running = self._status["queue"]["state"] == "running"
         rows = [
             (
                 str(each.get("position", "")),
                 each["task"],
                 "gating" if each["task"] in gated else each.get("stage", "waiting"),
-                f"lands in about {span(each['wait'])}" if moving and each.get("wait") else "",
+                f"lands in about {span(each['wait'])}" if is_running and each.get("wait") else "",
                 each["review"] or "",
             )
-            for each in queued[: self._rows]
+            for each in queued[: self._max_rows]
         ]
         yield from terminal.table(rows, (4, 28, 10, 20), self._cells)
-        yield from self._more(queued)
+        yield from self._hidden_rows_note(queued)
 
     def tasks(self) -> Iterator[str]:
-        tasks = sorted(self._status["tasks"], key=lambda t: (_ORDER.index(t["state"]), t["id"]))
+        tasks = sorted(
+            self._status["tasks"],
+            key=lambda task: (_TASK_STATE_ORDER.index(task["state"]), task["id"]),
+        )
         reviews = {each["task"]: each["review"] for each in self._status["submissions"]}
         yield f"{bold('Tasks')}  " + dim(f"{len(tasks)} live" if tasks else "none yet")
         rows = []
-        for task in tasks[: self._rows]:
+        for task in tasks[: self._max_rows]:
             notes = [
                 "agent ended" if task["agent"] == "ended" else "",
                 "read-only" if task["read_only"] else "",
@@ -118,7 +123,7 @@ class _Screen:
             note = ", ".join(filter(None, notes))
             rows.append((task["task"], task["state"], task["ticket"] or "", age, note))
         yield from terminal.table(rows, (24, 9, 14, 4), self._cells)
-        yield from self._more(tasks)
+        yield from self._hidden_rows_note(tasks)
 
     def totals(self) -> Iterator[str]:
         totals, worktrees = self._status["totals"], self._status["worktrees"]
@@ -136,5 +141,5 @@ class _Screen:
             + (f", about {max(1, size / 1e6):.0f} MB each" if size else ""),
         }
         for label, text in facts.items():
-            for at, line in enumerate(wrap(text, self._cells - 11) if text else ()):
-                yield (" " * 11 if at else bold(label.ljust(11))) + line
+            for index, line in enumerate(wrap(text, self._cells - 11) if text else ()):
+                yield (" " * 11 if index else bold(label.ljust(11))) + line

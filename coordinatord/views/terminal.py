@@ -1,6 +1,7 @@
-"""Lays text out in columns of cells, where a Chinese character takes two.
+"""Lays out text for a terminal. Widths are in cells: a Chinese character takes two.
 
-Only rich's measuring is used: importing its console would double the time of `status`.
+Only rich's measuring functions are used, because importing its console would double the time that
+`status` takes.
 """
 
 from __future__ import annotations
@@ -45,7 +46,7 @@ def dim(text: str) -> str:
 
 
 def coloured(text: str, word: str | None = None) -> str:
-    """Colour some text as befits a state, by default the one that it spells."""
+    """Colour the text for the state `word`. By default, the text itself names the state."""
     colour = _COLOUR_OF.get(word or text.strip())
     return _styled(text, fg=colour) if colour else text
 
@@ -55,7 +56,7 @@ def plain(text: str) -> str:
 
 
 def fit(text: str, cells: int) -> str:
-    """Make text exactly this wide, and harmless."""
+    """Escape control characters, then pad or shorten the text to exactly this width."""
     text = plain(text)
     if cell_len(text) > cells:
         text = set_cell_size(text, cells - 1) + "…"
@@ -75,7 +76,7 @@ def wrap(text: str, cells: int) -> list[str]:
 
 
 def quote(text: str, indent: int, cells: int) -> list[str]:
-    """Set others' text behind a margin, on every line that the screen will show."""
+    """Wrap text from an agent or a command, and start every resulting line with a margin."""
     room = cells - indent - len(MARGIN)
     lines = (part for line in text.rstrip("\n").split("\n") for part in wrap(line, room))
     return [" " * indent + dim(MARGIN) + line for line in lines]
@@ -83,7 +84,7 @@ def quote(text: str, indent: int, cells: int) -> list[str]:
 
 def table(rows: Sequence[Sequence[str]], most: Sequence[int], cells: int) -> list[str]:
     """Indent and align rows. `most` limits all columns but the last, which takes what is left."""
-    distinct = [{row[at] for row in rows} for at in range(len(most))]
+    distinct = [{row[column] for row in rows} for column in range(len(most))]
     widths = [
         min(limit, max((cell_len(plain(text)) for text in texts), default=0))
         for texts, limit in zip(distinct, most, strict=True)
@@ -92,7 +93,8 @@ def table(rows: Sequence[Sequence[str]], most: Sequence[int], cells: int) -> lis
     lines, cell = [], cache(lambda text, width: coloured(fit(text, width)))
     for *first, last in rows:
         parts = [cell(text, width) for text, width in zip(first, widths, strict=True) if width]
-        parts += [dim(fit(last, rest).rstrip())] if last and rest > 3 else []
+        if last and rest > 3:
+            parts.append(dim(fit(last, rest).rstrip()))
         lines.append(("  " + "  ".join(parts)).rstrip())
     return lines
 
@@ -110,4 +112,4 @@ def clock(moment: float, form: str = "%Y-%m-%d %H:%M:%S") -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
