@@ -84,7 +84,8 @@ class _Screen:
         queued.sort(key=lambda each: each.get("position", len(queued) + 1))
         yield f"{bold('Queue')}  {dim(f'{len(queued)} waiting' if queued else 'empty')}"
         for run in running:
-            what = f"{run['gate']} for {span(now - run['started'])}, {_GATE_RUN_PHRASES[run['purpose']]}"
+            purpose = _GATE_RUN_PHRASES[run["purpose"]]
+            what = f"{run['gate']} for {span(now - run['started'])}, {purpose}"
             line = terminal.fit(f"{what} {some(run['tasks'], 3)}", self._cells - 11).rstrip()
             yield f"  {coloured('running')}  {line}"
         if request := self._status["queue"].get("request"):
