@@ -1,4 +1,4 @@
-"""What well-known programs do with their arguments: run others, or write files."""
+"""Works out, from a command's arguments, which other commands it runs and which files it writes."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from coordinatord.guard.shell import UNKNOWN, Reader, ShellCommand, Variables
 
-# Some thousands of words. Here-documents and quoted text cost next to nothing.
+# Enough for several thousand words. Here-documents and quoted text take very few steps.
 MAX_STEPS = 200_000
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
-# Programs that run the rest of their words, each with those of its options that take a value.
+# Programs that run their remaining arguments as a command, with their options that take a value.
 _WRAPPERS = {
     "command": "",
     "env": "-u --unset -C --chdir",
@@ -29,8 +29,14 @@ _WRAPPERS = {
     "uvx": "--from --with",
     "xargs": "-I -L -n -P -d -a -s -E",
 }
-# Programs that change every file they are given, likewise.
-_CHANGERS = {"mkdir": "-m", "shred": "-n -s", "tee": "", "touch": "-r -d -t", "truncate": "-s -r"}
+# Programs that change every file operand, with their options that take a value.
+_FILE_WRITERS = {
+    "mkdir": "-m",
+    "shred": "-n -s",
+    "tee": "",
+    "touch": "-r -d -t",
+    "truncate": "-s -r",
+}
 _COPIERS = {
     "cp": "-t -S",
     "install": "-t -m -o -g",
@@ -44,30 +50,38 @@ _OUTPUT_OPTIONS = {"curl": "-o --output", "sort": "-o --output", "unzip": "-d", 
 class Write(NamedTuple):
     path: str
     removes: bool = False
-    """It takes away the name, and all below it, without following a link."""
+    """Whether the path is removed, with everything below it. A symlink is not followed."""
 
 
 class Arguments:
-    """Options and operands, as getopt would see them. `valued` options take a value."""
+    """Splits words into options and operands, as getopt would.
 
-    def __init__(self, words: Sequence[str], valued: str = "", mixed: bool = True) -> None:
+    `value_options` lists the options that take a value, separated by spaces. If `mixed` is false,
+    the first operand ends the options.
+    """
+
+    def __init__(self, words: Sequence[str], value_options: str = "", mixed: bool = True) -> None:
         self.options: list[tuple[str, str]] = []
         self.operands: list[str] = []
-        takes, rest = valued.split(), iter(words)
+        takes_value, rest = value_options.split(), iter(words)
         for word in rest:
             if word == "--":
                 self.operands += rest
             elif word.startswith("--"):
-                name, sign, value = word.partition("=")
-                self.options.append((name, next(rest, "") if name in takes and not sign else value))
+                name, equals_sign, value = word.partition("=")
+                self.options.append(
+                    (name, next(rest, "") if name in takes_value and not equals_sign else value)
+                )
             elif word.startswith("-") and word != "-":
                 for after, letter in enumerate(word[1:], 2):
-                    if f"-{letter}" in takes:
+                    if f"-{letter}" in takes_value:
                         self.options.append((f"-{letter}", word[after:] or next(rest, "")))
                         break
                     self.options.append((f"-{letter}", ""))
             else:
-                self.operands += [word, *(() if mixed else rest)]
+                self.operands.append(word)
+                if not mixed:
+                    self.operands += rest
 
     def values(self, names: str) -> list[str]:
         return [value for name, value in self.options if name in names.split()]
@@ -81,7 +95,7 @@ def program(command: ShellCommand) -> str:
 
 
 def moved(command: ShellCommand, folders: Collection[str]) -> ShellCommand:
-    """Return the command as it is after changing to each of these folders."""
+    """Return the command as it would run after a `cd` to each of these folders in turn."""
     for folder in folders:
         command = replace(command, variables={**command.variables, "PWD": command.path(folder)})
     return command
@@ -106,13 +120,16 @@ def _with_children(command: ShellCommand, steps: Iterator[int]) -> Iterator[Shel
 
 
 def _children(command: ShellCommand) -> Iterator[ShellCommand | str]:
+    """Yield what a command starts: another command, or the text of a script."""
     name, words = program(command), command.words[1:]
     if name in _SHELLS:
-        given = Arguments(words, "-o -O", mixed=False)
-        if not given.has("-n"):
-            yield from (
-                given.operands[:1] if given.has("-c") else [command.stdin][len(given.operands) :]
-            )
+        arguments = Arguments(words, "-o -O", mixed=False)
+        if arguments.has("-n"):  # Only the syntax is checked.
+            return
+        if arguments.has("-c"):
+            yield from arguments.operands[:1]
+        elif not arguments.operands:
+            yield command.stdin
     elif name == "eval":
         yield " ".join(words)
     elif name == "agents-shim" and words[:1] == ["evidence"]:
@@ -122,21 +139,27 @@ def _children(command: ShellCommand) -> Iterator[ShellCommand | str]:
     elif name.startswith("python") and "-m" in words[:2]:
         yield replace(command, words=words[words.index("-m") + 1 :])
     elif name == "find" and "-exec" in words:
-        run = list(takewhile(lambda w: w not in (";", "+"), words[words.index("-exec") + 1 :]))
-        for found in _found(words):
+        run = list(
+            takewhile(lambda word: word not in (";", "+"), words[words.index("-exec") + 1 :])
+        )
+        for found in _find_matches(words):
             yield replace(command, words=[word.replace("{}", found) for word in run])
     elif name in _WRAPPERS:
-        given = Arguments(words, _WRAPPERS[name], mixed=False)
-        rest = given.operands[name == "timeout" :]
+        arguments = Arguments(words, _WRAPPERS[name], mixed=False)
+        # The first operand of timeout is the duration.
+        rest = arguments.operands[1:] if name == "timeout" else arguments.operands
         settings = [word.split("=", 1) for word in takewhile(re.compile(r"\w+=").match, rest)]
-        # xargs adds words of its own, so its last one is no destination.
-        rest = rest[len(settings) :] + [UNKNOWN] * (name == "xargs" and not given.has("-I"))
-        if not (name == "command" and given.has("-v -V")):
+        rest = rest[len(settings) :]
+        if name == "xargs" and not arguments.has("-I"):
+            # xargs appends arguments, so the last visible word is not a copy's destination.
+            rest.append(UNKNOWN)
+        if not (name == "command" and arguments.has("-v -V")):
             child = replace(command, words=rest, variables={**command.variables, **dict(settings)})
-            yield moved(child, given.values("-C --chdir"))
+            yield moved(child, arguments.values("-C --chdir"))
 
 
-def _found(words: Sequence[str]) -> list[str]:
+def _find_matches(words: Sequence[str]) -> list[str]:
+    """Return one path with an unknown name under each folder that `find` searches."""
     roots = takewhile(lambda word: not word.startswith(("-", "(", "!")), words)
     return [f"{root}/{UNKNOWN}" for root in [*roots] or ["."]]
 
@@ -146,7 +169,7 @@ def writes(command: ShellCommand) -> Iterator[Write]:
     for write in _operands_written(name := program(command), command.words[1:]):
         if write.path not in ("", "-"):
             path = command.path(write.path)
-            # These two replace a link to a file, where others write through it.
+            # ln and mv replace a symlink to a file. Other programs write to the link's target.
             yield Write(path, write.removes or (name in ("ln", "mv") and os.path.isfile(path)))
 
 
@@ -154,43 +177,48 @@ def _operands_written(name: str, words: Sequence[str]) -> Iterator[Write]:
     if name in ("rm", "rmdir", "unlink"):
         yield from (Write(path, removes=True) for path in Arguments(words).operands)
     elif name == "find" and "-delete" in words:
-        yield from map(Write, _found(words))
-    elif name in _CHANGERS:
-        yield from map(Write, Arguments(words, _CHANGERS[name]).operands)
+        yield from map(Write, _find_matches(words))
+    elif name in _FILE_WRITERS:
+        yield from map(Write, Arguments(words, _FILE_WRITERS[name]).operands)
     elif name in ("chmod", "chown", "chgrp"):
-        given = Arguments(words)
-        # A mode such as -x reads as an option.
-        yield from map(Write, given.operands[not given.has("-r -w -x") :])
+        arguments = Arguments(words)
+        # The first operand is the mode or owner, unless a mode such as -x was read as an option.
+        files = arguments.operands if arguments.has("-r -w -x") else arguments.operands[1:]
+        yield from map(Write, files)
     elif name in _COPIERS:
-        yield from _copies(name, Arguments(words, f"{_COPIERS[name]} --target-directory"))
+        yield from _copy_writes(name, Arguments(words, f"{_COPIERS[name]} --target-directory"))
     elif name in ("sed", "perl"):
-        given = Arguments(words, "-e -f --expression --file" if name == "sed" else "-e -E -M -I")
-        scripted = given.has("-e -f --expression --file" if name == "sed" else "-e -E")
-        if given.has("-i --in-place"):
+        arguments = Arguments(
+            words, "-e -f --expression --file" if name == "sed" else "-e -E -M -I"
+        )
+        scripted = arguments.has("-e -f --expression --file" if name == "sed" else "-e -E")
+        if arguments.has("-i --in-place"):
             # On macOS, -i is followed by an empty word.
-            yield from map(Write, [*filter(None, given.operands)][not scripted :])
+            operands = [word for word in arguments.operands if word]
+            # Unless an option gives the script, the first operand is the script.
+            yield from map(Write, operands if scripted else operands[1:])
     elif name == "dd":
-        yield from (Write(word[3:]) for word in words if word.startswith("of="))
+        yield from (Write(word.removeprefix("of=")) for word in words if word.startswith("of="))
     elif name in _OUTPUT_OPTIONS:
         yield from map(Write, Arguments(words, _OUTPUT_OPTIONS[name]).values(_OUTPUT_OPTIONS[name]))
-    elif name == "patch" and not (given := Arguments(words, "-d -i -p")).has("--dry-run"):
-        yield Write(os.path.join(*given.values("-d") or ["."], *given.operands[:1]))
+    elif name == "patch" and not (arguments := Arguments(words, "-d -i -p")).has("--dry-run"):
+        yield Write(os.path.join(*arguments.values("-d") or ["."], *arguments.operands[:1]))
     elif name == "tar" and words:
         first = words[0] if words[0].startswith("-") else f"-{words[0]}"
-        given = Arguments([first, *words[1:]], "-C -f --directory --file")
-        if given.has("-c --create"):
-            yield from map(Write, given.values("-f --file"))
-        elif given.has("-x --extract") and not given.has("-O --to-stdout"):
-            yield from map(Write, given.values("-C --directory") or ["."])
+        arguments = Arguments([first, *words[1:]], "-C -f --directory --file")
+        if arguments.has("-c --create"):
+            yield from map(Write, arguments.values("-f --file"))
+        elif arguments.has("-x --extract") and not arguments.has("-O --to-stdout"):
+            yield from map(Write, arguments.values("-C --directory") or ["."])
 
 
-def _copies(name: str, given: Arguments) -> Iterator[Write]:
-    sources, into = given.operands, given.values("-t --target-directory")
+def _copy_writes(name: str, arguments: Arguments) -> Iterator[Write]:
+    sources, into = arguments.operands, arguments.values("-t --target-directory")
     if not into and len(sources) > 1:
         sources, into = sources[:-1], sources[-1:]
-    if name == "rsync" and given.has("-n --dry-run"):
+    if name == "rsync" and arguments.has("-n --dry-run"):
         return
-    # Pointing a link somewhere else changes nothing where it pointed before.
-    yield from (Write(path, removes=name == "ln" and given.has("-n -T")) for path in into)
+    # `ln -n` and `ln -T` replace the link itself, and do not write to its old target.
+    yield from (Write(path, removes=name == "ln" and arguments.has("-n -T")) for path in into)
     if name == "mv":
         yield from (Write(path, removes=True) for path in sources)

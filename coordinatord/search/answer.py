@@ -1,4 +1,4 @@
-"""A finished search as ranked files with lines and reasons, cut to a budget."""
+"""Turns a finished search into ranked files with line ranges and reasons, within a size limit."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from coordinatord.search.rounds import Search
 
 
 def present(search: Search, budget: int) -> Json:
+    """Build the answer. If it is too long, drop the worst files first, then the missing words."""
     paths = list(search.scores)
     files = [
         {
@@ -21,7 +22,7 @@ def present(search: Search, budget: int) -> Json:
         for path, passages in zip(paths, search.passages(paths), strict=True)
     ]
     while True:
-        missing = search.query.words_outside(search.held(paths[: len(files)]))
+        missing = search.query.words_outside(search.terms_found_in(paths[: len(files)]))
         answer = {"files": files, "missing": missing, "rounds": search.rounds}
         if len(files) <= 1 or _size(answer) <= budget:
             break
@@ -36,15 +37,15 @@ def _size(answer: Json) -> int:
 
 
 def _reason(search: Search, path: str) -> str:
-    inside, named = search.terms(path)
+    in_contents, in_path = search.terms(path)
     clauses = []
-    if found := search.query.words(named):
+    if found := search.query.words(in_path):
         clauses.append(f"path has {some(found, 3)}")
-    if found := search.query.words(inside):
+    if found := search.query.words(in_contents):
         clauses.append(f"mentions {some(found, 4)}")
-    elif inside:
+    elif in_contents:
         clauses.append("shares words with the best files")
-    if commit := search.precedents.get(path):
+    if commit := search.similar_commits.get(path):
         clauses.append(f"changed by similar commit {commit[:10]}")
     if path in search.corpus.changed:
         clauses.append("has uncommitted changes")

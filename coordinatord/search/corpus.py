@@ -1,4 +1,4 @@
-"""What a query searches: a tree's files, their paths and the commits that led to them."""
+"""Loads what a query searches: a tree's file contents, its paths and its commit messages."""
 
 from __future__ import annotations
 
@@ -20,11 +20,11 @@ from coordinatord.search.source import LoggedCommit, Source, WorktreeChanges
 from coordinatord.store.index import Document, Index, IndexFailure
 
 HISTORY_COMMITS = 2000
-SWEEPING_FILES = 30
+MAX_COMMIT_FILES = 30
 """A commit that changes more files than this says little about any of them."""
-KEPT_TREES = 12
+CACHED_TREES = 12
 STALE_TERMS = 20_000_000
-"""How many terms the index may hold beyond twice the largest corpus, before it starts again."""
+"""How many terms the index may hold beyond twice the largest corpus, before it is rebuilt."""
 
 T = TypeVar("T")
 Changes = frozenset[tuple[str, str | None]]
@@ -32,7 +32,7 @@ Changes = frozenset[tuple[str, str | None]]
 
 
 class Tree(NamedTuple):
-    """A commit's part of the index."""
+    """The indexed data of one commit: its files, its recent history and each file's activity."""
 
     blobs: dict[str, str]
     contents: dict[str, Document]
@@ -43,12 +43,16 @@ class Tree(NamedTuple):
 
 
 class Corpus:
+    """Owns the BM25 fields for one search: a commit's tree with uncommitted changes applied."""
+
     def __init__(self, index: Index, source: Source, tree: Tree, changes: Changes) -> None:
         self.index, self._source, self._blobs = index, source, tree.blobs
         self.changed = {path for path, _ in changes}
-        edited = _contents(index, {path: blob for path, blob in changes if blob})
-        contents = {p: d for p, d in tree.contents.items() if p not in self.changed} | edited
-        paths = tree.paths | _paths(index, edited)
+        edited = _content_documents(index, {path: blob for path, blob in changes if blob})
+        contents = {
+            path: document for path, document in tree.contents.items() if path not in self.changed
+        } | edited
+        paths = tree.paths | _path_documents(index, edited)
         self.files = contents.keys()
         self.contents = Field(contents)
         self.paths = Field({path: paths[path] for path in contents})
@@ -57,7 +61,8 @@ class Corpus:
         self.length = self.contents.length + self.paths.length + self.messages.length
 
     def read(self, paths: list[str]) -> dict[str, str]:
-        committed = dict(self._source.texts(self._blobs[p] for p in paths if p not in self.changed))
+        blobs = [self._blobs[path] for path in paths if path not in self.changed]
+        committed = dict(self._source.texts(blobs))
         return {
             path: self._source.on_disk(path)[1]
             if path in self.changed
@@ -67,42 +72,49 @@ class Corpus:
 
 
 class Library:
-    """Keeps the index up with the trees that are asked for, and the latest of them in memory."""
+    """Owns the index file. It indexes trees on demand and caches the latest ones in memory."""
 
     def __init__(self, path: Path) -> None:
         self.index = Index(path)
         self._largest = 0
         self._last_seen: dict[Path, WorktreeChanges] = {}
-        self._tree = lru_cache(KEPT_TREES)(self._read_tree)
-        self._corpus = lru_cache(KEPT_TREES)(self._build_corpus)
+        self._tree = lru_cache(CACHED_TREES)(self._read_tree)
+        self._corpus = lru_cache(CACHED_TREES)(self._build_corpus)
 
     def clear(self) -> None:
         self._tree.cache_clear()
         self._corpus.cache_clear()
         self.index.clear()
 
-    def consult(self, checkout: Path, revision: str | None, ask: Callable[[Corpus], T]) -> T:
+    def consult(self, checkout: Path, revision: str | None, run_search: Callable[[Corpus], T]) -> T:
         source = Source(checkout)
         if revision is not None:
-            return ask(self._open(source, WorktreeChanges(source.commit(revision), {})))
-        # On a large worktree `git status` takes longer than the search. So search meanwhile,
-        # guessing that the same paths differ as last time; their contents are read afresh.
+            return run_search(self._open(source, WorktreeChanges(source.commit(revision), {})))
+        # On a large worktree `git status` takes longer than the search, so run both at once.
+        # The search assumes that the same paths are modified as last time, and reads their
+        # current contents. If `git status` disagrees, the search is repeated.
         guess = self._last_seen.pop(checkout, None)
         answers = []
         with ThreadPoolExecutor(1) as pool:
             pending = pool.submit(source.status)
             if guess:
                 with suppress(GitError):
-                    answers.append(ask(self._open(source, guess)))
+                    answers.append(run_search(self._open(source, guess)))
             status = pending.result()
-        self._last_seen = dict([*self._last_seen.items(), (checkout, status)][-KEPT_TREES:])
-        return answers[0] if answers and status == guess else ask(self._open(source, status))
+        self._last_seen[checkout] = status
+        if len(self._last_seen) > CACHED_TREES:
+            oldest = next(iter(self._last_seen))
+            del self._last_seen[oldest]
+        if answers and status == guess:
+            return answers[0]
+        return run_search(self._open(source, status))
 
     def _open(self, source: Source, status: WorktreeChanges) -> Corpus:
-        checkout, (commit, changed) = source.checkout, status
+        checkout = source.checkout
+        commit, changed = status
         corpus = self._corpus(checkout, commit, self._index_changes(source, changed))
         self._largest = max(self._largest, corpus.length)
-        # FTS5 cannot delete from a table that keeps no text, so stale blobs go all at once.
+        # FTS5 cannot delete rows from a contentless table, so old blobs are removed by a rebuild.
         if self.index.length > 2 * self._largest + STALE_TERMS:
             self.clear()
             corpus = self._corpus(checkout, commit, self._index_changes(source, changed))
@@ -117,7 +129,7 @@ class Library:
                 blobs[path] = blob
                 yield blob.encode(), text
 
-        _add(self.index, texts())
+        _index_texts(self.index, texts())
         return frozenset(blobs.items())
 
     def _build_corpus(self, checkout: Path, commit: str | None, changes: Changes) -> Corpus:
@@ -128,29 +140,31 @@ class Library:
         blobs = source.files(commit) if commit else {}
         if new := {blob for blob in blobs.values() if blob.encode() not in index.documents}:
             small = source.small(sorted(new))
-            _add(index, ((blob.encode(), text) for blob, text in source.texts(small)))
-            _add(index, ((blob.encode(), "") for blob in new.difference(small)))
-        contents = _contents(index, blobs)
+            _index_texts(index, ((blob.encode(), text) for blob, text in source.texts(small)))
+            _index_texts(index, ((blob.encode(), "") for blob in new.difference(small)))
+        contents = _content_documents(index, blobs)
         log = source.log(commit, HISTORY_COMMITS) if commit else []
-        commits = {c.id: c for c in log if 0 < len(c.paths) <= SWEEPING_FILES}
-        _add(index, ((c.id.encode(), c.message) for c in commits.values()))
+        commits = {entry.id: entry for entry in log if 0 < len(entry.paths) <= MAX_COMMIT_FILES}
+        _index_texts(index, ((entry.id.encode(), entry.message) for entry in commits.values()))
         messages = Field({name: index.documents[name.encode()] for name in commits})
         activity = _activity(commits.values())
-        return Tree(blobs, contents, _paths(index, contents), commits, messages, activity)
+        return Tree(blobs, contents, _path_documents(index, contents), commits, messages, activity)
 
 
 _library = lru_cache(maxsize=1)(Library)
 
 
-def consult(index: Path, checkout: Path, revision: str | None, ask: Callable[[Corpus], T]) -> T:
-    """Put a question to a corpus, rebuilding the index once if it turns out to be damaged."""
+def consult(
+    index: Path, checkout: Path, revision: str | None, run_search: Callable[[Corpus], T]
+) -> T:
+    """Call `run_search` on the corpus. If the index is damaged, rebuild it and try once more."""
     try:
         library = _library(index)
         try:
-            return library.consult(checkout, revision, ask)
+            return library.consult(checkout, revision, run_search)
         except IndexFailure:
             library.clear()
-            return library.consult(checkout, revision, ask)
+            return library.consult(checkout, revision, run_search)
     except (IndexFailure, OSError) as error:
         _library.cache_clear()
         raise Error(
@@ -160,27 +174,27 @@ def consult(index: Path, checkout: Path, revision: str | None, ask: Callable[[Co
         ) from error
 
 
-def _add(index: Index, texts: Iterable[tuple[bytes, str]]) -> None:
+def _index_texts(index: Index, texts: Iterable[tuple[bytes, str]]) -> None:
     index.add((key, words.count(text)) for key, text in texts if key not in index.documents)
 
 
-def _contents(index: Index, blobs: Mapping[str, str]) -> dict[str, Document]:
+def _content_documents(index: Index, blobs: Mapping[str, str]) -> dict[str, Document]:
     documents = {path: index.documents[blob.encode()] for path, blob in blobs.items()}
     return {path: document for path, document in documents.items() if document.length}
 
 
-def _paths(index: Index, paths: Iterable[str]) -> dict[str, Document]:
-    # The slash keeps a file that is named like an object id apart from that object.
+def _path_documents(index: Index, paths: Iterable[str]) -> dict[str, Document]:
+    # Paths and object ids share one key space. The leading slash prevents collisions.
     keys = {path: os.fsencode(f"/{path}") for path in paths}
-    _add(index, ((key, path) for path, key in keys.items()))
+    _index_texts(index, ((key, path) for path, key in keys.items()))
     return {path: index.documents[key] for path, key in keys.items()}
 
 
 def _activity(newest_first: Iterable[LoggedCommit]) -> dict[str, float]:
-    """Say, from 0 to 1, how often and how lately each file was changed."""
-    heat: dict[str, float] = defaultdict(float)
+    """Score each file from 0 to 1 by how often and how recently it was changed."""
+    change_weights: dict[str, float] = defaultdict(float)
     for age, commit in enumerate(newest_first):
         for path in commit.paths:
-            heat[path] += 300 / (age + 10)
-    hottest = math.log1p(max(heat.values(), default=0))
-    return {path: math.log1p(value) / hottest for path, value in heat.items()}
+            change_weights[path] += 300 / (age + 10)
+    highest = math.log1p(max(change_weights.values(), default=0))
+    return {path: math.log1p(value) / highest for path, value in change_weights.items()}

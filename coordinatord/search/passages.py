@@ -10,39 +10,44 @@ from coordinatord.search import words
 
 MARGIN = 3
 MOST_RANGES = 3
-_TERMS = 8
-_CANDIDATES = 12
+_MAX_TERMS = 8
+_MAX_CANDIDATE_LINES = 12
 _LINE_CHARACTERS = 2000
 
 
 class Passages:
+    """Owns one file's lines, and knows which of them match a query best."""
+
     def __init__(self, text: str, weights: Mapping[str, float]) -> None:
-        """`weights` holds the query's terms that are in the text."""
+        """`weights` maps each query term that occurs in the text to its weight."""
         # Only a line feed ends a line, as in git and in editors.
         text = words.normal(text).removesuffix("\n")
         self._lines, folded = text.split("\n"), text.casefold().split("\n")
-        # Splitting every line into terms is too slow, so substrings pick the candidates.
+        # Splitting every line into terms is too slow, so first pick candidates by substring.
         rough: dict[int, float] = {}
-        for term in heapq.nlargest(_TERMS, weights, key=weights.__getitem__):
-            for at in [at for at, line in enumerate(folded) if term in line]:
-                rough[at] = rough.get(at, 0) + weights[term]
-        candidates = heapq.nlargest(_CANDIDATES, rough, key=rough.__getitem__)
-        exact = {at: sum(weights.get(term, 0) for term in self._terms(at)) for at in candidates}
-        ranked = sorted(candidates, key=lambda at: -exact[at])
-        self._best = [at for at in ranked if exact[at] >= exact[ranked[0]] / 2]
+        for term in heapq.nlargest(_MAX_TERMS, weights, key=weights.__getitem__):
+            for index in [index for index, line in enumerate(folded) if term in line]:
+                rough[index] = rough.get(index, 0) + weights[term]
+        candidates = heapq.nlargest(_MAX_CANDIDATE_LINES, rough, key=rough.__getitem__)
+        exact = {
+            index: sum(weights.get(term, 0) for term in self._line_terms(index))
+            for index in candidates
+        }
+        ranked = sorted(candidates, key=lambda index: -exact[index])
+        self._best_lines = [index for index in ranked if exact[index] >= exact[ranked[0]] / 2]
 
-    def _terms(self, at: int) -> Counter[str]:
-        return words.count(self._lines[at][:_LINE_CHARACTERS])
+    def _line_terms(self, index: int) -> Counter[str]:
+        return words.count(self._lines[index][:_LINE_CHARACTERS])
 
     def vocabulary(self) -> Counter[str]:
-        """Count on how many of the best lines each term stands."""
-        return Counter(term for at in self._best for term in self._terms(at))
+        """Count, for each term, how many of the best lines contain it."""
+        return Counter(term for index in self._best_lines for term in self._line_terms(index))
 
     def ranges(self) -> list[list[int]]:
-        """Return the best lines with their margins, counted from 1; failing those, the start."""
+        """Return 1-based line ranges around the best lines, or the file's start if none match."""
         ranges: list[list[int]] = []
-        for at in sorted(self._best[:MOST_RANGES]) or [MARGIN]:
-            first, last = max(at + 1 - MARGIN, 1), min(at + 1 + MARGIN, len(self._lines))
+        for index in sorted(self._best_lines[:MOST_RANGES]) or [MARGIN]:
+            first, last = max(index + 1 - MARGIN, 1), min(index + 1 + MARGIN, len(self._lines))
             if ranges and first <= ranges[-1][1] + 1:
                 ranges[-1][1] = last
             else:

@@ -1,4 +1,4 @@
-"""The search itself: score, see what is uncovered, refine, and score again."""
+"""The search algorithm: rank the files, add rare terms from the best ones, and rank again."""
 
 from __future__ import annotations
 
@@ -15,39 +15,41 @@ from coordinatord.search.query import Query
 
 MOST_ROUNDS = 3
 MOST_FILES = 15
-LEADERS = 3
-HIGH = 0.6
-RELEVANT = 0.15
-"""The share of the query that the leaders must cover for there to be any answer."""
-FLOOR = 0.1
+TOP_FILES = 3
+HIGH_SCORE = 0.6
+MIN_QUERY_COVERAGE = 0.15
+"""If the top files contain less than this share of the query, the answer is empty."""
+MIN_RELATIVE_SCORE = 0.1
 """A file that scores less than this share of the best is dropped."""
-RARE = 0.05
-"""A term is worth learning if at most this share of the files have it, besides the leaders."""
+MAX_TERM_SHARE = 0.05
+"""A term is worth learning if at most this share of the files have it, besides the top files."""
 SIMILAR_COMMITS = 30
 CANDIDATE_TERMS, LEARNED_TERMS = 12, 4
-# What each signal counts for, once scaled so that its best file has 1.
+# The weight of each signal, after it is scaled so that its best file scores 1.
 WEIGHTS = {"contents": 1.0, "path": 0.7, "history": 0.85, "activity": 0.8, "learned": 0.25}
 
 Scores = dict[str, float]
 
 
-class Found(NamedTuple):
+class TermMatches(NamedTuple):
     contents: Match
     paths: Match
     messages: Match
 
 
 class Search:
+    """Owns the state of one query: its matches, the terms it has learned and the ranking."""
+
     def __init__(self, corpus: Corpus, query: str) -> None:
         self.corpus, self.query = corpus, Query(query)
         self.rounds = 0
         self.scores: Scores = {}
         """The relevant files, best first."""
         self.learned: list[str] = []
-        """The terms that later rounds took from the leaders."""
-        self.precedents: dict[str, str] = {}
-        """For a file, the commit most like the query that changed it."""
-        self._found: dict[str, Found] = {}
+        """The terms that later rounds took from the top files."""
+        self.similar_commits: dict[str, str] = {}
+        """For each file, the commit that changed it and whose message best matches the query."""
+        self._found: dict[str, TermMatches] = {}
         self._passages: dict[str, Passages] = {}
         self._weights = {
             term: weight * self._find(term).contents.rarity
@@ -55,30 +57,32 @@ class Search:
         }
 
     def run(self, most_rounds: int = MOST_ROUNDS) -> Search:
-        asked = [(weight, self._find(term)) for term, weight in self.query.weights.items()]
-        commits = _bm25((weight, found.messages) for weight, found in asked)
-        broad = _blend(
+        query_terms = [(weight, self._find(term)) for term, weight in self.query.weights.items()]
+        commits = _bm25((weight, found.messages) for weight, found in query_terms)
+        first_round = _blend(
             {},
-            contents=_bm25((weight, found.contents) for weight, found in asked),
-            path=_bm25((weight, found.paths) for weight, found in asked),
+            contents=_bm25((weight, found.contents) for weight, found in query_terms),
+            path=_bm25((weight, found.paths) for weight, found in query_terms),
             history=self._history(commits),
         )
-        self._rank(broad)
-        teachers: set[str] = set()
-        while self.rounds < most_rounds and not self._satisfied():
-            leaders = set(list(self.scores)[:LEADERS])
-            # The same leaders would teach the same terms, and so repeat the last round.
-            if leaders == teachers:
+        self._rank(first_round)
+        previous_top_files: set[str] = set()
+        while self.rounds < most_rounds and not self._is_good_enough():
+            top_files = set(list(self.scores)[:TOP_FILES])
+            # The same top files would give the same terms, which would repeat the last round.
+            if top_files == previous_top_files:
                 break
-            teachers = leaders
-            self.learned += [term for term in self._vocabulary(leaders) if term not in self.learned]
+            previous_top_files = top_files
+            self.learned += [
+                term for term in self._terms_to_learn(top_files) if term not in self.learned
+            ]
             learned = _bm25((1, self._find(term).contents) for term in self.learned)
-            self._rank(_blend(broad, learned=learned))
+            self._rank(_blend(first_round, learned=learned))
         return self
 
-    def held(self, paths: Iterable[str]) -> set[str]:
+    def terms_found_in(self, paths: Iterable[str]) -> set[str]:
         """Return the query's terms that are in these files or in their paths."""
-        return {term for path in paths for term in self._weights if self._holds(path, term)}
+        return {term for path in paths for term in self._weights if self._contains(path, term)}
 
     def terms(self, path: str) -> tuple[set[str], set[str]]:
         """Return the terms, learned ones too, that are in a file's contents and in its path."""
@@ -89,68 +93,75 @@ class Search:
         )
 
     def passages(self, paths: list[str]) -> list[Passages]:
-        for path, text in self.corpus.read([p for p in paths if p not in self._passages]).items():
-            inside, _ = self.terms(path)
-            asked = {term: weight for term, weight in self._weights.items() if term in inside}
-            self._passages[path] = Passages(text, asked or dict.fromkeys(sorted(inside), 1.0))
+        unread = [path for path in paths if path not in self._passages]
+        for path, text in self.corpus.read(unread).items():
+            in_contents, _ = self.terms(path)
+            query_terms = {
+                term: weight for term, weight in self._weights.items() if term in in_contents
+            }
+            self._passages[path] = Passages(
+                text, query_terms or dict.fromkeys(sorted(in_contents), 1.0)
+            )
         return [self._passages[path] for path in paths]
 
-    def _find(self, term: str) -> Found:
+    def _find(self, term: str) -> TermMatches:
         if term not in self._found:
             postings = self.corpus.index.postings(term)
             fields = self.corpus.contents, self.corpus.paths, self.corpus.messages
-            self._found[term] = Found(*(field.match(postings) for field in fields))
+            self._found[term] = TermMatches(*(field.match(postings) for field in fields))
         return self._found[term]
 
-    def _holds(self, path: str, term: str) -> bool:
+    def _contains(self, path: str, term: str) -> bool:
         found = self._found[term]
         return path in found.contents.scores or path in found.paths.scores
 
     def _history(self, commits: Scores) -> Scores:
-        """Credit the files that were changed by the commits most like the query."""
+        """Score files by the commits that changed them and whose messages best match the query."""
         credit: Scores = defaultdict(float)
         for name in _best(commits, SIMILAR_COMMITS):
             paths = self.corpus.commits[name].paths
             for path in paths:
                 if path in self.corpus.files:
                     credit[path] += commits[name] ** 2 / math.sqrt(len(paths))
-                    self.precedents.setdefault(path, name)
+                    self.similar_commits.setdefault(path, name)
         return {path: math.sqrt(value) for path, value in credit.items()}
 
     def _rank(self, matched: Scores) -> None:
         self.rounds += 1
-        # Activity orders the files that match; it never makes one match.
+        # Activity only reorders files that already match. It never adds a file.
         activity, weight = self.corpus.activity, WEIGHTS["activity"]
         totals = {path: score + weight * activity.get(path, 0) for path, score in matched.items()}
         best = _best(totals, MOST_FILES)
-        held = self.held(best[:LEADERS])
-        covered = sum(weight for term, weight in self._weights.items() if term in held)
+        found_terms = self.terms_found_in(best[:TOP_FILES])
+        covered = sum(weight for term, weight in self._weights.items() if term in found_terms)
         share = covered / (sum(self._weights.values()) or 1)
         self.scores = {
             path: math.sqrt(share) * totals[path] / totals[best[0]]
             for path in best
-            if share >= RELEVANT and totals[path] >= FLOOR * totals[best[0]]
+            if share >= MIN_QUERY_COVERAGE and totals[path] >= MIN_RELATIVE_SCORE * totals[best[0]]
         }
 
-    def _satisfied(self) -> bool:
-        high = [path for path, score in self.scores.items() if score >= HIGH]
-        return len(high) >= LEADERS and not self.query.words_outside(self.held(high))
+    def _is_good_enough(self) -> bool:
+        high = [path for path, score in self.scores.items() if score >= HIGH_SCORE]
+        return len(high) >= TOP_FILES and not self.query.words_outside(self.terms_found_in(high))
 
-    def _vocabulary(self, leaders: Collection[str]) -> list[str]:
-        """Pick the rare terms on the leaders' best lines that can lead to other files."""
+    def _terms_to_learn(self, top_files: Collection[str]) -> list[str]:
+        """Pick rare terms from the top files' best lines that also occur in other files."""
         lines, files = Counter[str](), Counter[str]()
-        for passages in self.passages(sorted(leaders)):
+        for passages in self.passages(sorted(top_files)):
             vocabulary = passages.vocabulary()
             lines.update(vocabulary)
             files.update(vocabulary.keys())
-        # Looking a term up is what costs; a long one is more likely to be rare.
-        likely = {term: n * len(term) for term, n in lines.items() if term not in self._weights}
+        # Index lookups are slow, so try only a few terms. Long terms are more likely to be rare.
+        likely = {
+            term: count * len(term) for term, count in lines.items() if term not in self._weights
+        }
         contents, index = self.corpus.contents, self.corpus.index
         useful = {}
         for term in _best(likely, CANDIDATE_TERMS):
-            holders = contents.holders(index.postings(term))
-            if 0 < holders - files[term] <= math.ceil(RARE * contents.size):
-                useful[term] = math.sqrt(lines[term]) * contents.rarity(holders)
+            document_count = contents.document_count(index.postings(term))
+            if 0 < document_count - files[term] <= math.ceil(MAX_TERM_SHARE * contents.size):
+                useful[term] = math.sqrt(lines[term]) * contents.rarity(document_count)
         return _best(useful, LEARNED_TERMS)
 
 
@@ -173,7 +184,7 @@ def _blend(base: Scores, **signals: Scores) -> Scores:
 
 
 def _best(scores: Mapping[str, float], most: int) -> list[str]:
-    """Return the names with the highest scores; ties go by name, not by the order of indexing."""
+    """Return the names with the highest scores. Ties are sorted by name, to be repeatable."""
     least = min(heapq.nlargest(most, scores.values()), default=0)
     contenders = [name for name, score in scores.items() if score >= least]
     return sorted(contenders, key=lambda name: (-scores[name], name))[:most]

@@ -1,4 +1,4 @@
-"""What retrieval reads from git and from a worktree."""
+"""Reads files and history from git and from a worktree, for the search."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from agents_shim.protocol import Error
 from coordinatord.git.commands import Git, Result
 
 MAX_FILE_BYTES = 1024 * 1024
-_BATCH = 128
+_BLOBS_PER_READ = 128
 
 
 class LoggedCommit(NamedTuple):
@@ -33,7 +33,7 @@ class WorktreeChanges(NamedTuple):
 
 
 class Source:
-    """A blocking view of one checkout. Whatever is not searchable text reads as empty."""
+    """Reads one checkout, with blocking calls. A binary or oversized file reads as empty text."""
 
     def __init__(self, checkout: Path) -> None:
         self.checkout = checkout
@@ -49,7 +49,7 @@ class Source:
 
     def status(self) -> WorktreeChanges:
         head, rows = anyio.run(self._git.status, "all")
-        return WorktreeChanges(head, {path: f[0] != "1" or "D" not in f[1] for path, f in rows})
+        return WorktreeChanges(head, {path: not _is_deleted(*fields) for path, fields in rows})
 
     def files(self, commit: str) -> dict[str, str]:
         """Return the blob id of each regular file."""
@@ -63,8 +63,8 @@ class Source:
         commits = []
         # No path is empty, so two NULs in a row can only start a commit.
         for record in "\0".join(["", *log.fields]).split("\0\0")[1:]:
-            about, *paths = record.replace("\0\n", "\0", 1).split("\0")
-            name, _, message = about.partition(" ")
+            header, *paths = record.replace("\0\n", "\0", 1).split("\0")
+            name, _, message = header.partition(" ")
             commits.append(LoggedCommit(name, message, paths))
         return commits
 
@@ -77,8 +77,8 @@ class Source:
 
     def texts(self, blobs: Iterable[str]) -> Iterator[tuple[str, str]]:
         wanted = list(blobs)
-        for start in range(0, len(wanted), _BATCH):
-            batch = wanted[start : start + _BATCH]
+        for start in range(0, len(wanted), _BLOBS_PER_READ):
+            batch = wanted[start : start + _BLOBS_PER_READ]
             for blob, data in zip(batch, anyio.run(self._git.read, batch), strict=True):
                 yield blob, _decode(data or b"")
 
@@ -86,14 +86,19 @@ class Source:
         """Return the blob id and the text of a file in the worktree."""
         file, data = self.checkout / path, b""
         try:
-            about = os.lstat(file)
-            if stat.S_ISREG(about.st_mode) and about.st_size <= MAX_FILE_BYTES:
+            file_stat = os.lstat(file)
+            if stat.S_ISREG(file_stat.st_mode) and file_stat.st_size <= MAX_FILE_BYTES:
                 data = file.read_bytes()
         except OSError:
-            pass  # The agent is still at work, and may just have removed it.
-        # Git's own id, so that committing the file does not index it again.
+            pass  # The agent is still working, and may have just deleted the file.
+        # Use git's blob id, so that the file is not indexed again once it is committed.
         blob = hashlib.sha1(b"blob %d\0%b" % (len(data), data), usedforsecurity=False)
         return blob.hexdigest(), _decode(data)
+
+
+def _is_deleted(record_type: str, change_codes: str = "", *_: str) -> bool:
+    """Read a record of `git status --porcelain=v2`, where type 1 is an ordinary change."""
+    return record_type == "1" and "D" in change_codes
 
 
 def _decode(data: bytes) -> str:
