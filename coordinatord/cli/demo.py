@@ -1,4 +1,4 @@
-"""Shows what the daemon is for."""
+"""The `demo` command, which compares agents working without the daemon and with it."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def demo() -> Json:
         return anyio.run(
             play,
             lambda title: click.echo(f"\n{bold(title)}", err=True),
-            lambda agent, news: click.echo(f"  {dim(agent.ljust(7))} {news}", err=True),
+            lambda agent, message: click.echo(f"  {dim(agent.ljust(7))} {message}", err=True),
         )
     except ExceptionGroup as failure:
         raise as_error(failure) from failure

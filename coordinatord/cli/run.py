@@ -1,4 +1,4 @@
-"""Runs a plan of tasks with the writer's client."""
+"""The `run` command, which checks a plan and runs its tasks with the configured writer."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ _NO_WRITER = 'To run it, name a writer: writer = "claude" under [roles] in coord
     type=click.IntRange(1, 64),
     default=4,
     show_default=True,
-    help="Writers at once.",
+    help="How many writers may run at the same time.",
 )
 @click.option("--dry-run", is_flag=True, help="Check the plan, and show its order and advice.")
 def run(path: Path, jobs: int, dry_run: bool) -> Json:
@@ -52,20 +52,23 @@ def run(path: Path, jobs: int, dry_run: bool) -> Json:
     settings = in_force.load(layout)
     plan = plan_file.load(path, settings)
     if dry_run:
+        advice = list(plan_file.advice(plan))
+        if not settings.roles.writer:
+            advice.append(_NO_WRITER)
         return {
             "message": f"{path.name} is valid: {counted(len(plan.task), 'task')}, in this order.",
             "order": [[step.name for step in wave] for wave in plan_file.waves(plan)],
-            "advice": [*plan_file.advice(plan), *[_NO_WRITER] * (not settings.roles.writer)],
+            "advice": advice,
         }
     _require_writer(settings, layout)
     ensure_running(Place(str(layout.checkout)))
-    with _alone(path.resolve(), layout):
+    with _plan_lock(path.resolve(), layout):
         try:
-            answer = anyio.run(_run, path.resolve(), plan, settings, layout, jobs)
+            answer = anyio.run(_run_plan, path.resolve(), plan, settings, layout, jobs)
         except* (Error, OSError) as failure:
             raise as_error(failure) from None
-    again = f"coordinatord run {shlex.quote(str(path))}"
-    return answer | {"next": again if answer["exit"] else None}
+    resume_command = f"coordinatord run {shlex.quote(str(path))}"
+    return answer | {"next": resume_command if answer["exit"] else None}
 
 
 def _require_writer(settings: Config, layout: Layout) -> None:
@@ -83,7 +86,8 @@ def _require_writer(settings: Config, layout: Layout) -> None:
 
 
 @contextmanager
-def _alone(path: Path, layout: Layout) -> Iterator[None]:
+def _plan_lock(path: Path, layout: Layout) -> Iterator[None]:
+    """Hold a lock on this plan file, so that two runs of it cannot overlap."""
     import filelock
 
     from coordinatord.system import children
@@ -95,12 +99,12 @@ def _alone(path: Path, layout: Layout) -> Iterator[None]:
         text = f"{path.name} is already being run."
         raise Error("already_running", text, "coordinatord status") from None
     with lock:
-        # The writers of a run that was killed take a moment to end.
+        # If an earlier run was killed, wait for its writers to exit.
         children.take_over(layout.state / name)
         yield
 
 
-async def _run(path: Path, plan: Plan, settings: Config, layout: Layout, jobs: int) -> Json:
+async def _run_plan(path: Path, plan: Plan, settings: Config, layout: Layout, jobs: int) -> Json:
     from coordinatord.cli.claude_settings import hook_settings, mcp_config
     from coordinatord.cli.daemon import ensure_running
     from coordinatord.git import commands
@@ -109,7 +113,7 @@ async def _run(path: Path, plan: Plan, settings: Config, layout: Layout, jobs: i
     from coordinatord.plans.run_state import RunState, TaskProgress
     from coordinatord.plans.scheduler import Scheduler
 
-    def revive() -> None:
+    def restart_daemon() -> None:
         click.echo("The daemon has crashed; starting it again.", err=True)
         ensure_running(home)
 
@@ -121,7 +125,7 @@ async def _run(path: Path, plan: Plan, settings: Config, layout: Layout, jobs: i
             plan=str(path),
             config=settings,
             layout=layout,
-            connection=DaemonConnection(home, revive),
+            connection=DaemonConnection(home, restart_daemon),
             jobs=jobs,
             budget=Budget("run", WHOLE_RUN, plan.run),
             rows=rows,

@@ -1,4 +1,4 @@
-"""Edits another program's settings file, or leaves it exactly as it was."""
+"""Edits another program's settings file. If an edit fails, the file is left unchanged."""
 
 from __future__ import annotations
 
@@ -20,25 +20,27 @@ def _dump_json(data: Json) -> str:
 
 
 class SettingsFile:
+    """Owns the parsed contents of one JSON or TOML file. Nothing is written until `save()`."""
+
     def __init__(
         self,
         path: Path,
         load: Callable[[str], Any] = lambda text: json.loads(text.strip() or "{}"),
         dump: Callable[[Any], str] = _dump_json,
     ) -> None:
-        # Through any link, as into a repository of dot-files.
-        self.path, self._real = path, Path(os.path.realpath(path))
+        # Write to a symlink's target, so that a link into a dotfiles repository stays a link.
+        self.path, self._resolved_path = path, Path(os.path.realpath(path))
         self._load, self._dump = load, dump
         try:
             data = load(path.read_bytes().decode("utf-8-sig") if path.exists() else "")
         except ValueError as problem:
-            raise self._unreadable(str(problem)) from None
+            raise self._cannot_edit(str(problem)) from None
         self.data: Json = self.expect(data, dict, "its top level")
         self._before = dump(self.data)
 
     def expect(self, value: object, kind: type[T], name: str) -> T:
         if not isinstance(value, kind):
-            raise self._unreadable(f"{name} is not {'a list' if kind is list else 'a table'}")
+            raise self._cannot_edit(f"{name} is not {'a list' if kind is list else 'a table'}")
         return value
 
     def table(self, *keys: str) -> Json:
@@ -50,42 +52,43 @@ class SettingsFile:
         return table
 
     def find(self, *keys: str) -> Json:
-        """Return the table under these keys, or an empty one that is no part of the file."""
+        """Return the table under these keys. If it is missing, return an empty one, not added."""
         table = self.data
         for key in keys:
             table = self.expect(table.get(key, {}), dict, key)
         return table
 
     def remove(self, *keys: str) -> None:
-        """Take an entry out, and with it each table that held nothing else."""
-        *above, last = keys
-        if last in (table := self.find(*above)):
+        """Remove an entry, and any parent tables that become empty."""
+        *parents, last = keys
+        if last in (table := self.find(*parents)):
             del table[last]
-            if above and not table:
-                self.remove(*above)
+            if parents and not table:
+                self.remove(*parents)
 
     @property
     def changed(self) -> bool:
         return self._dump(self.data) != self._before
 
     def save(self) -> bool:
-        """Replace the file in one step if its meaning has changed, and return whether it has."""
+        """Replace the file atomically if its data has changed. Return whether it was written."""
         if not self.changed:
             return False
-        # A table added among TOML's dotted keys would swallow the keys after it.
-        if self._load(text := self._dump(self.data)) != self.data:
-            raise self._unreadable("its layout leaves no place for a new table")
-        self._real.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=self._real.parent) as folder:
+        text = self._dump(self.data)
+        # In TOML, a table header inserted between dotted keys would capture the keys after it.
+        if self._load(text) != self.data:
+            raise self._cannot_edit("adding a table would change the meaning of other keys")
+        self._resolved_path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=self._resolved_path.parent) as folder:
             draft = Path(folder, "draft")
             draft.touch(0o600)
             draft.write_bytes(text.encode(errors="backslashreplace"))
-            if self._real.exists():
-                shutil.copymode(self._real, draft)
-            draft.replace(self._real)
+            if self._resolved_path.exists():
+                shutil.copymode(self._resolved_path, draft)
+            draft.replace(self._resolved_path)
         return True
 
-    def _unreadable(self, problem: str) -> Error:
+    def _cannot_edit(self, problem: str) -> Error:
         return Error(
             "bad_settings",
             f"{self.path} cannot be edited ({problem}), so nothing was changed.",

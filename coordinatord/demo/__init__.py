@@ -1,1 +1,1 @@
-"""Nine scripted agents on a scratch repository, first uncoordinated and then not."""
+"""Runs nine scripted agents on a scratch repository twice: without the daemon, then with it."""

@@ -1,4 +1,4 @@
-"""The same night, twice. In both, one agent's first draft has no title and fails the check."""
+"""The demo's two runs. In both, one agent's first draft has no title and fails the gate."""
 
 from __future__ import annotations
 
@@ -18,77 +18,81 @@ from coordinatord.git.commands import Git
 from coordinatord.system import children, processes
 
 TOPICS = ("ants", "bees", "cats", "dogs", "eels", "foxes", "geese", "hares", "ibises")
-CARELESS = "eels"
+UNTITLED_TOPIC = "eels"
 STEP_SECONDS = 60.0
-Tell = Callable[[str, str], None]
+Report = Callable[[str, str], None]
 
 
-class Night:
-    def __init__(self, site: DemoBlog, tell: Tell) -> None:
-        self._site, self._tell = site, tell
+class DemoRun:
+    """Runs the nine agents on one blog, and reports each agent's steps as they happen."""
+
+    def __init__(self, site: DemoBlog, report: Report) -> None:
+        self._site, self._report = site, report
         self._refused_pushes = 0
 
-    async def _all(self, agent: Callable[[str], Coroutine[None, None, None]]) -> None:
+    async def _for_each_topic(self, agent: Callable[[str], Coroutine[None, None, None]]) -> None:
         async with anyio.create_task_group() as group:
             for topic in TOPICS:
                 group.start_soon(agent, topic)
 
     async def uncoordinated(self) -> Json:
-        await self._all(self._write_alone)
-        await self._all(self._push_alone)
+        await self._for_each_topic(self._write_in_clone)
+        await self._for_each_topic(self._push_with_retries)
         return await self._site.outcome() | {"refused_pushes": self._refused_pushes}
 
-    async def _write_alone(self, topic: str) -> None:
+    async def _write_in_clone(self, topic: str) -> None:
         clone = self._site.folder / topic
         await Git(self._site.folder).run("clone", self._site.remote, clone)
         counter = clone / "counter.json"
         number = json.loads(counter.read_text())["SP"]["next"]
         counter.write_text(counter.read_text().replace(str(number), str(number + 1)))
-        write_article(clone, f"SP-{number}", topic, titled=topic != CARELESS)
+        write_article(clone, f"SP-{number}", topic, titled=topic != UNTITLED_TOPIC)
         await commit(clone, f"Write about {topic}")
-        self._tell(topic, f"reads the counter and takes SP-{number}")
+        self._report(topic, f"reads the counter and takes SP-{number}")
 
-    async def _push_alone(self, topic: str) -> None:
+    async def _push_with_retries(self, topic: str) -> None:
         git = Git(self._site.folder / topic)
         for attempt in range(1, 2 * len(TOPICS)):
             if (await git.run("push", check=False)).ok:
-                return self._tell(topic, f"gets its push through on attempt {attempt}")
+                return self._report(topic, f"gets its push through on attempt {attempt}")
             self._refused_pushes += 1
             await git.run("pull", "--no-rebase", "--no-edit")
-        return self._tell(topic, "gives up")
+        return self._report(topic, "gives up")
 
     async def coordinated(self) -> Json:
         try:
-            # Not through `_run`, which ends every process that its command leaves behind.
+            # `_run_cli` would kill the daemon, as it ends every process a command leaves behind.
             start = [sys.executable, "-P", "-m", "coordinatord", "start"]
             errors = self._site.folder / "start.log"
             await anyio.to_thread.run_sync(
                 children.detach, start, self._site.checkout, errors, STEP_SECONDS
             )
-            await self._all(self._write_with_shim)
-            log = await _run("coordinatord", self._site.checkout, "log")
+            await self._for_each_topic(self._write_with_shim)
+            log = await _run_cli("coordinatord", self._site.checkout, "log")
         finally:
             with anyio.CancelScope(shield=True):
-                await _run("coordinatord", self._site.checkout, "stop")
+                await _run_cli("coordinatord", self._site.checkout, "stop")
         refused = sum(entry["kind"] == "declined" for entry in log["entries"])
         return await self._site.outcome() | {"refused_pushes": refused}
 
     async def _write_with_shim(self, topic: str) -> None:
-        worktree = Path((await _run("agents_shim", self._site.checkout, "start", topic))["path"])
-        for titled in (topic != CARELESS, True):
+        worktree = Path(
+            (await _run_cli("agents_shim", self._site.checkout, "start", topic))["path"]
+        )
+        for titled in (topic != UNTITLED_TOPIC, True):
             name = write_article(worktree, "SP-PENDING", topic, titled)
             await commit(worktree, f"Write about {topic}")
-            self._tell(topic, f"submits {name}")
-            answer = await _run("agents_shim", worktree, "submit", "--wait")
+            self._report(topic, f"submits {name}")
+            answer = await _run_cli("agents_shim", worktree, "submit", "--wait")
             if answer["state"] == "landed":
-                return self._tell(topic, f"lands as {answer['tickets'][0]}")
-            self._tell(
+                return self._report(topic, f"lands as {answer['tickets'][0]}")
+            self._report(
                 topic, f"is {answer['state']}, numbered as it would land: {answer.get('output')}"
             )
         return None
 
 
-async def _run(module: str, folder: Path, *words: str) -> Json:
+async def _run_cli(module: str, folder: Path, *words: str) -> Json:
     lines: list[str] = []
     argv = [sys.executable, "-P", "-m", module, *words, "--json"]
     done = await processes.run(argv, folder, timeout=STEP_SECONDS, on_line=lines.append)
@@ -99,23 +103,21 @@ async def _run(module: str, folder: Path, *words: str) -> Json:
     return answer
 
 
-async def play(announce: Callable[[str], None], tell: Tell) -> Json:
+async def play(announce: Callable[[str], None], report: Report) -> Json:
     with tempfile.TemporaryDirectory(prefix="coordinatord-demo-") as scratch:
         root = Path(scratch).resolve()
-        # Nothing is read from the user's own settings, or written beside them.
+        # Keep the demo away from the user's git settings and data folder.
         (root / "gitconfig").write_text("[user]\nname = Demo\nemail = demo@example.invalid\n")
-        os.environ["GIT_CONFIG_GLOBAL"], os.environ["XDG_DATA_HOME"] = (
-            f"{root}/gitconfig",
-            str(root),
-        )
+        os.environ["GIT_CONFIG_GLOBAL"] = f"{root}/gitconfig"
+        os.environ["XDG_DATA_HOME"] = str(root)
         os.environ["GIT_CONFIG_NOSYSTEM"] = "1"
         before, after = DemoBlog(root / "uncoordinated"), DemoBlog(root / "coordinated")
         await before.create()
         await after.create()
         announce("Nine agents, each pushing for itself")
-        uncoordinated = await Night(before, tell).uncoordinated()
+        uncoordinated = await DemoRun(before, report).uncoordinated()
         announce("The same nine, through coordinatord")
         return {
             "uncoordinated": uncoordinated,
-            "coordinated": await Night(after, tell).coordinated(),
+            "coordinated": await DemoRun(after, report).coordinated(),
         }

@@ -1,4 +1,4 @@
-"""The scratch blog that the demo's agents write for, and what git says became of it."""
+"""The scratch blog that the demo's agents write articles for."""
 
 from __future__ import annotations
 
@@ -28,6 +28,8 @@ paths = ["posts/**"]
 
 
 class DemoBlog:
+    """Owns a scratch checkout and its bare remote."""
+
     def __init__(self, folder: Path) -> None:
         self.folder, self.checkout, self.remote = folder, folder / "blog", folder / "remote.git"
 
@@ -43,6 +45,7 @@ class DemoBlog:
         await git.run("push", "--set-upstream", "origin", "main")
 
     async def outcome(self) -> Json:
+        """Count what reached the remote's main branch, by reading it from git."""
         git = Git(self.remote)
         posts = sorted((await git.files("main", "posts")).keys() - _FILES.keys())
         texts = await git.read(f"main:{post}" for post in posts)

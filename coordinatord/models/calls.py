@@ -1,4 +1,4 @@
-"""Makes one call to a client and keeps it within its bounds, whatever the role."""
+"""Makes one call to an agent client, and enforces its limits on time, cost and tool calls."""
 
 from __future__ import annotations
 
@@ -17,24 +17,34 @@ from coordinatord.models.clients import ADAPTERS
 from coordinatord.models.clients.base import Adapter, Allowance, Launch, Reply
 from coordinatord.system import processes
 
+# A judge is a reviewer or an advisor: it answers a prompt and changes nothing.
 JUDGE_SECONDS, JUDGE_DOLLARS = 600.0, 2.0
-# A judge's only tool is the one that takes its answer.
+# A judge needs few turns, because its only tool is the one that returns its answer.
 JUDGE_TURNS = 8
-REPEATS = 8
+LOOP_REPEATS = 8
 LONGEST_CYCLE = 3
 CHARACTERS_PER_TOKEN = 4
 _NOT_RUNNABLE = (supervisor.NOT_RUNNABLE, supervisor.NOT_FOUND)
 
 
 def judge_for(profile: Profile) -> Adapter:
-    bounds = profile.timeout or JUDGE_SECONDS, profile.budget or JUDGE_DOLLARS, JUDGE_TURNS
-    return ADAPTERS[profile.client](profile, Allowance(*bounds))
+    allowance = Allowance(
+        seconds=profile.timeout or JUDGE_SECONDS,
+        dollars=profile.budget or JUDGE_DOLLARS,
+        turns=JUDGE_TURNS,
+    )
+    return ADAPTERS[profile.client](profile, allowance)
 
 
 async def consult(adapter: Adapter, prompt: str, checkout: Path, schema: Json | None) -> Reply:
-    """Ask for judgement. A client starts in an empty folder, where it finds no project memory."""
+    """Call a reviewer or an advisor.
+
+    A built-in client runs in an empty folder, so that it cannot load the project's memory files. A
+    custom command runs in `checkout`.
+    """
     with tempfile.TemporaryDirectory(prefix="coordinatord-", ignore_cleanup_errors=True) as scratch:
-        (empty := Path(scratch, "empty")).mkdir()
+        empty = Path(scratch, "empty")
+        empty.mkdir()
         folder = checkout if adapter.profile.command else empty
         return await call(adapter, adapter.judge(Path(scratch), schema), prompt, folder, {})
 
@@ -47,18 +57,18 @@ async def call(
     env: Mapping[str, str],
     log: Path | None = None,
 ) -> Reply:
-    """Fill in the adapter's reply, as far as it is known, even if this is cancelled."""
+    """Run the client and return its reply. If cancelled, `adapter.reply` keeps what was read."""
     reply, allowance, price = adapter.reply, adapter.allowance, adapter.profile.price
     began, done = time.monotonic(), None
 
-    def watch(line: str) -> None:
-        adapter.hear(line)
+    def on_line(line: str) -> None:
+        adapter.read_line(line)
         if is_looping(reply.tools):
             reply.fail("loop")
         elif len(reply.tools) > allowance.turns:
             reply.fail("turns")
         if reply.stop:
-            # A moment to end by itself, and to say what it has spent.
+            # Give the client a moment to report its cost and exit before it is stopped.
             scope.deadline = min(scope.deadline, anyio.current_time() + 0.2)
 
     if price and price.of(len(prompt) / CHARACTERS_PER_TOKEN, 0) > allowance.dollars:
@@ -73,15 +83,15 @@ async def call(
                     env={**env, **launch.env},
                     stdin=adapter.escape(prompt),
                     log=log,
-                    on_line=watch,
+                    on_line=on_line,
                 )
         finally:
             reply.seconds = time.monotonic() - began
-    _conclude(adapter, done)
+    _record_ending(adapter, done)
     return reply
 
 
-def _conclude(adapter: Adapter, done: processes.Finished | None) -> None:
+def _record_ending(adapter: Adapter, done: processes.Finished | None) -> None:
     reply, allowance = adapter.reply, adapter.allowance
     if done and done.status is None:
         reply.fail("time")
@@ -89,7 +99,7 @@ def _conclude(adapter: Adapter, done: processes.Finished | None) -> None:
         reply.fail("missing", done.tail)
     elif done and not done.ok:
         reply.fail("killed" if done.killed else "crash", done.tail)
-        if done.status == adapter.busy_status:
+        if done.status == adapter.rate_limit_status:
             reply.stop = "rate_limit"
     reply.output = tail(reply.output)
     reply.ending = {
@@ -97,7 +107,7 @@ def _conclude(adapter: Adapter, done: processes.Finished | None) -> None:
         "time": f"timed out after {reply.seconds:.0f} s",
         "money": f"reached its budget of ${allowance.dollars:.2f}",
         "turns": f"reached its limit of {allowance.turns} turns",
-        "loop": f"made the same tool calls {REPEATS} times in a row",
+        "loop": f"made the same tool calls {LOOP_REPEATS} times in a row",
         "rate_limit": "met a rate limit",
         "killed": f"was killed, and {done and done.ending}",
         "missing": "could not be started",
@@ -106,12 +116,13 @@ def _conclude(adapter: Adapter, done: processes.Finished | None) -> None:
 
 
 def is_looping(calls: list[int]) -> bool:
-    cycles = range(1, min(LONGEST_CYCLE, len(calls) // REPEATS) + 1)
-    return any(calls[-size * REPEATS :] == calls[-size:] * REPEATS for size in cycles)
+    """Return whether the latest tool calls are one short cycle, repeated LOOP_REPEATS times."""
+    cycles = range(1, min(LONGEST_CYCLE, len(calls) // LOOP_REPEATS) + 1)
+    return any(calls[-size * LOOP_REPEATS :] == calls[-size:] * LOOP_REPEATS for size in cycles)
 
 
 def spending(agent: str, reply: Reply) -> Json:
-    """What the work log says of every call."""
+    """Return the fields that the work log records for every call."""
     return {"agent": agent, "seconds": round(reply.seconds, 3), "cost": reply.cost}
 
 

@@ -171,7 +171,7 @@ def test_a_finding_that_names_a_tool_is_not_taken_for_a_tool_call():
     adapter = calls.judge_for(Profile("command", "true"))
     claim = json.dumps(finding("blocker") | {"tool": "lint"})
     for line in ('{"tool": "grep"}', '{"verdict": "pass", "findings": [', claim, "]}"):
-        adapter.hear(line)
+        adapter.read_line(line)
     assert len(findings.parse(adapter.reply.text)) == len(adapter.reply.tools) == 1
 
 

@@ -29,7 +29,7 @@ class Executable(NamedTuple):
 
 
 def executables(config: Config) -> list[Executable]:
-    """List what each role runs, leaving out commands that begin with more than a plain word."""
+    """List the program that each role runs. Skip commands that start with shell syntax."""
     found = []
     for role, name in config.cast:
         start = config.agent(name).command or config.agent(name).client

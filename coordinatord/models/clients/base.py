@@ -1,4 +1,4 @@
-"""What every adapter does: spell a client's command line, and read what the client prints."""
+"""The base class for adapters, which build a client's command line and parse its output."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ Stop = Literal[
 
 
 class Allowance(NamedTuple):
-    """The bounds of one call."""
+    """The limits of one call."""
 
     seconds: float
     dollars: float
@@ -33,7 +33,7 @@ class Launch(NamedTuple):
 
 @dataclass(frozen=True)
 class Workplace:
-    """Where a writer works, and the conversation that it goes on with, if any."""
+    """A writer's worktree, the session to resume if any, and its hooks and MCP servers."""
 
     worktree: Path
     session: str | None = None
@@ -43,7 +43,7 @@ class Workplace:
 
 @dataclass
 class Reply:
-    """What is known of a call, filled in while it runs."""
+    """The result of a call, filled in while the call runs."""
 
     text: str = ""
     session: str | None = None
@@ -52,26 +52,27 @@ class Reply:
     """A hash of each tool call."""
     seconds: float = 0.0
     stop: Stop | None = None
-    """Why it did not end well."""
+    """Why the call failed or was stopped. None if it finished normally."""
     ending: str = "was stopped"
-    """How it ended, in our words."""
+    """How the call ended, as a phrase that follows a subject such as "The writer"."""
     output: str = ""
-    """The client's own words about a failure."""
+    """The client's error output."""
 
-    def used(self, *call: object) -> None:
+    def record_tool_call(self, *call: object) -> None:
         self.tools.append(hash(json.dumps(call, sort_keys=True)))
 
     def fail(self, stop: Stop, output: str = "") -> None:
+        """Record a failure. The first reason and the first output are kept."""
         self.stop, self.output = self.stop or stop, self.output or output
 
 
 class Adapter(ABC):
-    """Serves one call."""
+    """Owns the reply of one call. A subclass knows one client's flags and output format."""
 
     resumes: ClassVar[bool] = True
     cumulative: ClassVar[bool] = False
     """Whether a resumed call reports the cost of the whole conversation."""
-    busy_status: ClassVar[int | None] = None
+    rate_limit_status: ClassVar[int | None] = None
     """The exit status that means a rate limit."""
 
     def __init__(self, profile: Profile, allowance: Allowance) -> None:
@@ -79,42 +80,44 @@ class Adapter(ABC):
 
     @abstractmethod
     def judge(self, scratch: Path, schema: Json | None) -> Launch:
-        """A fresh context with no tools, so that it has the prompt and nothing else."""
+        """Return the command for a reviewer or advisor: a new session with no tools."""
 
     @abstractmethod
-    def write(self, scratch: Path, place: Workplace) -> Launch: ...
+    def write(self, scratch: Path, place: Workplace) -> Launch:
+        """Return the command for a writer. Temporary files go in `scratch`."""
 
     @abstractmethod
-    def read(self, event: Json) -> None: ...
+    def read(self, event: Json) -> None:
+        """Update the reply from one JSON event that the client printed."""
 
     def escape(self, prompt: str) -> str:
-        """Keep the client from acting on anything in the prompt."""
+        """Escape any syntax in the prompt that the client itself would interpret."""
         return prompt
 
-    def hear(self, line: str) -> None:
+    def read_line(self, line: str) -> None:
         try:
             self.read(json.loads(line))
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            self.overhear(line)
+            self.read_text(line)
 
-    def overhear(self, line: str) -> None:  # noqa: B027
-        """Take a line of stdout that is not an event."""
+    def read_text(self, line: str) -> None:  # noqa: B027
+        """Handle a line of stdout that is not a JSON event. By default it is ignored."""
 
     def options(self) -> list[str]:
         model = self.profile.model
         return [*(["--model", model] if model else []), *self.profile.args]
 
-    def count(self, input_tokens: float, output_tokens: float) -> None:
+    def record_tokens(self, input_tokens: float, output_tokens: float) -> None:
         if price := self.profile.price:
             self.reply.cost = price.of(input_tokens, output_tokens)
 
 
-def cause(message: str) -> Stop:
+def classify_error(message: str) -> Stop:
     """Tell a rate limit from other errors, for clients that give only a message."""
     limited = re.search(r"(?i)\b429\b|rate.?limit|usage limit|quota|resource.exhausted", message)
     return "rate_limit" if limited else "crash"
 
 
-def saved(path: Path, content: Json) -> str:
+def write_json(path: Path, content: Json) -> str:
     path.write_text(json.dumps(content))
     return str(path)

@@ -1,4 +1,4 @@
-"""Claude Code."""
+"""The adapter for Claude Code."""
 
 from __future__ import annotations
 
@@ -6,10 +6,10 @@ import json
 from pathlib import Path
 
 from agents_shim.protocol import Json
-from coordinatord.models.clients.base import Adapter, Launch, Stop, Workplace, saved
+from coordinatord.models.clients.base import Adapter, Launch, Stop, Workplace, write_json
 
-_BOUNDS: dict[str, Stop] = {"error_max_turns": "turns", "error_max_budget_usd": "money"}
-_TOO_MANY, _OVERLOADED = 429, 529
+_LIMIT_ERRORS: dict[str, Stop] = {"error_max_turns": "turns", "error_max_budget_usd": "money"}
+_HTTP_TOO_MANY_REQUESTS, _HTTP_OVERLOADED = 429, 529
 
 
 class Claude(Adapter):
@@ -27,13 +27,13 @@ class Claude(Adapter):
     def judge(self, scratch: Path, schema: Json | None) -> Launch:
         command = self._command(
             *("--safe-mode", "--strict-mcp-config", "--no-session-persistence"),
-            # The user's settings may hold the login. Safe mode keeps their hooks out.
+            # The user's settings may be needed to log in. Safe mode disables the user's hooks.
             *("--setting-sources", "user"),
             *("--permission-mode", "dontAsk", "--tools", ""),
             *("--system-prompt", "You give judgement on software, and change nothing."),
             *(["--json-schema", json.dumps(schema)] if schema else []),
         )
-        # Otherwise an @path in a diff would pull that file in.
+        # Otherwise an @path in a diff would attach that file to the prompt.
         return Launch(command, {"CLAUDE_CODE_DISABLE_ATTACHMENTS": "1"})
 
     def write(self, scratch: Path, place: Workplace) -> Launch:
@@ -41,8 +41,8 @@ class Claude(Adapter):
         command = self._command(
             *("--permission-mode", "acceptEdits", "--permission-prompts", "none"),
             *("--allowedTools", ",".join(allowed)),
-            *("--settings", saved(scratch / "settings.json", place.hooks)),
-            *("--mcp-config", saved(scratch / "mcp.json", place.servers)),
+            *("--settings", write_json(scratch / "settings.json", place.hooks)),
+            *("--mcp-config", write_json(scratch / "mcp.json", place.servers)),
             *(["--resume", place.session] if place.session else []),
         )
         return Launch(command, {"CLAUDE_CODE_DISABLE_ATTACHMENTS": "1"})
@@ -53,12 +53,15 @@ class Claude(Adapter):
             reply.session = event["session_id"]
             for block in event["message"]["content"]:
                 if block["type"] == "tool_use":
-                    reply.used(block["name"], block["input"])
+                    reply.record_tool_call(block["name"], block["input"])
         elif event["type"] == "result":
             reply.cost, reply.text = event.get("total_cost_usd"), event.get("result") or ""
             if "structured_output" in event:
                 reply.text = json.dumps(event["structured_output"])
             if event["is_error"]:
-                limited = event.get("api_error_status") in (_TOO_MANY, _OVERLOADED)
-                stop = "rate_limit" if limited else _BOUNDS.get(event["subtype"], "crash")
+                limited = event.get("api_error_status") in (
+                    _HTTP_TOO_MANY_REQUESTS,
+                    _HTTP_OVERLOADED,
+                )
+                stop = "rate_limit" if limited else _LIMIT_ERRORS.get(event["subtype"], "crash")
                 reply.fail(stop, reply.text or "\n".join(event.get("errors", ())))

@@ -1,4 +1,4 @@
-"""Codex CLI."""
+"""The adapter for Codex CLI."""
 
 from __future__ import annotations
 
@@ -6,10 +6,13 @@ from pathlib import Path
 
 from agents_shim.place import Place
 from agents_shim.protocol import Json
-from coordinatord.models.clients.base import Adapter, Launch, Workplace, cause, saved
+from coordinatord.models.clients.base import Adapter, Launch, Workplace, classify_error, write_json
 
-# Its read-only sandbox can read the whole disk, commit messages and transcripts included.
-_TOOLS = "shell_tool view_image multi_agent goals apps plugins hooks sleep_tool code_mode_host"
+# Codex's read-only sandbox can read the whole disk, including commit messages and transcripts,
+# which a reviewer must not see. So its tools are disabled too.
+_DISABLED_FOR_JUDGES = (
+    "shell_tool view_image multi_agent goals apps plugins hooks sleep_tool code_mode_host"
+)
 
 
 class Codex(Adapter):
@@ -21,8 +24,8 @@ class Codex(Adapter):
             *("--ephemeral", "--ignore-rules", "--ignore-user-config"),
             *("-c", "project_doc_max_bytes=0", "-c", "web_search=disabled"),
             *("-c", "agents.enabled=false"),
-            *(f"--disable={tool}" for tool in _TOOLS.split()),
-            *(["--output-schema", saved(scratch / "schema.json", schema)] if schema else []),
+            *(f"--disable={tool}" for tool in _DISABLED_FOR_JUDGES.split()),
+            *(["--output-schema", write_json(scratch / "schema.json", schema)] if schema else []),
         ]
         return Launch([*command, *self.options(), "-"])
 
@@ -30,7 +33,7 @@ class Codex(Adapter):
         git = Place(str(place.worktree))
         command = [
             *("codex", "exec", "--json", "--sandbox", "workspace-write"),
-            # A commit needs both folders, and the daemon's socket counts as network.
+            # Committing writes to both git folders. The daemon's socket needs network access.
             *("--add-dir", git.common, "--add-dir", git.private),
             *("-c", "sandbox_workspace_write.network_access=true"),
             *self.options(),
@@ -45,12 +48,13 @@ class Codex(Adapter):
             case {"type": "item.completed", "item": {"type": "agent_message", "text": text}}:
                 self.reply.text = text
             case {"type": "item.completed", "item": {"type": "file_change", "id": id}}:
-                self.reply.used(id)  # It names only the files, and two edits of one may differ.
+                # The event lists only file names, so different edits would look like a loop.
+                self.reply.record_tool_call(id)
             case {"type": "item.started", "item": {"type": "command_execution"} as item}:
-                self.reply.used(item["command"])
+                self.reply.record_tool_call(item["command"])
             case {"type": "item.started", "item": {"type": "mcp_tool_call"} as item}:
-                self.reply.used(item["tool"], item["arguments"])
+                self.reply.record_tool_call(item["tool"], item["arguments"])
             case {"type": "turn.completed", "usage": usage}:
-                self.count(usage["input_tokens"], usage["output_tokens"])
+                self.record_tokens(usage["input_tokens"], usage["output_tokens"])
             case {"type": "turn.failed", "error": {"message": message}}:
-                self.reply.fail(cause(message), message)
+                self.reply.fail(classify_error(message), message)

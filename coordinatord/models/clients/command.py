@@ -1,4 +1,4 @@
-"""Any shell command: the prompt on stdin, the answer on stdout."""
+"""The adapter for any shell command: the prompt goes to stdin, and the answer is on stdout."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ MAX_ANSWER_CHARACTERS = 1024 * 1024
 
 class CommandAdapter(Adapter):
     resumes = False
-    busy_status = os.EX_TEMPFAIL
+    rate_limit_status = os.EX_TEMPFAIL
 
     def _launch(self) -> Launch:
         assert self.profile.command
@@ -26,18 +26,18 @@ class CommandAdapter(Adapter):
         return self._launch()
 
     def read(self, event: Json) -> None:
-        """It may report its cost so far, and its tool calls, each on a line of its own."""
+        """Accept a line that reports the cost so far or a tool call. Other lines are the answer."""
         match event:
             case {"cost": int() | float() as cost, **rest} if not rest and 0 <= cost < 1e9:
                 self.reply.cost = cost
                 if cost > self.allowance.dollars:
                     self.reply.fail("money")
-            # An answer or a finding on a line of its own may name a tool too.
+            # A review's verdict or finding may also have a "tool" key, but is not a tool call.
             case {"tool": _} if event.keys().isdisjoint(("verdict", "severity")):
-                self.reply.used(event)
+                self.reply.record_tool_call(event)
             case _:
                 raise ValueError("not an event")
 
-    def overhear(self, line: str) -> None:
+    def read_text(self, line: str) -> None:
         if len(self.reply.text) < MAX_ANSWER_CHARACTERS:
             self.reply.text += f"{line}\n"

@@ -1,4 +1,4 @@
-"""Gemini CLI."""
+"""The adapter for Gemini CLI."""
 
 from __future__ import annotations
 
@@ -6,22 +6,23 @@ import re
 from pathlib import Path
 
 from agents_shim.protocol import Json
-from coordinatord.models.clients.base import Adapter, Launch, Workplace, cause
+from coordinatord.models.clients.base import Adapter, Launch, Workplace, classify_error
 
 _NO_TOOLS = '[[rule]]\ntoolName = "*"\ndecision = "deny"\npriority = 999\n'
-_ESCAPED = "Above, a backslash was put before each at sign that starts a word. Read past it."
+_ESCAPE_NOTE = "Above, a backslash was put before each at sign that starts a word. Read past it."
 
 
 class Gemini(Adapter):
-    busy_status = 429 % 256  # It exits with the HTTP status.
+    rate_limit_status = 429 % 256  # Gemini exits with the HTTP status, cut to one byte.
 
     def _launch(self, *flags: str) -> Launch:
         command = ["gemini", "--skip-trust", "--output-format", "stream-json", *flags]
         return Launch([*command, *self.options(), "--prompt", ""])
 
     def judge(self, scratch: Path, schema: Json | None) -> Launch:
-        # Plan mode would not do: without a terminal, the model may leave it.
-        (policy := scratch / "policy.toml").write_text(_NO_TOOLS)
+        # Plan mode is not enough, because without a terminal the model can leave that mode.
+        policy = scratch / "policy.toml"
+        policy.write_text(_NO_TOOLS)
         return self._launch(
             *("--extensions", "none", "--allowed-mcp-server-names", "none"),
             *("--policy", str(policy)),
@@ -32,9 +33,9 @@ class Gemini(Adapter):
         return self._launch("--approval-mode", "yolo", *resume)
 
     def escape(self, prompt: str) -> str:
-        """If one @word names a file or an agent, Gemini rewrites every @word of the prompt."""
+        """Escape each @word. If one names a file or an agent, Gemini rewrites all of them."""
         escaped = re.sub(r"@(?=[^\s@])", r"\\@", prompt)
-        return prompt if escaped == prompt else f"{escaped}\n{_ESCAPED}"
+        return prompt if escaped == prompt else f"{escaped}\n{_ESCAPE_NOTE}"
 
     def read(self, event: Json) -> None:
         match event:
@@ -43,11 +44,11 @@ class Gemini(Adapter):
             case {"type": "message", "role": "assistant", "content": text}:
                 self.reply.text += text
             case {"type": "tool_use", "tool_name": name, "parameters": parameters}:
-                self.reply.used(name, parameters)
+                self.reply.record_tool_call(name, parameters)
             case {"type": "result", "status": status}:
                 if status != "success":
                     message = event.get("error", {}).get("message", "")
-                    self.reply.fail(cause(message), message)
-                # Its own count of the output leaves out thinking, which is paid for alike.
-                given = event["stats"]["input_tokens"]
-                self.count(given, event["stats"]["total_tokens"] - given)
+                    self.reply.fail(classify_error(message), message)
+                # Gemini's output count omits thinking tokens, which are billed as output.
+                input_tokens = event["stats"]["input_tokens"]
+                self.record_tokens(input_tokens, event["stats"]["total_tokens"] - input_tokens)
