@@ -13,16 +13,20 @@ import tempfile
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
-from coordinatord.toolchains import used_by
 from coordinatord.toolchains.base import Project
 from coordinatord.toolchains.runners.base import FOLDER_VARIABLE, Run, Runner, Tally, TestResults
+from coordinatord.toolchains.runners.cargo import CargoTest
 from coordinatord.toolchains.runners.events import EventFile
+from coordinatord.toolchains.runners.go import GoTest
 from coordinatord.toolchains.runners.junit import Reports
+from coordinatord.toolchains.runners.node import Node
 from coordinatord.toolchains.runners.pytest import Pytest
 
 __all__ = ["TestResults", "TestWatcher", "plain_name"]
 
-_RUNNERS: tuple[type[Runner], ...] = (Pytest,)
+_RUNNERS: tuple[type[Runner], ...] = (Pytest, Node, GoTest, CargoTest)
+# Linux refuses to start a program with a variable over 128 KiB.
+_VARIABLE_BYTES = 100_000
 _COLOUR = re.compile(r"\x1b(\[[\d;]*m|\(B)")
 
 
@@ -55,8 +59,7 @@ class TestWatcher:
         self._lines: list[str] = []
         run = Run(project, folder, current, None if only is None else frozenset(only), self._tally)
         self._reports = Reports(run, junit)
-        used = {type(toolchain) for toolchain in used_by(project)}
-        self._runners = [runner(run) for runner in _RUNNERS if runner.toolchain in used]
+        self._runners = [runner(run) for runner in _RUNNERS if runner.is_used_by(project)]
 
         self.variables: dict[str, str] = {}
         """What to add to the command's environment."""
@@ -68,7 +71,7 @@ class TestWatcher:
         if self.variables:
             self.variables[FOLDER_VARIABLE] = str(folder)
         if wanted is not None:
-            self.variables["COORDINATORD_TESTS"] = "\n".join(wanted)
+            self.variables["COORDINATORD_TESTS"] = _listing(wanted)
 
     def read_line(self, line: str) -> None:
         """Take the next line of the command's output."""
@@ -88,10 +91,18 @@ class TestWatcher:
         return self._tally.results()
 
 
+def _listing(test_ids: Sequence[str]) -> str:
+    """Return as many ids as fit in a variable, one on each line."""
+    text = "\n".join(test_ids).replace("\0", "").encode(errors="replace")
+    if len(text) > _VARIABLE_BYTES:
+        text = text[:_VARIABLE_BYTES].rpartition(b"\n")[0]
+    return text.decode()
+
+
 def plain_name(test_id: str) -> str:
     """Return a test's function name or title as its source file has it, without parameters."""
     for runner in _RUNNERS:
         if name := runner.plain_name(test_id):
             return name
-    # Cargo's ids and those from JUnit reports.
+    # An id from a JUnit report, or that of a file or package.
     return re.sub(r"(?<=\w)[\[(].*", "", test_id).rpartition("::")[2]

@@ -6,9 +6,9 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import Literal
 
-from coordinatord.toolchains.base import Project, Toolchain
+from coordinatord.toolchains.base import Project
 
 FOLDER_VARIABLE = "COORDINATORD_WATCH"
 """Names the watcher's folder. A runner hides it from its tests, so nested runs are left alone."""
@@ -90,11 +90,12 @@ class Run:
 class Runner:
     """What is known about one test runner. An instance serves one run."""
 
-    toolchain: ClassVar[type[Toolchain]]
-    """The runner is watched only in projects that use this toolchain."""
-
     def __init__(self, run: Run) -> None:
         self.run = run
+
+    @classmethod
+    def is_used_by(cls, project: Project) -> bool:
+        raise NotImplementedError
 
     def install(self) -> dict[str, str]:
         """Write the runner's files into the run's folder. Return the variables that load them."""

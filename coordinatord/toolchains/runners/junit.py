@@ -47,7 +47,7 @@ class Reports:
         self._run.tally.note_runner()
         # `node --test` puts cases directly under <testsuites>, where iterating would miss them.
         for element in report._elem.iter("testcase"):
-            case: Any = junitparser.TestCase.fromelem(element)
+            case = junitparser.TestCase.fromelem(element)  # type: ignore[no-untyped-call]
             test_id = "::".join(filter(None, (case.classname, case.name)))
             if test_id and (self._run.only is None or test_id in self._run.only):
                 self._add(test_id, case.result, self._source(element.get("file", "")))

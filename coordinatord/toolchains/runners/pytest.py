@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import zipfile
 
+from coordinatord.toolchains.base import Project
 from coordinatord.toolchains.python import Python
 from coordinatord.toolchains.runners.base import PLUGINS, Runner
 
@@ -12,7 +13,9 @@ _MODULE = "coordinatord_pytest"
 
 
 class Pytest(Runner):
-    toolchain = Python
+    @classmethod
+    def is_used_by(cls, project: Project) -> bool:
+        return Python().is_used_by(project)
 
     def install(self) -> dict[str, str]:
         # pytest finds the plugin by its entry point. PYTEST_PLUGINS would make pytest fail
@@ -29,6 +32,6 @@ class Pytest(Runner):
 
     @staticmethod
     def plain_name(test_id: str) -> str | None:
-        found = re.match(r"[^:>]+\.\w+::([^\[]+)", test_id)
+        found = re.match(r"[^:>]+\.\w+::([^\[(]+)", test_id)
         # A doctest's name is dotted: `module.function`.
         return re.split(r"::|\.", found[1])[-1] if found else None

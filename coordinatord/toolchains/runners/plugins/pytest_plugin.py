@@ -16,7 +16,6 @@ from typing import Any
 import pytest
 
 FOLDER_VARIABLE = "COORDINATORD_WATCH"
-MESSAGE_LIMIT = 4000
 NO_TESTS_COLLECTED = 5
 MAJOR_VERSION = int(re.sub(r"\D.*", "", pytest.__version__) or 0)
 
@@ -42,7 +41,7 @@ class Reporter:
 
     def record(self, test_id: str, outcome: str, message: str = "") -> None:
         file = test_id.partition("::")[0]
-        self.write(dict(id=test_id, outcome=outcome, message=message[:MESSAGE_LIMIT], file=file))
+        self.write({"id": test_id, "outcome": outcome, "message": message, "file": file})
 
     def relative(self, path: object) -> str:
         return os.path.relpath(os.path.realpath(str(path)), self.checkout)
