@@ -272,6 +272,21 @@ def test_a_node_runner_prints_the_same_and_nested_runs_do_not_count(checkout, co
     assert outcomes(results) == (set(), {"a.test.js > outer"}, set())
 
 
+@needs("node")
+def test_node_test_reports_subtests_hooks_and_errors_outside_tests(checkout):
+    imports = "import test, { before, describe, it } from 'node:test';"
+    tests = """
+    test('a', async (t) => { await t.test('bad', () => { throw 1; }); await t.test('good'); });
+    describe('b', () => { before(() => { throw new Error('no database'); }); it('c'); });
+    """
+    late = "test('a', () => {}); throw new Error('late');"
+    checkout.write({"a.test.mjs": imports + tests, "late.test.mjs": imports + late})
+    results = checkout.run("node --test").results
+    assert {"a.test.mjs > a > bad", "a.test.mjs > b", "late.test.mjs"} <= set(results.failed)
+    status, _, results = checkout.run("node --test", ["a.test.mjs > a > good"])
+    assert (status, outcomes(results)) == (0, (set(), {"a.test.mjs > a > good"}, set()))
+
+
 # go test
 
 GO = {

@@ -73,8 +73,12 @@ class CargoTest(Runner):
                 self._end_output()
         elif self._depth > 1:
             return
-        elif line.startswith("error: test failed") and not self._output_of:
-            # The test program crashed before its summary.
+        elif "error: test failed, to rerun" in line and not self._output_of:
+            # The test program crashed. With one thread, it has named the test that was running.
+            self._read_tests(line)
+            if self._unfinished_test:
+                self._add(self._unfinished_test, "failed", "The test program crashed.")
+                self._unfinished_test = ""
             self._depth = 0
         else:
             self._read_tests(line)

@@ -10,6 +10,12 @@ from coordinatord.toolchains.python import Python
 from coordinatord.toolchains.runners.base import PLUGINS, Runner
 
 _MODULE = "coordinatord_pytest"
+# An older Python could not even parse the plugin.
+_LOADER = f"""\
+import sys
+if sys.version_info >= (3, 8):
+    from {_MODULE}_plugin import pytest_load_initial_conftests
+"""
 
 
 class Pytest(Runner):
@@ -23,7 +29,8 @@ class Pytest(Runner):
         wheel = self.run.folder / f"{_MODULE}-1-py3-none-any.whl"
         info = f"{_MODULE}-1.dist-info"
         with zipfile.ZipFile(wheel, "w") as archive:
-            archive.writestr(f"{_MODULE}.py", (PLUGINS / "pytest_plugin.py").read_bytes())
+            archive.writestr(f"{_MODULE}.py", _LOADER)
+            archive.writestr(f"{_MODULE}_plugin.py", (PLUGINS / "pytest_plugin.py").read_bytes())
             archive.writestr(
                 f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {_MODULE}\nVersion: 1\n"
             )

@@ -3,6 +3,7 @@
 'use strict';
 
 const Module = require('module');
+const { join } = require('path');
 const { describe, guarded } = require('./run.cjs');
 
 const OUTCOMES = { passed: 'passed', failed: 'failed' };
@@ -25,6 +26,7 @@ function watchRunner(run, TestRunner) {
     const onError = ([test, error]) => run.recordGroup(test.path, [], describe(error));
     runner.on('test-file-success', guarded(onResult));
     runner.on('test-file-failure', guarded(onError));
+    run.noteRunner();
   });
   TestRunner.prototype.runTests = function (tests, ...rest) {
     listen(this);
@@ -50,8 +52,11 @@ function narrowed(run, jestConfig) {
   return Object.create(jestConfig, { readConfigs: { value: readConfigs } });
 }
 
-module.exports = (run) => {
-  if (run.isProbe && !run.wantsAnyFile()) process.exit(0);
+module.exports = (run, program) => {
+  if (run.isProbe && !run.wantsAnyFile()) run.exit();
+  // With no test file, jest never loads its test runner.
+  const { version } = require(join(program, '../../package.json'));
+  if (parseInt(version, 10) >= 27) run.noteRunner();
   const load = Module._load;
   let isWatching = false;
   function loadAndWatch(request, ...rest) {

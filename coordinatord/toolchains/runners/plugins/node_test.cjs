@@ -3,7 +3,6 @@
 'use strict';
 
 const { AsyncResource } = require('async_hooks');
-const { realpathSync } = require('fs');
 const { SEPARATOR, describe, guarded } = require('./run.cjs');
 
 // Tests inherit from AsyncResource, and the root test stores the stream in `this.reporter`.
@@ -24,6 +23,21 @@ function onRootTest(callback) {
       }
     },
   });
+}
+
+// Before version 22, the runner rethrows an error from outside any test. No `exit` event follows.
+function onFatalRethrow(callback) {
+  const handle = process._fatalException;
+  process._fatalException = (...values) => {
+    let hasReturned = false;
+    try {
+      const isHandled = handle(...values);
+      hasReturned = true;
+      return isHandled;
+    } finally {
+      if (!hasReturned) callback();
+    }
+  };
 }
 
 function listen(run, file, stream, onFailure) {
@@ -53,33 +67,37 @@ function narrow(run, file, Test) {
     const titles = titlesOf(test);
     const prefix = run.id(file, titles) + SEPARATOR;
     const holdsWanted = run.only.some((id) => id.startsWith(prefix));
-    // Hooks have no parent, and so no titles.
-    if (titles.length && !holdsWanted && !run.wantsTest(file, titles)) {
+    if (!titles.length || holdsWanted || run.wantsTest(file, titles)) return;
+    if (test.constructor.name === 'Suite') {
+      // Skipping a suite now would cancel its tests. Each is skipped when it starts.
+      Object.assign(test.hooks, { before: [], after: [] });
+    } else {
       test.fn = () => {};
       test.skip();
     }
   });
-  const runTest = Test.run;
-  Test.run = function (...values) {
+  const { start } = Test;
+  Test.start = function (...values) {
     skipIfUnwanted(this);
-    return runTest.apply(this, values);
+    return start.apply(this, values);
   };
 }
 
-module.exports = (run) => {
-  const file = realpathSync(process.argv[1]);
-  if (run.isProbe && !run.wantsFile(file)) process.exit(0);
+module.exports = (run, file) => {
+  if (run.isProbe && !run.wantsFile(file)) run.exit();
   let hasFailedTest = false;
   let hasTests = false;
   let uncaught = '';
   onRootTest(
     guarded((root) => {
       hasTests = true;
+      run.noteRunner();
       listen(run, file, root.reporter, () => (hasFailedTest = true));
       if (run.isProbe) narrow(run, file, Object.getPrototypeOf(root));
     }),
   );
   process.on('uncaughtExceptionMonitor', guarded((error) => (uncaught ||= describe(error))));
+  onFatalRethrow(guarded(() => run.recordGroup(file, [], uncaught)));
   process.on(
     'exit',
     guarded((status) => {

@@ -2,11 +2,12 @@
 // test runner. This file and those that it loads need nothing that node 18 lacks.
 'use strict';
 
+const mainFile = () => require('fs').realpathSync(require.resolve(process.argv[1]));
+
 function pluginForThisProcess() {
   if (process.env.NODE_TEST_CONTEXT) return './node_test.cjs';
-  const script = process.argv[1] || '';
-  if (!/jest|vitest|react-scripts/.test(script)) return null;
-  const program = require('fs').realpathSync(require.resolve(script));
+  if (!/jest|vitest|react-scripts/.test(process.argv[1] || '')) return null;
+  const program = mainFile();
   if (/\/(jest(-cli)?\/bin\/jest|react-scripts\/scripts\/test)\.js$/.test(program)) {
     return './jest.cjs';
   }
@@ -19,11 +20,11 @@ try {
   if (plugin && require('worker_threads').isMainThread) {
     // Runners that the tests start are neither reported nor narrowed.
     delete process.env.COORDINATORD_WATCH;
-    const options = process.env.NODE_OPTIONS || '';
-    process.env.NODE_OPTIONS = options.replace(/ ?--require "[^"]*\/node_modules\/preload\.cjs"/, '');
+    const ownOption = `--require ${JSON.stringify(__filename)}`;
+    process.env.NODE_OPTIONS = (process.env.NODE_OPTIONS || '').replace(ownOption, '').trim();
     if (!process.env.NODE_OPTIONS) delete process.env.NODE_OPTIONS;
     const { Run } = require('./run.cjs');
-    require(plugin)(new Run(folder));
+    require(plugin)(new Run(folder), mainFile());
   }
 } catch {
   // The gate must run as it does without us.

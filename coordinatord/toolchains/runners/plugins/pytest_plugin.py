@@ -173,7 +173,8 @@ def start(config: Any) -> Reporter | None:
 def pytest_load_initial_conftests(early_config: Any) -> Generator[None, Any, None]:
     # pytest prints this list in its header, which must look as it does without us.
     listed = getattr(early_config.pluginmanager, "_plugin_distinfo", [])
-    listed[:] = [entry for entry in listed if entry[0] is not sys.modules.get(__name__)]
+    loader = sys.modules.get("coordinatord_pytest")
+    listed[:] = [entry for entry in listed if entry[0] is not loader]
     reporter = start(early_config)
     outcome = yield
     error = outcome.excinfo[1] if outcome.excinfo else None

@@ -17,7 +17,17 @@ class Run {
     this.only = only || [];
     this.files = new Set(this.only.map((id) => id.split(SEPARATOR)[0]));
     this.events = openSync(join(folder, 'events'), 'a');
+  }
+
+  // Call this only once results can be reported. Otherwise the run would seem to have no tests.
+  noteRunner() {
     writeSync(this.events, '{}\n');
+  }
+
+  // End a runner that has nothing to do in this probe.
+  exit() {
+    this.noteRunner();
+    process.exit(0);
   }
 
   // `titles` are those of the enclosing suites and the test. With none, the id is the file's.

@@ -2,7 +2,7 @@
 // the running instance instead. Older versions do not export its class, and are left alone.
 'use strict';
 
-const { readdirSync, realpathSync } = require('fs');
+const { readdirSync } = require('fs');
 const { join } = require('path');
 const { pathToFileURL } = require('url');
 const { describe, guarded } = require('./run.cjs');
@@ -63,6 +63,7 @@ function watch(run, Vitest) {
   const { start } = Vitest.prototype;
   const prepare = guarded((vitest) => {
     vitest.reporters.push(makeReporter(run, vitest));
+    run.noteRunner();
     if (run.isProbe) narrow(run, vitest);
   });
   Vitest.prototype.start = function (...values) {
@@ -71,9 +72,8 @@ function watch(run, Vitest) {
   };
 }
 
-module.exports = (run) => {
-  if (run.isProbe && !run.wantsAnyFile()) process.exit(0);
-  const program = realpathSync(require.resolve(process.argv[1]));
+module.exports = (run, program) => {
+  if (run.isProbe && !run.wantsAnyFile()) run.exit();
   const chunks = join(program.replace(/(vitest\.mjs|dist\/cli\.js)$/, ''), 'dist/chunks');
   // vitest imports the same module, and then needs several more steps before it starts the tests.
   for (const name of readdirSync(chunks).filter((each) => each.startsWith('cli-api.'))) {
