@@ -1,0 +1,166 @@
+"""Keeps both sides' lines where both inserted at one place."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from coordinatord.landing.candidates.resolve.hunks import Part, lines_of
+from coordinatord.landing.candidates.resolve.languages import Language
+from coordinatord.landing.candidates.resolve.outline import indentation, outline, parent_texts
+from coordinatord.landing.candidates.resolve.versions import NeedsJudgement
+
+# Each conflict is checked against all the text before it, so this bounds the work.
+MAX_CONFLICTS = 40
+_IMPORT = re.compile(
+    r"\s*(import [^({]*|import .*\bfrom .*|from \S+ import [^(]*|(pub )?(use|using|mod) .*;"
+    r"|#include .*|(const|let|var) .*= require\([^()]*\);?|require(_relative)? .*"
+    r'|(\w+ )?"[\w./-]+")\s*'
+)
+_BULLET = re.compile(r"\s*[-*+] ")
+# Decorators, attributes and comments belong to the statement below them.
+_PREAMBLE = re.compile(r"\s*(@|#(?!include|define)|//|/\*|\*(\s|/)|\[[A-Z].*\]\s*$|template\b)")
+_ENDING = re.compile(r"\s*([)\]}]|</|(end|fi|done|esac|else|elif|except|finally|break)\b|\W*$)")
+# Markup that any two sections may both contain.
+_MARKUP = re.compile(r"\s*(```|\.\. |:\w+:|<|\W*$)")
+
+
+def keep_both(language: Language, parts: Sequence[Part]) -> str:
+    if len(parts) // 2 > MAX_CONFLICTS:
+        raise NeedsJudgement("too many conflicts")
+    merged: list[str] = []
+    for position, part in enumerate(parts):
+        if isinstance(part, str):
+            merged += lines_of(part)
+        elif part.base:
+            raise NeedsJudgement("a line was edited or deleted")
+        else:
+            after = parts[position + 1]
+            assert isinstance(after, str)
+            merged += _join(language, merged, lines_of(part.ours), lines_of(part.theirs), after)
+    return "".join(merged)
+
+
+def _join(
+    language: Language, before: list[str], ours: list[str], theirs: list[str], after: str
+) -> list[str]:
+    shared = _shared_heading(language, before, ours, theirs)
+    heading, ours, theirs = ours[:shared], ours[shared:], theirs[shared:]
+    before = before + heading
+    # The blank lines that end a shared section are needed once, after both sides' entries.
+    ending: list[str] = []
+    if shared and _is_entry(language, theirs):
+        while ours and theirs and ours[-1] == theirs[-1] and not ours[-1].strip():
+            ending.insert(0, ours.pop())
+            theirs.pop()
+    _check_parents(language, before, ours, theirs, lines_of(after.lstrip("\r\n"))[:2])
+    return heading + ours + _without_repeats(language, before, ours, theirs) + ending
+
+
+def _is_entry(language: Language, lines: list[str]) -> bool:
+    """Whether the lines carry on a list, in which entries have no blank line between them."""
+    if not lines or outline(language, lines)[0].is_heading:
+        return False
+    return language is Language.INI or bool(_BULLET.match(lines[0]))
+
+
+def _shared_heading(
+    language: Language, before: list[str], ours: list[str], theirs: list[str]
+) -> int:
+    """Count the first lines that both sides wrote to open the same section of a document."""
+    if language is not Language.PROSE:
+        return 0
+    count = 0
+    for our_line, their_line in zip(ours, theirs, strict=False):
+        if our_line != their_line or _BULLET.match(our_line):
+            break
+        count += 1
+    opening = outline(language, before + ours[:count])[len(before) :]
+    if not any(line.is_heading for line in opening):
+        return 0
+    # Two texts under one title are two definitions of it. Only lists can be joined.
+    for rest in (ours[count:], theirs[count:]):
+        if rest and not _BULLET.match(rest[0]) and not outline(language, rest)[0].is_heading:
+            raise NeedsJudgement("both sides wrote the same section")
+    return count
+
+
+def _check_parents(
+    language: Language, before: list[str], ours: list[str], theirs: list[str], after: list[str]
+) -> None:
+    """Refuse if one insertion would move lines of the other into another block or section."""
+
+    def parents(inserted: list[str]) -> list[tuple[str, ...]]:
+        lines = outline(language, before + inserted + after)
+        last = len(before) + len(inserted) + bool(after)
+        return [
+            parent_texts(lines, at) if lines[at].text.strip() else ()
+            for at in range(len(before), last)
+        ]
+
+    together = parents(ours + theirs)[len(ours) :]
+    if together[: len(theirs)] != parents(theirs)[: len(theirs)]:
+        raise NeedsJudgement("the second insertion would become part of the first")
+    if after and parents(ours)[-1] not in (parents([])[-1], together[-1]):
+        raise NeedsJudgement("both insertions open a block around the same lines")
+
+
+def _without_repeats(
+    language: Language, before: list[str], ours: list[str], theirs: list[str]
+) -> list[str]:
+    """Return their lines without the imports and entries that ours has too.
+
+    Any other statement that both sides wrote might be meant once or twice.
+    """
+    depth = min((indentation(line) for line in ours + theirs if line.strip()), default=0)
+
+    def by_content(lines: list[str]) -> list[tuple[object, range]]:
+        placed = outline(language, before + lines)
+        return [
+            (
+                (parent_texts(placed, len(before) + span[0]), [lines[at].strip() for at in span]),
+                span,
+            )
+            for span in _statements(language, lines, depth)
+        ]
+
+    our_statements = {repr(content) for content, _ in by_content(ours)}
+    dropped: set[int] = set()
+    for content, span in by_content(theirs):
+        first = theirs[span[0]]
+        if repr(content) not in our_statements:
+            continue
+        if language is Language.PROSE:
+            if _BULLET.match(first):
+                dropped.update(span)
+            elif not _MARKUP.match(first):
+                raise NeedsJudgement("both sides wrote the same line")
+        elif len(span) == 1 and (language is Language.DEPENDENCIES or _IMPORT.fullmatch(first)):
+            dropped.update(span)
+        elif not _PREAMBLE.match(first) or not _only_preamble(theirs[span[0] : span.stop], depth):
+            raise NeedsJudgement("both sides wrote the same statement")
+    return [line for at, line in enumerate(theirs) if at not in dropped]
+
+
+def _only_preamble(lines: list[str], depth: int) -> bool:
+    outer = (line for line in lines if indentation(line) <= depth)
+    return all(_PREAMBLE.match(line) or _ENDING.match(line) for line in outer)
+
+
+def _statements(language: Language, lines: list[str], depth: int) -> list[range]:
+    """Split lines into outermost statements or entries, without the blank lines between them."""
+    spans: list[range] = []
+    in_preamble = in_code = False
+    for at, line in enumerate(lines):
+        if not line.strip():
+            continue
+        is_outer = indentation(line) <= depth and not in_code and not _ENDING.match(line)
+        if is_outer and not in_preamble:
+            spans.append(range(at, at + 1))
+        elif spans:
+            spans[-1] = range(spans[-1].start, at + 1)
+        if language is Language.PROSE:
+            in_code ^= line.lstrip().startswith("```")
+        elif is_outer:
+            in_preamble = bool(_PREAMBLE.match(line))
+    return spans
