@@ -28,6 +28,12 @@ def used_by(project: Project) -> list[Toolchain]:
     return [toolchain for toolchain in ALL if toolchain.is_used_by(project)]
 
 
+def owner_of_lock_file(path: str) -> Toolchain | None:
+    """Return the toolchain that can merge this file, if it is a lock file."""
+    name = path.rpartition("/")[2]
+    return next((toolchain for toolchain in ALL if name in toolchain.lock_files), None)
+
+
 def propose_commands(project: Project) -> Commands:
     proposals = [toolchain.commands(project) for toolchain in used_by(project)]
     for position, proposal in enumerate(proposals):

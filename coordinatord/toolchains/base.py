@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
 from coordinatord.config.base import matcher
+from coordinatord.system.processes import Finished
+
+Run = Callable[[Sequence[str], Path], Awaitable[Finished]]
+"""Runs a program in a folder."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,14 @@ class Commands(NamedTuple):
     setup: str | None = None
 
 
+class LockVersions(NamedTuple):
+    """A conflicting lock file. `base` is empty if both sides created it."""
+
+    base: bytes
+    ours: bytes
+    theirs: bytes
+
+
 class Site(NamedTuple):
     """A checkout of a task or of the daemon, in which commands are to run."""
 
@@ -81,6 +93,8 @@ class Toolchain:
     """The variables that list folders to import code from."""
     installed_caches: ClassVar[tuple[str, ...]] = ()
     """Patterns of caches that are safe to keep for as long as the set-up's result is kept."""
+    lock_files: ClassVar[tuple[str, ...]] = ()
+    """The base names of the lock files that `merge_lock_file` can merge."""
 
     def is_used_by(self, project: Project) -> bool:
         raise NotImplementedError
@@ -114,3 +128,11 @@ class Toolchain:
     def agent_isolation(self, site: Site) -> Isolation:
         """Return the environment in which a task's agent finds what its set-up installed."""
         return Isolation()
+
+    async def merge_lock_file(self, path: Path, versions: LockVersions, run: Run) -> Finished:
+        """Have the tool write a lock file for the merged manifest, with both sides' pins.
+
+        `path` is in a checkout that holds the merged manifests and has had no install. No install
+        script runs. After a failure, the content of `path` must not be used.
+        """
+        raise NotImplementedError

@@ -5,9 +5,14 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
 from typing import Any, ClassVar
 
-from coordinatord.toolchains.base import Commands, Project, Toolchain
+from coordinatord.system.processes import Finished
+from coordinatord.toolchains.base import Commands, LockVersions, Project, Run, Toolchain
+from coordinatord.toolchains.lock_files import relock
+from coordinatord.toolchains.node_locks import combine_npm, combine_pnpm, npm_pins, pnpm_pins
 
 _SETTINGS_FILES = (
     *("package.json", "package-lock.json", "npm-shrinkwrap.json", ".npmrc"),
@@ -43,6 +48,7 @@ def _scripts(project: Project, name: str) -> dict[str, str]:
 class Npm(Toolchain):
     runtimes = ("node",)
     search_paths = ("NODE_PATH",)
+    lock_files: ClassVar[tuple[str, ...]] = ("package-lock.json", "npm-shrinkwrap.json")
     program: ClassVar[str] = "npm"
     marker: ClassVar[str] = "package.json"
     test: ClassVar[str] = "npm test"
@@ -73,6 +79,11 @@ class Npm(Toolchain):
         files = [*project.named(*_SETTINGS_FILES), *project.matching(*_OTHER_INPUTS)]
         return project.fingerprints(files)
 
+    async def merge_lock_file(self, path: Path, versions: LockVersions, run: Run) -> Finished:
+        options = ["--package-lock-only", "--ignore-scripts", "--no-audit", "--no-fund"]
+        lock = partial(run, ["npm", "install", *options], path.parent)
+        return await relock(path, versions, combine=combine_npm, pins=npm_pins, lock=lock)
+
     def _copies_local_packages(self, step: Sequence[str], project: Project) -> bool:
         """A package that is copied, not linked, would keep its old code."""
         settings = project.named("package.json", ".npmrc", "pnpm-workspace.yaml")
@@ -95,13 +106,20 @@ class Npm(Toolchain):
 
 class Pnpm(Npm):
     program, marker, test = "pnpm", "pnpm-lock.yaml", "pnpm test"
+    lock_files = ("pnpm-lock.yaml",)
 
     def install(self, project: Project) -> str:
         return "pnpm install --frozen-lockfile"
 
+    async def merge_lock_file(self, path: Path, versions: LockVersions, run: Run) -> Finished:
+        options = ["--lockfile-only", "--ignore-scripts", "--no-frozen-lockfile"]
+        lock = partial(run, ["pnpm", "install", *options], path.parent)
+        return await relock(path, versions, combine=combine_pnpm, pins=pnpm_pins, lock=lock)
+
 
 class Yarn(Npm):
     program, marker, test = "yarn", "yarn.lock", "yarn test"
+    lock_files = ()
 
     def install(self, project: Project) -> str:
         return "yarn install --frozen-lockfile"
@@ -109,6 +127,7 @@ class Yarn(Npm):
 
 class Bun(Npm):
     program, marker, test = "bun", "bun.lock", "bun run test"
+    lock_files = ()
 
     def install(self, project: Project) -> str:
         return "bun install --frozen-lockfile"

@@ -2,14 +2,28 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
 
-from coordinatord.toolchains.base import Commands, Isolation, Project, Site, Toolchain
+from coordinatord.system.processes import Finished
+from coordinatord.toolchains.base import (
+    Commands,
+    Isolation,
+    LockVersions,
+    Project,
+    Run,
+    Site,
+    Toolchain,
+)
+from coordinatord.toolchains.lock_files import combine_toml, relock, toml_pins
 from coordinatord.toolchains.python import editable_inputs, pytest_command
 
 
 class Poetry(Toolchain):
     runtimes = ("poetry",)
+    lock_files = ("poetry.lock",)
 
     def is_used_by(self, project: Project) -> bool:
         manifests = map(project.text, project.named("pyproject.toml"))
@@ -37,3 +51,17 @@ class Poetry(Toolchain):
                 "CONDA_PREFIX": None,
             }
         )
+
+    async def merge_lock_file(self, path: Path, versions: LockVersions, run: Run) -> Finished:
+        command = ["poetry", "lock", "--no-interaction"]
+        # Poetry 1 upgrades everything unless told not to. Poetry 2 no longer has the option.
+        if "version 1." in (await run(["poetry", "--version", "--no-ansi"], path.parent)).tail:
+            command.append("--no-update")
+        lock = partial(run, command, path.parent)
+        return await relock(path, versions, combine=_combine, pins=toml_pins, lock=lock)
+
+
+def _combine(base: str, ours: str, theirs: str) -> str:
+    # Poetry writes the file only if it sees a difference, and a draft must always be rewritten.
+    draft = combine_toml(base, ours, theirs)
+    return re.sub(r'(?m)^content-hash = ".*"', 'content-hash = ""', draft)

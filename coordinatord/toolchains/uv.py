@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
 
-from coordinatord.toolchains.base import Commands, Project, Toolchain
+from coordinatord.system.processes import Finished
+from coordinatord.toolchains.base import Commands, LockVersions, Project, Run, Toolchain
+from coordinatord.toolchains.lock_files import combine_toml, relock, toml_pins
 from coordinatord.toolchains.python import editable_inputs, pytest_command
 
 
 class Uv(Toolchain):
     runtimes = ("uv",)
+    lock_files = ("uv.lock",)
 
     def is_used_by(self, project: Project) -> bool:
         return bool(project.named("uv.lock"))
@@ -25,3 +30,10 @@ class Uv(Toolchain):
         if (editable := editable_inputs(project)) is None:
             return None
         return editable | project.fingerprints(project.named("uv.lock", "uv.toml"))
+
+    async def merge_lock_file(self, path: Path, versions: LockVersions, run: Run) -> Finished:
+        # uv leaves a file alone that satisfies the manifest, even if it has unused entries. Asking
+        # to upgrade a package that no project has makes it write the file anew, with the same pins.
+        command = ["uv", "lock", "--upgrade-package", "coordinatord-no-such-package"]
+        lock = partial(run, command, path.parent)
+        return await relock(path, versions, combine=combine_toml, pins=toml_pins, lock=lock)
