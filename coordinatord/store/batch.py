@@ -11,6 +11,7 @@ import anyio.lowlevel
 
 from agents_shim.protocol import Json
 from coordinatord.store.database import Store
+from coordinatord.store.records import StoredAnswer
 
 KEPT_REPLIES = 50_000
 
@@ -23,17 +24,19 @@ class _Write:
 
 
 class Batcher:
+    """Owns the stored answers, by which a repeated request takes effect only once."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._waiting: list[_Write] = []
         # In memory, because an index of random ids would dirty a page of the file for each one.
-        self._rows = OrderedDict(store.replies.pairs("request"))
+        self._rows = OrderedDict(store.answers.ids_by_request())
 
     def earlier_answer(self, request: str) -> Json | None:
         # The row is checked, since its transaction may have failed and its id gone to another.
         row = self._rows.get(request)
-        reply = self._store.replies.last(id=row, request=request) if row else None
-        return reply.answer if reply else None
+        stored = self._store.answers.get(row) if row else None
+        return stored.answer if stored and stored.request == request else None
 
     async def once(self, request: str, effect: Callable[[], Json]) -> Json:
         """Apply an effect and store its answer in one transaction, or repeat the stored answer."""
@@ -67,10 +70,12 @@ class Batcher:
         if earlier := self.earlier_answer(write.request):
             return earlier
         with self._store.savepoint():
-            reply = self._store.replies.add(request=write.request, answer=write.effect())
+            reply = self._store.answers.add(
+                StoredAnswer(request=write.request, answer=write.effect())
+            )
         self._rows[write.request] = reply.id
         if len(self._rows) > KEPT_REPLIES:
             self._rows.popitem(last=False)
         if reply.id % 100 == 0:
-            self._store.replies.delete(id__below=reply.id - KEPT_REPLIES)
+            self._store.answers.delete_before(reply.id - KEPT_REPLIES)
         return reply.answer

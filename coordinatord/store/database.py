@@ -5,35 +5,38 @@ from __future__ import annotations
 import os
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 from agents_shim.protocol import USAGE, Error
-from coordinatord.store import records
-from coordinatord.store.table import Table, to_json
+from coordinatord.store import tables
+from coordinatord.store.facts import Facts
 
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
 
 
 def is_whole(stat: os.stat_result) -> bool:
-    """A database is a whole number of pages. Our cached ones would hide that it no longer is."""
+    """Say whether a file is a whole number of pages. SQLite's cache would hide such damage."""
     return stat.st_size > 0 and stat.st_size % 512 == 0
 
 
+def _connect(uri: str) -> sqlite3.Connection:
+    return sqlite3.connect(
+        uri, uri=True, isolation_level=None, detect_types=sqlite3.PARSE_DECLTYPES
+    )
+
+
 class Store:
+    """Owns the connection to the state file, and offers its tables and facts."""
+
     def __init__(self, path: Path, fence: Callable[[], None] | None = None) -> None:
         """Open for reading or, given a `fence` that raises once the lock is lost, for writing."""
         self.path, self._fence = path, fence
         if not fence and not path.exists():
             raise Error("no_state", f"There is no {path}.", "coordinatord start", USAGE)
         with self._errors():
-            self._db = sqlite3.connect(
-                f"{path.as_uri()}?mode={'rwc' if fence else 'ro'}",
-                uri=True,
-                isolation_level=None,
-                detect_types=sqlite3.PARSE_DECLTYPES,
-            )
+            self._db = _connect(f"{path.as_uri()}?mode={'rwc' if fence else 'ro'}")
         [(self.version,)] = self._execute("PRAGMA user_version")
         if self.version > SCHEMA_VERSION:
             raise Error(
@@ -44,16 +47,36 @@ class Store:
             )
         if not (fence or self.version):
             raise self._damaged("it is empty")
-        self.worktrees = Table(self._execute, "worktrees", records.Worktree)
-        self.tasks = Table(self._execute, "tasks", records.Task)
-        self.submissions = Table(self._execute, "submissions", records.Submission)
-        self.carried = Table(self._execute, "carried", records.Carried)
-        self.pushes = Table(self._execute, "pushes", records.Push)
-        self.tickets = Table(self._execute, "tickets", records.Ticket)
-        self.runs = Table(self._execute, "runs", records.Run)
-        self.reviews = Table(self._execute, "reviews", records.Review)
-        self.entries = Table(self._execute, "entries", records.LogEntry)
-        self.replies = Table(self._execute, "replies", records.StoredAnswer)
+        if not fence and self.version < SCHEMA_VERSION:
+            self._read_from_migrated_copy()
+        self.worktrees = tables.WorktreeTable(self._execute)
+        self.tasks = tables.TaskTable(self._execute)
+        self.submissions = tables.SubmissionTable(self._execute)
+        self.carried = tables.CarriedTable(self._execute)
+        self.numbered_drafts = tables.NumberedDraftTable(self._execute)
+        self.pushes = tables.PushTable(self._execute)
+        self.tickets = tables.TicketTable(self._execute)
+        self.runs = tables.RunTable(self._execute)
+        self.reviews = tables.ReviewTable(self._execute)
+        self.entries = tables.LogTable(self._execute)
+        self.answers = tables.AnswerTable(self._execute)
+        self.facts = Facts(self._execute_atomically)
+
+    def _read_from_migrated_copy(self) -> None:
+        """Only the daemon may change the file, but a reader must work before it has started."""
+        copy = _connect(":memory:")
+        with self._errors(), closing(self._db):
+            self._db.backup(copy)
+        self._db = copy
+        self._migrate()
+
+    def _migrate(self) -> None:
+        """Apply each missing migration in a transaction of its own. A new file gets all of them."""
+        for version in range(self.version + 1, SCHEMA_VERSION + 1):
+            script = (Path(__file__).parent / f"migrations/{version}.sql").read_text()
+            with self._errors():
+                self._db.executescript(f"BEGIN; {script} PRAGMA user_version = {version}; COMMIT;")
+            self.version = version
 
     def prepare(self, expect_data: bool) -> None:
         if expect_data and not self.version:
@@ -67,12 +90,7 @@ class Store:
             "temp_store = MEMORY",
         ):
             self._execute(f"PRAGMA {pragma}")
-        if not self.version:
-            schema = Path(__file__).with_name("schema.sql").read_text()
-            with self._errors():
-                self._db.executescript(
-                    f"BEGIN; {schema} PRAGMA user_version = {SCHEMA_VERSION}; COMMIT;"
-                )
+        self._migrate()
 
     def check(self) -> None:
         [(health,)] = self._execute("PRAGMA quick_check(1)")
@@ -81,7 +99,7 @@ class Store:
 
     @property
     def files(self) -> tuple[Path, Path]:
-        """The newest writes are in the second alone."""
+        """Return the database and its write-ahead log, which alone holds the newest writes."""
         return self.path, Path(f"{self.path}-wal")
 
     def close(self) -> None:
@@ -101,7 +119,7 @@ class Store:
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        """All or nothing. One inside another is part of it. Never await inside one."""
+        """Store all of the changes or none. Transactions may nest, and must not contain `await`."""
         if self._db.in_transaction:
             yield
             return
@@ -132,19 +150,10 @@ class Store:
     def in_transaction(self) -> bool:
         return self._db.in_transaction
 
-    def plan_failure(self, task: records.Task) -> records.LogEntry | None:
-        """Return the entry with which a plan gave up on a task, unless it was taken up since."""
-        kinds = ("task_failed", "attempt", "submitted", "started")
-        last = self.entries.last(task=task.name, kind=kinds)
-        return last if last and last.kind == "task_failed" else None
-
-    def fact(self, key: str, default: Any = None) -> Any:
-        rows = self._execute("SELECT value FROM facts WHERE key = ?", [key])
-        return rows[0][0] if rows else default
-
-    def set_fact(self, key: str, value: object) -> None:
-        with self.transaction():
-            self._execute("INSERT OR REPLACE INTO facts VALUES (?, ?)", [key, to_json(value)])
+    def _execute_atomically(self, statement: str, values: Sequence[Any]) -> list[Any]:
+        """Run a statement that may be a write outside any transaction, checking the fence too."""
+        with self.transaction() if statement.startswith("INSERT") else nullcontext():
+            return self._execute(statement, values)
 
     def _execute(self, statement: str, values: Sequence[Any] = ()) -> list[Any]:
         try:

@@ -1,27 +1,31 @@
-"""One record type for each table. The first field is the row's key."""
+"""One record type for each table. A new record has the id 0 until it is stored."""
 
 from __future__ import annotations
 
-from enum import StrEnum
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct, field
 
+from coordinatord.store.outcomes import Reason, State
+
 Author = Literal["agent", "daemon", "operator"]
+WorktreeState = Literal["making", "spare", "taken"]
+TicketState = Literal["reserved", "landed", "released", "taken"]
+RunResult = Literal["running", "passed", "failed", "cancelled"]
 
 
-class Worktree(Struct, frozen=True):
-    id: int
+class Worktree(Struct, frozen=True, kw_only=True):
+    id: int = 0
     block: int
     """Which range of ports it has."""
-    state: Literal["making", "spare", "taken"] = "making"
-    """Making: it is nobody's, as while it is made or removed, so a new daemon discards it."""
+    state: WorktreeState = "making"
+    """While it is being made or removed, it is "making", and a new daemon discards it."""
     commit: str = ""
     branch: str | None = None
     size: int = 0
     """Bytes on disk, if it was ever a spare."""
     provided: list[str] = field(default_factory=list)
-    """The ignored files that its set-up made."""
+    """The files and folders that the daemon copied in, or that its set-up made."""
 
 
 class Agent(Struct, frozen=True):
@@ -35,8 +39,46 @@ class Agent(Struct, frozen=True):
     ended: float | None = None
 
 
-class Task(Struct, frozen=True):
-    id: int
+class TaskName(NamedTuple):
+    """A task's id, with the name to show for it."""
+
+    id: int | None
+    name: str
+
+
+class PlanFailure(Struct, frozen=True):
+    """Why a plan gave up on a task."""
+
+    stage: str
+    message: str
+    at: float
+
+
+class Reminder(Struct, frozen=True):
+    """The last thing that a stopping agent was told."""
+
+    commit: str
+    in_a_row: int
+
+
+class Removal(Struct, frozen=True):
+    """What became of a finished task's worktree."""
+
+    message: str
+    saved: str | None
+    unlanded: bool
+    leftovers: str | None
+
+
+class WriterState(Struct, frozen=True):
+    """Where a plan's writer stands, so that a later run can go on from there."""
+
+    last_call: dict[str, Any] | None = None
+    is_in_call: bool = False
+
+
+class Task(Struct, frozen=True, kw_only=True):
+    id: int = 0
     name: str
     worktree: int
     path: str
@@ -49,17 +91,25 @@ class Task(Struct, frozen=True):
     ticket: str | None = None
     agent: Agent | None = None
     finished: float | None = None
+    started_by: int | None = None
+    """The task whose agent started this one."""
+    spec_by: int | None = None
+    """The task whose agent wrote the spec. None means the operator."""
+    spec_revision: int = 0
+    review_rounds: int = 0
+    """How many reviews it has failed since it last landed."""
+    last_failure: str = ""
+    """The newest rejection, conflict or failed command, for an advisor to read."""
+    judging_cost: float = 0.0
+    """The dollars that its reviewers and advisors have cost."""
+    plan_failure: PlanFailure | None = None
+    writer: WriterState | None = None
+    reminder: Reminder | None = None
+    removal: Removal | None = None
 
-
-class State(StrEnum):
-    QUEUED = "queued"
-    HELD = "held"
-    LANDED = "landed"
-    REJECTED = "rejected"
-    CANCELLED = "cancelled"
-
-
-OPEN = (State.QUEUED, State.HELD)
+    @property
+    def as_name(self) -> TaskName:
+        return TaskName(self.id, self.name)
 
 
 class Number(Struct, frozen=True, order=True):
@@ -81,19 +131,31 @@ class Landing(Struct, frozen=True):
     tickets: list[str] = field(default_factory=list)
     renames: dict[str, Rename] = field(default_factory=dict)
     """What became of each file that had a placeholder."""
+    subject: str = ""
+    notes: list[str] = field(default_factory=list)
+    """Sentences on what the agent and the operator should know of it."""
 
 
-class Submission(Struct, frozen=True):
-    id: int
+class Borrowed(Struct, frozen=True):
+    """A commit in a submission that was not made in its task."""
+
+    commit: str
+    source: str
+    """Whose it is, as words that follow "commits of"."""
+    task_id: int | None = None
+
+
+class Submission(Struct, frozen=True, kw_only=True):
+    id: int = 0
     task_id: int
     task: str
     commit: str
     submitted: float
     state: State = State.QUEUED
-    reason: str | None = None
+    reason: Reason | None = None
     message: str = ""
     detail: dict[str, Any] = field(default_factory=dict)
-    approved: list[str] = field(default_factory=list)
+    approved: list[Reason] = field(default_factory=list)
     """The reasons for holding it that the operator has waived."""
     review: str | None = None
     flakes: int = 0
@@ -101,41 +163,64 @@ class Submission(Struct, frozen=True):
     decided: float | None = None
     seen: bool = False
     """Whether the agent has been told the outcome."""
+    target: str | None = None
+    """The target that it landed on. Format version 1 did not record that."""
+    spec_revision: int = 0
+    judged_change: dict[str, str] | None = None
+    """The fingerprints of the diff for which it was held. An approval is for that diff only."""
+    borrowed: list[Borrowed] = field(default_factory=list)
+    merged_branches: list[str] = field(default_factory=list)
+    """The tips of the long-lived branches that it merged, which stay parents of what lands."""
+    silenced_tests: list[str] = field(default_factory=list)
+    """The tests that it was held for silencing."""
+
+    @property
+    def as_name(self) -> TaskName:
+        return TaskName(self.task_id, self.task)
 
 
-class Carried(Struct, frozen=True):
+class NumberedDraft(Struct, frozen=True, kw_only=True):
+    """The path with a placeholder under which a landed submission had an article."""
+
+    id: int = 0
+    submission: int
+    path: str
+
+
+class Carried(Struct, frozen=True, kw_only=True):
     """A commit that was new in a submission. Other tasks may have it too."""
 
-    id: int
+    id: int = 0
     submission: int
     commit: str
 
 
-class Push(Struct, frozen=True):
+class Push(Struct, frozen=True, kw_only=True):
     """The intent to move the target from `base` to `commit`, recorded before the attempt."""
 
-    id: int
+    id: int = 0
     commit: str
     base: str
     landings: list[Landing]
 
 
-class Ticket(Struct, frozen=True):
-    id: int
+class Ticket(Struct, frozen=True, kw_only=True):
+    id: int = 0
     series: str
     number: int
     ticket: str
     task: str | None
-    state: Literal["reserved", "landed", "released", "taken"]
-    """Taken: it was reserved here, and reached the target by an outside push."""
+    state: TicketState
+    """ "taken" means that it was reserved here, and then reached the target by an outside push."""
     at: float
     commit: str | None = None
+    task_id: int | None = None
 
 
-class Run(Struct, frozen=True):
+class Run(Struct, frozen=True, kw_only=True):
     """One gate on one tree. Runs that passed are the verdict cache."""
 
-    id: int
+    id: int = 0
     gate: str
     digest: str
     tree: str
@@ -145,7 +230,8 @@ class Run(Struct, frozen=True):
     tasks: list[str]
     started: float
     seconds: float = 0
-    result: Literal["running", "passed", "failed", "cancelled"] = "running"
+    result: RunResult = "running"
+    task_ids: list[int] = field(default_factory=list)
 
 
 class Finding(Struct, frozen=True):
@@ -157,10 +243,10 @@ class Finding(Struct, frozen=True):
     """False if the place that it cites does not exist."""
 
 
-class Review(Struct, frozen=True):
+class Review(Struct, frozen=True, kw_only=True):
     """One reviewer's valid answer. The digest covers all that it was given, and its settings."""
 
-    id: int
+    id: int = 0
     digest: str
     agent: str
     vendor: str | None
@@ -176,9 +262,10 @@ class LogEntry(Struct, frozen=True):
     text: str
     data: dict[str, Any]
     hash: str
+    task_id: int | None = None
 
 
-class StoredAnswer(Struct, frozen=True):
-    id: int
+class StoredAnswer(Struct, frozen=True, kw_only=True):
+    id: int = 0
     request: str
     answer: dict[str, Any]

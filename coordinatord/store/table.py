@@ -1,104 +1,97 @@
-"""Rows as typed records."""
+"""Stores typed records as rows. Each table's own queries are in `tables`."""
 
 from __future__ import annotations
 
 import json
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import msgspec
 
 R = TypeVar("R", bound=msgspec.Struct)
 Execute = Callable[[str, Sequence[Any]], list[Any]]
-_OPERATORS = {"": "=", "above": ">", "below": "<"}
 PAGE_ROWS = 1000
+# For `column IN ...`, with a list as the one value. SQLite limits how many `?` there can be.
+LISTED = "(SELECT value FROM json_each(?))"
 
 # The standard library's JSON, since it alone can carry file names that are not UTF-8.
 sqlite3.register_converter("JSON_TEXT", json.loads)
-
-
 to_json = json.JSONEncoder(default=msgspec.structs.asdict).encode
 
 
 class Table(Generic[R]):
-    """Filters are `column=value`, `column=(one, of, these)`, `column__above=` and `__below=`."""
+    """Owns the rows of one table. The record's first field is the row's key."""
 
-    def __init__(self, execute: Execute, name: str, record: type[R]) -> None:
-        self._execute, self._name, self._record = execute, name, record
-        self._fields = record.__struct_fields__
+    name: ClassVar[str]
+    record: type[R]
+
+    def __init__(self, execute: Execute) -> None:
+        self._execute = execute
+        self._fields = self.record.__struct_fields__
         self._key = self._fields[0]
         self._columns = ", ".join(f'"{field}"' for field in self._fields)
         marks = ", ".join("?" * len(self._fields))
-        self._insert = f"INSERT INTO {name} ({self._columns}) VALUES ({marks})"
+        self._insert = f"INSERT INTO {self.name} ({self._columns}) VALUES ({marks})"
 
-    def add(self, **values: Any) -> R:
-        draft = self._record(**{self._key: None, **values})
-        self._execute(self._insert, [*map(_stored, msgspec.structs.astuple(draft))])
+    def add(self, record: R) -> R:
+        """Store a record, and return it with its key. For the key 0, SQLite chooses one."""
+        key, *others = msgspec.structs.astuple(record)
+        self._execute(self._insert, [key or None, *map(_stored, others)])
         [(key,)] = self._execute("SELECT last_insert_rowid()", ())
-        return msgspec.structs.replace(draft, **{self._key: key})
+        return msgspec.structs.replace(record, **{self._key: key})
 
     def update(self, key: int, **values: Any) -> R:
-        settings = ", ".join(f'"{column}" = ?' for column in values)
+        assignments = ", ".join(f'"{column}" = ?' for column in values)
         self._execute(
-            f"UPDATE {self._name} SET {settings} WHERE {self._key} = ?",
+            f"UPDATE {self.name} SET {assignments} WHERE {self._key} = ?",
             [*map(_stored, values.values()), key],
         )
         return self[key]
 
-    def delete(self, **filters: Any) -> None:
-        self._query("DELETE", filters)
+    def delete(self, key: int) -> None:
+        self._execute(f"DELETE FROM {self.name} WHERE {self._key} = ?", [key])
+
+    def get(self, key: int) -> R | None:
+        return self._newest(f"{self._key} = ?", key)
 
     def __getitem__(self, key: int) -> R:
-        return self.find(**{self._key: key})[0]
+        if (record := self.get(key)) is None:
+            raise KeyError(key)
+        return record
 
-    def find(self, limit: int = -1, **filters: Any) -> list[R]:
-        return self._select(filters, f"ORDER BY {self._key} LIMIT {limit:d}")
+    def all(self) -> list[R]:
+        return self._where("TRUE")
 
-    def scan(self, **filters: Any) -> Iterator[R]:
-        """Like find, but holds only a page of rows at a time."""
-        while page := self.find(PAGE_ROWS, **filters):
+    def count(self) -> int:
+        return self._number("count(*)", "TRUE")
+
+    def _where(self, condition: str, *values: object, limit: int = -1) -> list[R]:
+        """Return the matching records, oldest first."""
+        return self._select(f"{condition} ORDER BY {self._key} LIMIT {limit:d}", values)
+
+    def _newest_first(self, condition: str, *values: object, limit: int) -> list[R]:
+        return self._select(f"{condition} ORDER BY {self._key} DESC LIMIT {limit:d}", values)
+
+    def _newest(self, condition: str, *values: object) -> R | None:
+        return next(iter(self._newest_first(condition, *values, limit=1)), None)
+
+    def _scan(self, condition: str, *values: object, after: int = 0) -> Iterator[R]:
+        """Like `_where`, but holds only one page of rows in memory at a time."""
+        paged = f"{condition} AND {self._key} > ?"
+        while page := self._where(paged, *values, after, limit=PAGE_ROWS):
             yield from page
-            filters[f"{self._key}__above"] = getattr(page[-1], self._key)
+            after = getattr(page[-1], self._key)
 
-    def newest(self, limit: int, **filters: Any) -> list[R]:
-        return self._select(filters, f"ORDER BY {self._key} DESC LIMIT {limit:d}")
+    def _number(self, expression: str, condition: str, *values: object) -> int:
+        query = f"SELECT {expression} FROM {self.name} WHERE {condition}"
+        return int(self._execute(query, [*map(_stored, values)])[0][0] or 0)
 
-    def last(self, **filters: Any) -> R | None:
-        return next(iter(self.newest(1, **filters)), None)
-
-    def count(self, **filters: Any) -> int:
-        return int(self._query("SELECT count(*)", filters)[0][0])
-
-    def highest(self, column: str, **filters: Any) -> int:
-        return int(self._query(f'SELECT max("{column}")', filters)[0][0] or 0)
-
-    def pairs(self, column: str) -> list[tuple[Any, int]]:
-        """Return one column of every row, each value with its row's key."""
-        return self._query(f'SELECT "{column}", {self._key}', {}, f"ORDER BY {self._key}")
-
-    def total(self, column: str, **filters: Any) -> int:
-        return int(self._query(f'SELECT sum("{column}")', filters)[0][0] or 0)
-
-    def _select(self, filters: dict[str, Any], order: str) -> list[R]:
-        rows = self._query(f"SELECT {self._columns}", filters, order)
+    def _select(self, clauses: str, values: Sequence[object]) -> list[R]:
+        query = f"SELECT {self._columns} FROM {self.name} WHERE {clauses}"
+        rows = self._execute(query, [*map(_stored, values)])
         named = [dict(zip(self._fields, row, strict=True)) for row in rows]
-        return [msgspec.convert(row, self._record, strict=False) for row in named]
-
-    def _query(self, verb: str, filters: dict[str, Any], order: str = "") -> list[Any]:
-        tests, values = ["1"], []
-        for name, value in filters.items():
-            column, _, operator = name.partition("__")
-            if value is None:
-                tests.append(f'"{column}" IS NULL')  # Spelt out, so that a partial index serves.
-                continue
-            if isinstance(value, tuple):
-                tests.append(f'"{column}" IN (SELECT value FROM json_each(?))')
-            else:
-                tests.append(f'"{column}" {_OPERATORS[operator]} ?')
-            values.append(_stored(value))
-        where = " AND ".join(tests)
-        return self._execute(f"{verb} FROM {self._name} WHERE {where} {order}", values)
+        return [msgspec.convert(row, self.record, strict=False) for row in named]
 
 
 def _stored(value: object) -> object:

@@ -6,9 +6,11 @@ import io
 import shutil
 import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+import anyio
 
 from agents_shim.supervisor import NOT_FOUND
 from agents_shim.text import redact, tail
@@ -58,28 +60,33 @@ async def run(
     stdin: str = "",
     log: Path | None = None,
     on_line: Callable[[str], None] | None = None,
+    with_stderr: bool = False,
+    scope: anyio.CancelScope | None = None,
 ) -> Finished:
     """Run a shell command or an argument list, then end every process that it started.
 
     Output is appended to `log` without secrets. `on_line` gets each line of stdout as it
-    arrives, and none of stderr.
+    arrives, and those of stderr only `with_stderr`. Cancelling `scope` stops the command as a
+    timeout would, so the caller still gets its output.
     """
     began = time.monotonic()
     with ExitStack() as stack:
         output = _Output(stack.enter_context(log.open("ab", buffering=0)) if log else None)
         stdout = _Lines(output, on_line)
-        stderr = _Lines(output, None) if on_line else stdout
+        stderr = _Lines(output, None) if on_line and not with_stderr else stdout
+        status = None
         try:
-            status = await children.execute(
-                ["/bin/sh", "-c", command] if isinstance(command, str) else command,
-                cwd,
-                timeout=timeout,
-                lifetime=Lifetime.SUPERVISED,
-                env=env or {},
-                stdin=stdin.encode(errors="replace"),
-                stdout=stdout.add,
-                stderr=stderr.add,
-            )
+            with scope or nullcontext():
+                status = await children.execute(
+                    ["/bin/sh", "-c", command] if isinstance(command, str) else command,
+                    cwd,
+                    timeout=timeout,
+                    lifetime=Lifetime.SUPERVISED,
+                    env=env or {},
+                    stdin=stdin.encode(errors="replace"),
+                    stdout=stdout.add,
+                    stderr=stderr.add,
+                )
         except OSError as error:
             return Finished(NOT_FOUND, str(error), 0.0)
         stdout.flush()

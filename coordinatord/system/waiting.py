@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 class Signal:
-    """Wakes everyone who is waiting now; they then look at the state for themselves."""
+    """Wakes everyone who is waiting now. Each of them then checks the state again."""
 
     def __init__(self) -> None:
         self._event: anyio.Event | None = None
@@ -69,7 +69,7 @@ async def first_of(*rivals: Callable[[], Awaitable[object]]) -> None:
 
 
 async def unstoppable(work: Awaitable[T]) -> T:
-    """Complete this even at shutdown, since half of it would leave someone's files half-changed."""
+    """Complete this even at shutdown, since stopping would leave someone's files half-changed."""
     with anyio.CancelScope(shield=True):
         return await work
     raise AssertionError("nothing cancels this scope")

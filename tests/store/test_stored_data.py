@@ -17,7 +17,7 @@ ROWS = {
     "runs": 7,
     "reviews": 3,
     "entries": 34,
-    "replies": 8,
+    "answers": 8,
 }
 
 
@@ -31,20 +31,23 @@ def test_version_1_opens_whole(lab):
 
     store = Store(database, fence=lambda: None)
     store.prepare(expect_data=True)
-    assert {table: len(getattr(store, table).find()) for table in ROWS} == ROWS
+    assert {table: len(getattr(store, table).all()) for table in ROWS} == ROWS
     landed = store.submissions[1]
     assert (landed.task, landed.flakes, landed.review) == ("序言", 1, "cross-vendor")
     assert landed.landing.renames == {
         "posts/sp-pending-preface.md": Rename("posts/sp-152-preface.md", Number("SP", 152))
     }
-    assert [each.state for each in store.submissions.find()] == [
+    assert [each.state for each in store.submissions.all()] == [
         "landed",
         "rejected",
         "held",
         "queued",
     ]
-    assert store.pushes.last().landings[0].tickets == ["SP-155"]
-    assert (store.tasks[1].agent.vendor, store.fact("floors")) == ("anthropic", {"SP": 153})
+    assert store.pushes.all()[0].landings[0].tickets == ["SP-155"]
+    assert (store.tasks[1].agent.vendor, store.facts.number_floors.get()) == (
+        "anthropic",
+        {"SP": 153},
+    )
     store.close()
 
     assert lab.operator("log", "--verify")["count"] == ROWS["entries"]
