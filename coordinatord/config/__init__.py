@@ -8,8 +8,9 @@ from typing import Annotated, Literal
 from msgspec import Meta, field
 
 from coordinatord.config.agents import BUILT_IN, Profile, ReviewSettings, Roles
-from coordinatord.config.base import Paths, Seconds, Section, Text, matcher, relative
+from coordinatord.config.base import Paths, Seconds, Section, Text
 from coordinatord.config.target import Target as Target
+from coordinatord.system.patterns import matcher, relative
 
 MAX_SLOTS = 16
 _SeriesName = Annotated[str, Meta(pattern=r"^[A-Za-z][A-Za-z0-9]*\Z")]
@@ -20,12 +21,20 @@ class Gate(Section, frozen=True):
     run: Text
     timeout: Seconds = 1800
     paths: Paths = ()
+    junit: Paths = ()
+    rerun: Text | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.rerun and not self.junit:
+            raise ValueError("`rerun` needs `junit`, which names the tests to run again")
 
 
 class QueueSettings(Section, frozen=True):
     slots: Annotated[int, Meta(ge=1, le=MAX_SLOTS)] = 1
     strategy: Literal["squash", "merge"] = "squash"
     protected: Paths = ()
+    resolve: bool = True
 
 
 class CounterSettings(Section, frozen=True):

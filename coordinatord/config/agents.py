@@ -7,7 +7,8 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from agents_shim import launch
-from coordinatord.config.base import Paths, Seconds, Section, Text, matcher
+from coordinatord.config.base import Paths, Seconds, Section, Text
+from coordinatord.system.patterns import matcher
 
 Dollars = Annotated[float, Meta(gt=0, le=1e6)]
 Severity = Literal["blocker", "major", "minor"]

@@ -1,11 +1,9 @@
-"""What every TOML file of ours shares: value types, path patterns and error messages."""
+"""What every TOML file of ours shares: value types and error messages."""
 
 from __future__ import annotations
 
 import re
 import tomllib
-from collections.abc import Callable
-from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, TypeVar
 
@@ -13,6 +11,7 @@ import msgspec
 from msgspec import Meta
 
 from agents_shim.protocol import USAGE, Error
+from coordinatord.system.patterns import matcher
 
 Text = Annotated[str, Meta(pattern=r"^[^\x00]*[^\s\x00][^\x00]*\Z")]
 Seconds = Annotated[float, Meta(gt=0, le=7 * 24 * 3600)]
@@ -22,29 +21,8 @@ T = TypeVar("T")
 
 class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def __post_init__(self) -> None:
-        for name in ("paths", "protected"):
+        for name in ("paths", "protected", "junit"):
             matcher(getattr(self, name, ()))
-
-
-def relative(path: str) -> str:
-    return re.sub(r"^(\.?/)+", "", path)
-
-
-def floats(pattern: str) -> bool:
-    """Say whether a pattern matches at any depth."""
-    return bool(re.fullmatch(r"[^/]*[*?][^/]*/?", pattern))
-
-
-@lru_cache(maxsize=256)
-def matcher(patterns: tuple[str, ...]) -> Callable[[str], bool]:
-    """Match as .gitignore does, except that a plain name means that file at the top only."""
-    from pathspec import GitIgnoreSpec
-
-    def anchored(pattern: str) -> str:
-        sign, rest = ("!", pattern[1:]) if pattern.startswith("!") else ("", pattern)
-        return sign + (rest if floats(rest) else f"/{relative(rest) or '**'}")
-
-    return GitIgnoreSpec.from_lines(map(anchored, patterns)).match_file
 
 
 def parse(path: Path, shape: type[T], content: bytes | None = None) -> T:

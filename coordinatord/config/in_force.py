@@ -7,7 +7,6 @@ operator edited the file, or the file changed on the target.
 
 from __future__ import annotations
 
-import hashlib
 import shlex
 from collections.abc import Callable
 from contextlib import suppress
@@ -23,15 +22,16 @@ from coordinatord.config.base import parse
 from coordinatord.git import trees
 from coordinatord.git.commands import Git
 from coordinatord.system.files import replace_file, stamp
-from coordinatord.system.layout import CONFIG_NAME, Layout
+from coordinatord.system.layout import CONFIG_NAME, REFS, Layout
 
 _REFLOG_ENTRIES = 100
+_OWN_COMMITS = ("commit:", "commit (initial):", "commit (amend):", "revert:")
 
 
 class _Seen(msgspec.Struct, frozen=True):
     """How things stood when the file, and the target's version of it, were last looked at."""
 
-    content_hash: str | None = None
+    content: bytes | None = None
     branch: str | None = None
     committed_blob: str | None = None
     target: str | None = None
@@ -66,8 +66,8 @@ class Settings:
         return Error(
             "other_settings",
             f"{CONFIG_NAME} in your checkout differs from the settings in force, which are kept in "
-            f"{self._layout.config_copy}. Checking out a branch does not change them.",
-            "To put the file in force as it is now, make any edit to it and save it.",
+            f"{self._layout.config_copy}. They change when you edit the file, not when git does.",
+            "To put the file in force as it is: coordinatord accept config",
         )
 
     def _read_file(self) -> bytes:
@@ -111,18 +111,34 @@ class Settings:
     async def _judge(self, content: bytes) -> None:
         self._is_undecided, self._file_config = False, None
         self._file_config = parse(self._layout.config, Config, content)
-        content_hash = hashlib.sha256(content).hexdigest()
-        if content_hash == self._seen.content_hash:
+        if content == self._seen.content:
             return
-        is_edit = self._seen.content_hash is None or await self._is_edit(content)
+        is_edit = self._seen.content is None or await self._is_edit(content)
         branch, committed = await self._branch(), await self._git.resolve(f"HEAD:{CONFIG_NAME}")
         # Git may have written the file again while it was being asked.
         if is_edit is None or content != self._read_file():
             self._is_undecided = True
             return
         if is_edit:
-            self._put_in_force(content, self._file_config, f"{CONFIG_NAME} was reloaded.")
-        self._note(content_hash=content_hash, branch=branch, committed_blob=committed)
+            await self._apply_edit(content, self._file_config)
+        self._note(content=content, branch=branch, committed_blob=committed)
+
+    async def _apply_edit(self, content: bytes, config: Config) -> None:
+        """If the file was another branch's, only the edit counts, and not the rest of the file."""
+        before = self._seen.content
+        if before is not None and before != self._content:
+            merged = await trees.merge_texts(self._git, before, self._content, content, "--theirs")
+            with suppress(Error):
+                config, content = parse(self._layout.config, Config, merged), merged or content
+        self._put_in_force(content, config, f"{CONFIG_NAME} was reloaded.")
+
+    async def accept_file(self) -> None:
+        """Put the file in force as it is, on the operator's word."""
+        async with self._lock:
+            content = self._read_file()
+            config = parse(self._layout.config, Config, content)
+            self._put_in_force(content, config, f"{CONFIG_NAME} was accepted.")
+            self._note(content=content)
 
     async def _is_edit(self, content: bytes) -> bool | None:
         """Say whether the operator wrote this content, or return None if it is too early to say."""
@@ -152,10 +168,17 @@ class Settings:
             check=False,
         )
         moves = [line.partition(" ")[::2] for line in log.text.splitlines()]
-        before = next(dropwhile(lambda move: move[1].startswith("commit"), moves), None)
-        if not before:
-            return bool(moves)
-        return await self._git.resolve(f"{before[0]}:{CONFIG_NAME}") != blob
+        before = next(dropwhile(lambda move: move[1].startswith(_OWN_COMMITS), moves), None)
+        if not moves or (before and await self._git.resolve(f"{before[0]}:{CONFIG_NAME}") == blob):
+            return False
+        # A squash or a cherry-pick of an agent's change also ends in an ordinary commit.
+        agents_commit = await self._git.text(
+            *("log", "-1", "--no-show-signature", "--format=%H", f"--find-object={blob}"),
+            *(f"--glob={REFS}/submitted", "--branches=task-*", "--not", "HEAD", "--", CONFIG_NAME),
+        )
+        return (
+            not agents_commit or await self._git.resolve(f"{agents_commit}:{CONFIG_NAME}") != blob
+        )
 
     async def follow_target(self, git: Git, target: str, tip: str) -> None:
         """Apply a change to the file on the target. Edits that are not on the target stay."""
@@ -182,7 +205,7 @@ class Settings:
             self.config = config
             self.on_change(reason)
 
-    def _note(self, **facts: str | None) -> None:
+    def _note(self, **facts: str | bytes | None) -> None:
         self._seen = replace(self._seen, **facts)
         if self._saves:
             with suppress(OSError):

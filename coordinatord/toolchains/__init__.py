@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import re
 import shlex
+from collections.abc import Iterable
 
 from coordinatord.toolchains.base import Commands, Project, Toolchain
 from coordinatord.toolchains.cargo import Cargo
 from coordinatord.toolchains.go import Go
+from coordinatord.toolchains.make import Make
 from coordinatord.toolchains.node import Bun, Npm, Pnpm, Yarn
-from coordinatord.toolchains.others import Gradle, Make, Maven, Mix, Scripts
+from coordinatord.toolchains.others import Gradle, Maven, Mix, Scripts
 from coordinatord.toolchains.pip import Pip
 from coordinatord.toolchains.poetry import Poetry
 from coordinatord.toolchains.python import Python
@@ -26,6 +28,12 @@ ALL: tuple[Toolchain, ...] = (
 
 def used_by(project: Project) -> list[Toolchain]:
     return [toolchain for toolchain in ALL if toolchain.is_used_by(project)]
+
+
+def install_folders(paths: Iterable[str]) -> set[str]:
+    """Return the folders among these files that an installer made, such as node_modules."""
+    markers = [re.compile(marker) for toolchain in ALL for marker in toolchain.install_markers]
+    return {found[1] for path in paths for marker in markers if (found := marker.fullmatch(path))}
 
 
 def owner_of_lock_file(path: str) -> Toolchain | None:

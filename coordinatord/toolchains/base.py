@@ -6,10 +6,11 @@ import hashlib
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
-from coordinatord.config.base import matcher
+from coordinatord.system.patterns import matcher
 from coordinatord.system.processes import Finished
 
 Run = Callable[[Sequence[str], Path], Awaitable[Finished]]
@@ -65,6 +66,48 @@ class LockVersions(NamedTuple):
     theirs: bytes
 
 
+class CommandPart(NamedTuple):
+    """A file that a command runs, or one named piece of it, such as a rule of a Makefile."""
+
+    file: str
+    piece: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.piece} in {self.file}" if self.piece else self.file
+
+
+class Invocation(NamedTuple):
+    """One simple command, with a way to read the project's files."""
+
+    words: Sequence[str]
+    folder: str
+    read: Callable[[str], str | None]
+
+    @property
+    def program(self) -> str:
+        return self.words[0].rpartition("/")[2]
+
+    def option(self, *names: str) -> str | None:
+        """Return the value of an option that is given as `NAME VALUE` or `NAME=VALUE`."""
+        pieces = [piece for word in self.words for piece in word.split("=", 1)]
+        return next((value for name, value in pairwise(pieces) if name in names), None)
+
+    def operands(self, *valued_options: str) -> list[str]:
+        words = pairwise(self.words)
+        return [w for before, w in words if not w.startswith("-") and before not in valued_options]
+
+
+class NextLevel(NamedTuple):
+    """Something that a command runs in its turn: a shell script, a file, or both and a part."""
+
+    folder: str
+    script: str = ""
+    file: str = ""
+    part: CommandPart | None = None
+    text: str = ""
+    """The part's definition."""
+
+
 class Site(NamedTuple):
     """A checkout of a task or of the daemon, in which commands are to run."""
 
@@ -91,6 +134,8 @@ class Toolchain:
     """The programs whose upgrade can change the result of a set-up or a gate."""
     search_paths: ClassVar[tuple[str, ...]] = ()
     """The variables that list folders to import code from."""
+    install_markers: ClassVar[tuple[str, ...]] = ()
+    """Regular expressions for files that only an installer writes. Group 1 is its whole folder."""
     installed_caches: ClassVar[tuple[str, ...]] = ()
     """Patterns of caches that are safe to keep for as long as the set-up's result is kept."""
     lock_files: ClassVar[tuple[str, ...]] = ()
@@ -109,6 +154,10 @@ class Toolchain:
         Two projects with equal descriptions get the same result from the step.
         """
         return None
+
+    def follow(self, invocation: Invocation) -> Iterable[NextLevel]:
+        """If the command is one of this toolchain's, say what it runs in the project."""
+        return ()
 
     def caches(self, project: Project) -> Sequence[str]:
         """Return patterns of caches that cannot change a verdict, whichever run left them."""

@@ -9,12 +9,13 @@ from pathlib import Path
 
 
 @cache
-def editable_roots(checkout: Path) -> list[Path]:
+def editable_roots(checkout: Path, besides: Path | None = None) -> list[Path]:
     """Return the folders of the checkout, relative to it, that a Python on PATH imports from."""
     prefixes = [Path(folder).parent for folder in os.get_exec_path()] + [Path.home() / ".local"]
     installs = [
         file
         for prefix in dict.fromkeys(prefixes)
+        if prefix != besides
         for pattern in ("*.pth", "__editable__*.py", "_editable_impl_*.py")
         for file in prefix.glob(f"lib/python*/site-packages/{pattern}")
     ]
@@ -30,10 +31,10 @@ def editable_roots(checkout: Path) -> list[Path]:
     return sorted(roots)
 
 
-def python_path(checkout: Path, tested: Path) -> dict[str, str]:
+def python_path(checkout: Path, tested: Path, besides: Path | None = None) -> dict[str, str]:
     """Return the variable that puts the tested tree wherever the operator's would be found."""
     inherited = [*map(Path, filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)))]
-    folders = [tested / root for root in editable_roots(checkout)] + [
+    folders = [tested / root for root in editable_roots(checkout, besides)] + [
         tested / each.relative_to(checkout) if each.is_relative_to(checkout) else each
         for each in inherited
     ]

@@ -3,14 +3,26 @@
 from __future__ import annotations
 
 import json
+import posixpath
 import re
-from collections.abc import Sequence
+import shlex
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from coordinatord.system.processes import Finished
-from coordinatord.toolchains.base import Commands, LockVersions, Project, Run, Toolchain
+from coordinatord.toolchains.base import (
+    CommandPart,
+    Commands,
+    Invocation,
+    LockVersions,
+    NextLevel,
+    Project,
+    Run,
+    Toolchain,
+)
 from coordinatord.toolchains.lock_files import relock
 from coordinatord.toolchains.node_locks import combine_npm, combine_pnpm, npm_pins, pnpm_pins
 
@@ -21,6 +33,7 @@ _SETTINGS_FILES = (
 )
 # Prisma's client is generated from the schema by a dependency's install script.
 _OTHER_INPUTS = ("*.patch", "*.tgz", "*.prisma", ".pnpmfile.*", "**/.yarn/**")
+_FOLDER_OPTIONS = ("--prefix", "-C", "--dir", "--cwd")
 _INSTALL_SCRIPTS = (
     *("preinstall", "install", "postinstall", "prepublish"),
     *("preprepare", "prepare", "postprepare", "dependencies", "pnpm:devPreinstall"),
@@ -32,22 +45,37 @@ _HARMLESS_SCRIPT = re.compile(
 )
 
 
-def _manifest(project: Project, name: str) -> dict[str, Any]:
-    try:
-        manifest = json.loads(project.text(name))
-    except ValueError:
-        return {}
-    return manifest if isinstance(manifest, dict) else {}
-
-
 def _scripts(project: Project, name: str) -> dict[str, str]:
-    scripts = _manifest(project, name).get("scripts")
+    return _scripts_in(project.text(name))
+
+
+def _scripts_in(manifest: str) -> dict[str, str]:
+    try:
+        scripts = json.loads(manifest)["scripts"]
+    except (ValueError, LookupError, TypeError):
+        return {}
     return {key: str(value) for key, value in scripts.items()} if isinstance(scripts, dict) else {}
+
+
+def _package_scripts(
+    invocation: Invocation, folder: str, patterns: Sequence[str]
+) -> Iterator[NextLevel]:
+    file = posixpath.normpath(posixpath.join(folder, "package.json"))
+    scripts = _scripts_in(invocation.read(file) or "")
+    for name in scripts:
+        if any(fnmatchcase(name, pattern) for pattern in patterns):
+            # A script that runs before or after is part of it, also if it is added later.
+            stages = [scripts.get(f"{stage}{name}", "") for stage in ("pre", "", "post")]
+            part = CommandPart(file, f"the script {name}")
+            yield NextLevel(folder, "\n".join(stages), part=part, text=repr(stages))
 
 
 class Npm(Toolchain):
     runtimes = ("node",)
     search_paths = ("NODE_PATH",)
+    install_markers = (
+        r"((?:.*/)?node_modules)/\.(?:package-lock\.json|modules\.yaml|yarn-integrity)",
+    )
     lock_files: ClassVar[tuple[str, ...]] = ("package-lock.json", "npm-shrinkwrap.json")
     program: ClassVar[str] = "npm"
     marker: ClassVar[str] = "package.json"
@@ -83,6 +111,27 @@ class Npm(Toolchain):
         options = ["--package-lock-only", "--ignore-scripts", "--no-audit", "--no-fund"]
         lock = partial(run, ["npm", "install", *options], path.parent)
         return await relock(path, versions, combine=combine_npm, pins=npm_pins, lock=lock)
+
+    def follow(self, invocation: Invocation) -> Iterator[NextLevel]:
+        operands = invocation.operands(*_FOLDER_OPTIONS)
+        if not operands:
+            return
+        if invocation.program in ("node", "tsx", "ts-node") and "--test" not in invocation.words:
+            yield NextLevel(invocation.folder, file=operands[0])
+        elif invocation.program in ("npx", "cross-env"):
+            yield NextLevel(invocation.folder, shlex.join(operands))
+        elif invocation.program in ("run-s", "run-p", "npm-run-all"):
+            yield from _package_scripts(invocation, invocation.folder, operands)
+        elif invocation.program == self.program:
+            folder = posixpath.join(invocation.folder, invocation.option(*_FOLDER_OPTIONS) or "")
+            verb, *rest = operands
+            if verb == "exec":
+                yield NextLevel(folder, shlex.join(rest))
+            elif verb not in ("install", "i", "ci"):
+                names = (
+                    rest[:1] if verb in ("run", "run-script") else ["test" if verb == "t" else verb]
+                )
+                yield from _package_scripts(invocation, folder, names)
 
     def _copies_local_packages(self, step: Sequence[str], project: Project) -> bool:
         """A package that is copied, not linked, would keep its old code."""

@@ -2,21 +2,9 @@
 
 from __future__ import annotations
 
-import re
 from typing import ClassVar
 
 from coordinatord.toolchains.base import Commands, Project, Toolchain
-
-
-class Make(Toolchain):
-    def is_used_by(self, project: Project) -> bool:
-        return "Makefile" in project.files
-
-    def commands(self, project: Project) -> Commands:
-        for goal in ("test", "check"):
-            if re.search(rf"(?m)^{goal} *:(?!=)", project.text("Makefile")):
-                return Commands(f"make {goal}")
-        return Commands()
 
 
 class Scripts(Toolchain):

@@ -47,8 +47,6 @@ class Poetry(Toolchain):
                 # Otherwise its virtualenv is in a cache, where it would outlive the checkout.
                 "POETRY_VIRTUALENVS_IN_PROJECT": "true",
                 "POETRY_ACTIVE": None,
-                # Poetry takes an active conda environment for its own.
-                "CONDA_PREFIX": None,
             }
         )
 

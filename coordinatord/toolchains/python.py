@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import posixpath
 import re
+import shlex
 import shutil
 import tomllib
 from collections.abc import Iterator
@@ -13,7 +14,15 @@ from typing import Any
 
 from coordinatord.system import processes
 from coordinatord.system.files import stamp
-from coordinatord.toolchains.base import Commands, Isolation, Project, Site, Toolchain
+from coordinatord.toolchains.base import (
+    Commands,
+    Invocation,
+    Isolation,
+    NextLevel,
+    Project,
+    Site,
+    Toolchain,
+)
 from coordinatord.toolchains.editable import python_path
 
 OVERLAY_SECONDS = 60.0
@@ -29,6 +38,10 @@ _BUILD_STEPS = re.compile(
 
 def _interpreter() -> str | None:
     return shutil.which("python3") or shutil.which("python")
+
+
+def _prefix() -> Path:
+    return Path(_interpreter() or "/").parent.parent
 
 
 def pytest_command(project: Project) -> str | None:
@@ -83,6 +96,7 @@ class Python(Toolchain):
 
     runtimes = ("python3",)
     search_paths = ("PYTHONPATH",)
+    install_markers = (r"(.+)/pyvenv\.cfg",)
     # Python checks bytecode by its source's size and time in seconds. That is too weak for the
     # project's own files, and enough for installed ones, which are known to be unchanged.
     installed_caches = ("**/site-packages/**/__pycache__/",)
@@ -94,9 +108,19 @@ class Python(Toolchain):
     def commands(self, project: Project) -> Commands:
         return Commands(pytest_command(project))
 
+    def follow(self, invocation: Invocation) -> Iterator[NextLevel]:
+        program, words = invocation.program, invocation.words
+        if re.fullmatch(r"python[\d.]*", program) and not {"-m", "-c"}.intersection(words):
+            yield from (
+                NextLevel(invocation.folder, file=file) for file in invocation.operands()[:1]
+            )
+        elif program in ("uv", "poetry", "pdm", "hatch", "pipenv") and words[1:2] == ["run"]:
+            valued = ("--with", "--group", "--extra", "--python", "-p", "--package")
+            if command := invocation.operands(*valued)[1:2]:
+                yield NextLevel(invocation.folder, shlex.join(words[words.index(command[0]) :]))
+
     def machine_state(self) -> object:
-        prefix = Path(_interpreter() or "/").parent.parent
-        return [sorted(os.listdir(site)) for site in prefix.glob("lib/python*/site-packages")]
+        return [sorted(os.listdir(site)) for site in _prefix().glob("lib/python*/site-packages")]
 
     async def prepare(self, site: Site) -> None:
         if interpreter := _interpreter():
@@ -113,25 +137,25 @@ class Python(Toolchain):
         own = [site.project.folder / ".venv/bin"] if os.environ.get("VIRTUAL_ENV") else []
         return Isolation(
             {
-                # Installers put packages into the virtualenv that this names.
-                "VIRTUAL_ENV": None,
+                # Installers put packages into the environment that one of these names.
+                **dict.fromkeys(("VIRTUAL_ENV", "CONDA_PREFIX")),
                 **dict.fromkeys(("PIP_TARGET", "PIP_PREFIX", "PIP_USER", "PIP_PYTHON")),
                 **dict.fromkeys(("UV_PROJECT_ENVIRONMENT", "UV_SYSTEM_PYTHON")),
                 "PYTHONPYCACHEPREFIX": None,
-                **python_path(site.operator_checkout, site.project.folder),
+                # The new virtualenv redirects the editable installs of its own interpreter.
+                # PYTHONPATH would also put the project's files before those of tools like Poetry.
+                **python_path(site.operator_checkout, site.project.folder, besides=_prefix()),
             },
             [*own, site.tools / "python/bin"],
         )
 
     def agent_isolation(self, site: Site) -> Isolation:
-        isolation = Isolation({**python_path(site.operator_checkout, site.project.folder)})
         own, overlay = site.project.folder / ".venv", site.tools / "python"
         if os.environ.get("VIRTUAL_ENV") and stamp(own / "pyvenv.cfg"):
             installed_into = own
         elif any(overlay.glob("lib/*/site-packages/*.dist-info")):
             installed_into = overlay
         else:
-            return isolation
-        isolation.variables["VIRTUAL_ENV"] = str(installed_into)
-        isolation.program_folders.append(installed_into / "bin")
-        return isolation
+            return Isolation({**python_path(site.operator_checkout, site.project.folder)})
+        paths = python_path(site.operator_checkout, site.project.folder, besides=_prefix())
+        return Isolation({**paths, "VIRTUAL_ENV": str(installed_into)}, [installed_into / "bin"])

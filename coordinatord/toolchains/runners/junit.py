@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from coordinatord.config.base import matcher
+from coordinatord.system.patterns import matcher
 from coordinatord.toolchains.runners.base import Run
 
 _NOT_SEARCHED = (".git", "node_modules", ".venv")

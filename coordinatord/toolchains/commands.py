@@ -1,0 +1,130 @@
+"""Follows a shell command into the scripts, package scripts and make rules that it runs."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+import shlex
+from collections.abc import Iterable, Iterator, Mapping
+
+from coordinatord import toolchains
+from coordinatord.toolchains.base import CommandPart, Invocation
+
+__all__ = ["CommandPart", "Unread", "parts_of"]
+
+MAX_PARTS = 200
+_SHELLS = ("sh", "bash", "dash", "zsh", ".", "source")
+_SKIPPED_WORDS = (
+    "if",
+    "then",
+    "else",
+    "elif",
+    "do",
+    "while",
+    "!",
+    "{",
+    "exec",
+    "env",
+    "time",
+    "nice",
+)
+_SHELL_SCRIPT = re.compile(r"#!.*\b(ba|da|z)?sh\b")
+# Running one of these is running tests, and adding a test to it must not be held.
+_TEST_FILE = re.compile(r"(^|/)(tests?|spec|__tests__)/|(^|[/._-])(tests?|spec)[._-][^/]*\Z")
+
+
+class Unread(Exception):
+    """The caller has to read this file, and then ask again."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+
+
+def parts_of(commands: Iterable[str], files: Mapping[str, str | None]) -> dict[CommandPart, str]:
+    """Return the text of all that the commands run. `files` has None for a missing one."""
+    follower = _Follower(files)
+    for command in commands:
+        follower.follow_script(command, "")
+    return follower.parts
+
+
+class _Follower:
+    def __init__(self, files: Mapping[str, str | None]) -> None:
+        self._files = files
+        self.parts: dict[CommandPart, str] = {}
+
+    def _read(self, path: str) -> str | None:
+        if path.startswith(("/", "..")) or "$" in path or len(self._files) > 5 * MAX_PARTS:
+            return None
+        if path not in self._files:
+            raise Unread(path)
+        return self._files[path]
+
+    def follow_script(self, script: str, folder: str) -> None:
+        for words in _simple_commands(script):
+            if words[0] == "cd":
+                # A computed folder is most often the top of the repository.
+                is_computed = len(words) < 2 or "$" in words[1]
+                folder = "" if is_computed else _joined(folder, words[1])
+            else:
+                self._follow_command(words, folder)
+
+    def _follow_command(self, words: list[str], folder: str) -> None:
+        program, operands = words[0], [word for word in words[1:] if not word.startswith("-")]
+        if program in _SHELLS and operands:
+            if any(re.fullmatch(r"-\w*c", word) for word in words):
+                self.follow_script(operands[0], folder)
+            else:
+                self._follow_file(_joined(folder, operands[0]), folder, is_shell=True)
+            return
+        if "/" in program:
+            self._follow_file(_joined(folder, program), folder, is_shell=False)
+        invocation = Invocation(words, folder, self._read)
+        for toolchain in toolchains.ALL:
+            for step in toolchain.follow(invocation):
+                if step.file:
+                    self._follow_file(_joined(step.folder, step.file), step.folder, is_shell=False)
+                if not step.part or self._add(step.part, step.text):
+                    self.follow_script(step.script, step.folder)
+
+    def _follow_file(self, path: str, folder: str, is_shell: bool) -> None:
+        if (text := self._read(path)) is None:
+            return
+        is_shell = is_shell or bool(_SHELL_SCRIPT.match(text))
+        if (
+            (is_shell or not _TEST_FILE.search(path))
+            and self._add(CommandPart(path), text)
+            and is_shell
+        ):
+            self.follow_script(text, folder)
+
+    def _add(self, part: CommandPart, text: str) -> bool:
+        """Return whether the part is new, and so has yet to be followed."""
+        if part in self.parts or len(self.parts) >= MAX_PARTS:
+            return False
+        self.parts[part] = text.replace("\r\n", "\n")
+        return True
+
+
+def _joined(folder: str, path: str) -> str:
+    joined = posixpath.normpath(posixpath.join(folder, path))
+    return "" if joined == "." else joined
+
+
+def _simple_commands(script: str) -> Iterator[list[str]]:
+    """Split a script roughly into its commands. A line that cannot be read is left out."""
+    for line in script.replace("\\\n", " ").splitlines():
+        lexer = shlex.shlex(line, posix=True, punctuation_chars=";&|()")
+        lexer.whitespace_split = True
+        words: list[str] = []
+        try:
+            tokens = [*lexer, ";"]
+        except ValueError:
+            continue
+        for token in tokens:
+            if token and not token.strip(";&|()"):
+                if words:
+                    yield words
+                words = []
+            elif words or not (token in _SKIPPED_WORDS or re.match(r"\w+=", token)):
+                words.append(token)

@@ -1,0 +1,85 @@
+"""Make, and just, whose files have the same shape: rules with prerequisites and recipes."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Iterator
+
+from coordinatord.toolchains.base import (
+    CommandPart,
+    Commands,
+    Invocation,
+    NextLevel,
+    Project,
+    Toolchain,
+)
+
+_FILE_NAMES = {"make": ("GNUmakefile", "makefile", "Makefile"), "just": ("justfile", "Justfile")}
+_VALUED_OPTIONS = ("-C", "--directory", "-f", "--file")
+_RULE = re.compile(r"(?m)^([^\s#:=][^#:=\n]*?)\s*::?(?!=)([^\n]*)((?:\n(?:[ \t].*|#.*|(?=\n)))*)")
+_REFERENCE = re.compile(r"\$[({](\w+)[)}]|\{\{\s*(\w+)\s*\}\}")
+# These change how every recipe runs.
+_GLOBAL_SETTINGS = re.compile(r"(?m)^(?:\.IGNORE|\.SHELLFLAGS|MAKEFLAGS|SHELL)\b.*")
+
+
+class Make(Toolchain):
+    def is_used_by(self, project: Project) -> bool:
+        return "Makefile" in project.files
+
+    def commands(self, project: Project) -> Commands:
+        for goal in ("test", "check"):
+            if re.search(rf"(?m)^{goal} *:(?!=)", project.text("Makefile")):
+                return Commands(f"make {goal}")
+        return Commands()
+
+    def follow(self, invocation: Invocation) -> Iterator[NextLevel]:
+        if invocation.program not in _FILE_NAMES:
+            return
+        folder = posixpath.join(invocation.folder, invocation.option("-C", "--directory") or "")
+        given = invocation.option("-f", "--file")
+        for name in [given] if given else _FILE_NAMES[invocation.program]:
+            file = posixpath.normpath(posixpath.join(folder, name))
+            if (text := invocation.read(file)) is not None:
+                goals = [word for word in invocation.operands(*_VALUED_OPTIONS) if "=" not in word]
+                yield from _rules_for(
+                    goals, file, text.replace("\r\n", "\n").replace("\\\n", " "), folder
+                )
+                return
+
+
+def _rules_for(goals: list[str], file: str, text: str, folder: str) -> Iterator[NextLevel]:
+    rules: dict[str, list[tuple[str, str]]] = {}
+    for targets, prerequisites, recipe in _RULE.findall(text):
+        for target in targets.split():
+            rules.setdefault(target, []).append((prerequisites.partition("#")[0], recipe))
+    yield NextLevel(
+        folder, part=CommandPart(file, "the settings"), text=repr(_GLOBAL_SETTINGS.findall(text))
+    )
+    pending = goals or [target for target in rules if not target.startswith(".")][:1]
+    seen = set()
+    while pending:
+        if (target := pending.pop()) in seen or target not in rules:
+            continue
+        seen.add(target)
+        needed = " ".join(prerequisites for prerequisites, _ in rules[target])
+        lines = (line.strip() for _, recipe in rules[target] for line in recipe.split("\n"))
+        recipe = _expanded("\n".join(line for line in lines if line and line[0] != "#"), text)
+        # A source file among the prerequisites is not part of what the rule does.
+        other_rules = [word for word in _expanded(needed, text).split() if word in rules]
+        pending += other_rules
+        part = CommandPart(file, f"the rule {target}")
+        yield NextLevel(
+            folder, re.sub(r"(?m)^[@+-]+", "", recipe), part=part, text=repr((other_rules, recipe))
+        )
+
+
+def _expanded(recipe: str, text: str, depth: int = 3) -> str:
+    def value(reference: re.Match[str]) -> str:
+        name = reference[1] or reference[2]
+        if name == "MAKE":
+            return "make"
+        values = re.findall(rf"(?m)^(?:export |override )?{name}\s*[:?+]*=\s*(.*)", text)
+        return _expanded(" ".join(values), text, depth - 1) if values and depth else reference[0]
+
+    return _REFERENCE.sub(value, recipe)
