@@ -1,243 +1,298 @@
 """Carries out the planner's decisions, under one config.
 
-All that it holds in memory can be rebuilt from the store, so a new config, an unexpected error
-and a crash are all handled by starting a new engine.
+All that it holds in memory can be rebuilt from the store. A new config, an unexpected error and a
+crash are therefore all handled by starting a new engine.
 """
 
 from __future__ import annotations
 
 import math
-import time
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 import anyio
+from msgspec.structs import replace
 
 from agents_shim.protocol import Error
-from coordinatord.config import Config
-from coordinatord.core import Core
-from coordinatord.landing import messages
-from coordinatord.landing.admission.intake import Intake
-from coordinatord.landing.blocks import Blocks
-from coordinatord.landing.candidates.builder import Base, Candidate, CandidateBuilder
+from agents_shim.text import some
+from coordinatord.git.target_tip import TargetTip
+from coordinatord.landing.candidates.builder import CandidateBuilder
+from coordinatord.landing.candidates.candidate import Base, Candidate
 from coordinatord.landing.candidates.chain import Built, Chain, Walk
-from coordinatord.landing.candidates.merging import Merger
-from coordinatord.landing.candidates.work import Work
+from coordinatord.landing.change import Work
 from coordinatord.landing.gates.runner import Gates
+from coordinatord.landing.gates.steps import Subject
 from coordinatord.landing.planner import Planner
-from coordinatord.landing.planner.terms import Job, Link, Purpose, Ruling, Verdict
-from coordinatord.landing.publish.publisher import PAUSED, Publisher
-from coordinatord.landing.publish.push_failures import PUSH, PushFailures
-from coordinatord.landing.submissions import Submissions
-from coordinatord.store.outcomes import Refusal
-from coordinatord.store.records import State
-from coordinatord.system.waiting import MAX_BACKOFF_SECONDS, Backoff, Bell
-from coordinatord.tickets.allocator import TicketAllocator
-from coordinatord.worktrees.workspace import FOR_BUILDING, Workspace
+from coordinatord.landing.planner.evidence import Suspect
+from coordinatord.landing.planner.hints import named_submissions
+from coordinatord.landing.planner.terms import Job, Link, Ruling
+from coordinatord.landing.publish.pusher import Pusher
+from coordinatord.landing.rulings import Rulings
+from coordinatord.landing.state import Part, QueueState
+from coordinatord.landing.verdicts import Purpose, Step, StepKind, Verdict
+from coordinatord.store.outcomes import Reason, Refusal
+from coordinatord.store.records import Landing
+from coordinatord.system.waiting import MAX_BACKOFF_SECONDS, Backoff, Bell, Signal
 
-STALL, RED, JOB = "stall", "red", "job"
-# A run waits this long at least for its prefix to be built, and at most as long as a run takes.
+# A run waits at least this long for its prefix to be built, and at most as long as a run takes.
 MIN_BUILD_WAIT = 0.5
+# A copied file may change all the time, so a submission is gated again for that only this often.
+MAX_REGATINGS = 2
 
 
 class Engine:
+    """Owns the chain of candidates, their verdicts, and the jobs and the push that are running."""
+
     def __init__(
         self,
-        core: Core,
-        config: Config,
-        allocator: TicketAllocator,
-        publisher: Publisher,
-        submissions: Submissions,
-        blocks: Blocks,
-        merger: Merger,
-        workspaces: Sequence[Workspace],
+        planner: Planner,
+        tip: TargetTip,
+        state: QueueState,
+        builder: CandidateBuilder,
+        gates: Gates,
+        pusher: Pusher,
+        rulings: Rulings,
     ) -> None:
-        self._core, self._config, self._allocator = core, config, allocator
-        self._publisher, self._submissions, self._blocks = publisher, submissions, blocks
-        self._builder = CandidateBuilder(core, config, allocator, merger, workspaces[FOR_BUILDING])
-        self._gates = Gates(core, config, workspaces[: config.queue.slots])
-        # The submissions that were gated again because something outside the tree had changed.
-        self._gated_again: set[int] = set()
-        self._chain = Chain(self._builder)
-        self.intake = Intake(core, merger, publisher, submissions, blocks, self._admit, self.wake)
-        last = core.store.runs.last(result="passed")
-        self.planner = Planner(config.queue.slots, *([last.seconds] if last else []))
-        self._lander = PushFailures(core, publisher, blocks, self.planner)
-        self._walk, self._pushing = Walk(), False
-        self._tip, self._moves = Base(publisher.tip, allocator.ledger), publisher.outside_moves
+        self.planner, self._tip, self._state = planner, tip, state
+        self._builder, self._gates, self._pusher, self._rulings = builder, gates, pusher, rulings
+        self._chain, self._walk = Chain(builder), Walk()
+        self._base, self._outside_moves = builder.base_at(tip.commit), tip.outside_moves
         self._works: dict[int, Work] = {}
-        self._stacked: set[int] = set()
-        self._changed = [each.id for each in core.store.submissions.find(state=State.QUEUED)]
+        self._withdrawn: list[int] = []
+        self._expected = 0
+        # By candidate commit: its pass, or None if the remembered ones were searched in vain.
+        self._passes: dict[str, Verdict | None] = {}
+        self._push_refusals: dict[str, Refusal] = {}
+        # By submission: the gates that failed with it, which it may not skip afterwards.
+        self._failed_steps: defaultdict[int, set[Step]] = defaultdict(set)
+        self._resolved: dict[int, Sequence[str]] = {}
+        self._regatings: Counter[int] = Counter()
         self._jobs: dict[Job, anyio.CancelScope] = {}
-        self._failures: dict[int, Verdict] = {}
-        self._answers: dict[int, Bell] = {}
-        self._checked: dict[int, Built] = {}
-        self._steering, self._building, self._red = Bell(), Bell(), Bell()
+        self._checked: dict[int, tuple[Built, Verdict]] = {}
+        self._check_ended = Signal()
+        self._steering, self._building, self._turned_red = Bell(), Bell(), Bell()
         self._red_cause: Error | None = None
-        self._idle_since = time.monotonic()
+        self._is_pushing, self._idle_since = False, anyio.current_time()
+
+    # What others tell it
+
+    def admit(self, work: Work) -> None:
+        self._catch_up()
+        if work.id not in self._works:
+            self._works[work.id] = work
+            self.planner.add(work.id)
+        self._steering.ring()
+
+    def withdraw(self, id: int) -> None:
+        """It is dropped later, since a landing must first be seen as a move of the tip."""
+        self._withdrawn.append(id)
+        self._steering.ring()
+
+    def expect(self, count: int) -> None:
+        """Say how many submissions are about to be admitted."""
+        self._expected = count
+        self._steering.ring()
+
+    def wake(self) -> None:
+        self._steering.ring()
+
+    @property
+    def red_cause(self) -> Error | None:
+        return self._red_cause if self.planner.red_step else None
+
+    async def check(self, work: Work) -> tuple[Built, Verdict]:
+        """Gate some work alone on the target, when the queue can spare a slot."""
+        self._works[work.id] = work
+        self.planner.add_check(work.id)
+        self.wake()
+        try:
+            while work.id not in self._checked:
+                await self._check_ended.wait()
+            return self._checked.pop(work.id)
+        finally:
+            self._drop(work.id)
+            self.wake()
+
+    # Steering
 
     async def run(self) -> None:
         await self._gates.refresh_surroundings()
         async with anyio.create_task_group() as self._group:
-            for worker in (self.intake.run, self._build, self._follow, self._watch_red_target):
-                self._group.start_soon(worker)
-            if self._config.gates:
-                self._group.start_soon(self._gates.warm_up, self._tip.commit)
+            for signal in (self._tip.moved, self._state.changed):
+                self._group.start_soon(self._wake_at, signal)
+            self._group.start_soon(self._extend_chain)
+            self._group.start_soon(self._watch_red_target)
+            self._group.start_soon(self._gates.warm_up, self._base.commit)
             while True:
                 self._steer()
                 await self._steering.wait()
 
-    def wake(self, changed: int | None = None) -> None:
-        self._changed += [changed] if changed else []
-        self._steering.ring()
-
-    async def _follow(self) -> None:
+    async def _wake_at(self, signal: Signal) -> None:
         while True:
             self.wake()
-            await self._publisher.moved.wait()
-
-    def _admit(self, work: Work) -> None:
-        queued = self._core.store.submissions[work.id].state is State.QUEUED
-        if queued and work.id not in self._works:
-            ahead = {commit.id for each in self._works.values() for commit in each.commits}
-            if any(commit.id in ahead for commit in work.commits):
-                self._stacked.add(work.id)
-            self._works[work.id] = work
-            self.planner.add(work.id)
-            self.wake()
+            await signal.wait()
 
     def _drop(self, id: int) -> None:
-        self._works.pop(id, None)
-        self._failures.pop(id, None)
-        self._stacked.discard(id)
+        for known in (self._works, self._failed_steps, self._resolved, self._regatings):
+            known.pop(id, None)
+        self._chain.forget_submission(id)
         self.planner.remove(id)
 
-    def _reject(self, id: int, refusal: Refusal) -> None:
+    def _refuse(self, id: int, refusal: Refusal) -> None:
         self._drop(id)
-        self.intake.refuse(id, refusal, self._moves)
+        self._group.start_soon(self._rulings.refuse, id, refusal, self._outside_moves)
 
-    @property
-    def red_cause(self) -> Error | None:
-        return self._red_cause if self.planner.red_gate else None
-
-    async def check(self, work: Work) -> Built:
-        """Gate some work alone on the target, when the queue can spare a slot."""
-        self._works[work.id], self._answers[work.id] = work, Bell()
-        self.planner.add_check(work.id)
-        self.wake()
-        try:
-            await self._answers[work.id].wait()
-            return self._checked.pop(work.id)
-        finally:
-            del self._answers[work.id]
-            self._drop(work.id)
-            self.wake()
-
-    def _sync(self) -> None:
+    def _catch_up(self) -> None:
         """Take in what has happened to the target and to the submissions."""
-        if self._publisher.tip != self._tip.commit:
-            if self.planner.red_gate:
-                self._forget_failures()
-            if landed := self._chain.path_to(self._publisher.tip, self._tip.commit):
-                self.planner.landed([_link(candidate) for candidate in landed])
-                self._lander.note_landing()
+        if self._tip.commit != self._base.commit:
+            if landed := self._chain.path_to(self._tip.commit, self._base.commit):
+                self.planner.note_landed([each.work.id for each in landed], landed[-1].commit)
+                self._gates.baselines.note_landed(landed[-1].tree)
+                self._pusher.note_landing()
+                self._rulings.save(self.planner.odds.record)
             else:
-                self.planner.moved()
-            self._tip = Base(self._publisher.tip, self._allocator.ledger)
-            self._moves = self._publisher.outside_moves
-            for candidate in self._walk.candidates:
-                candidate.refusal = None  # It may have been for what it was pushed with.
-        changed, self._changed = tuple(self._changed), []
-        for submission in self._core.store.submissions.find(id=changed) if changed else ():
-            self._drop(submission.id)
-            if submission.state is State.QUEUED:
-                self.intake.add(submission.id)
+                self.planner.note_moved()
+            self._base, self._outside_moves = (
+                self._builder.base_at(self._tip.commit),
+                self._tip.outside_moves,
+            )
+            # The remote may have refused an earlier member of the batch, so the rest may try again.
+            self._push_refusals.clear()
+        while self._withdrawn:
+            self._drop(self._withdrawn.pop())
         self._cancel_unwanted()
 
     def _steer(self) -> None:
-        self._sync()
-        paused = self._core.store.fact(PAUSED, False)
+        self._catch_up()
         while True:
-            self._walk = walk = self._chain.walk(self._tip, self.planner.lineup, self._works)
-            for id, refusal in walk.refused.items():
-                self._reject(id, refusal)
-            if walk.refused:
+            self._report_findings()
+            self._walk = walk = self._chain.walk(self._base, self.planner.lineup, self._works)
+            if self._take_out_unfit(walk):
                 continue
-            chain = self._with_verdicts(walk.candidates)
-            # Where one builds on another or clashes with it, who goes first decides who lands.
-            in_order = bool(self._stacked) or walk.contested
-            plan = self.planner.plan([*map(_link, chain)], self._coming(), paused, in_order)
-            if plan.culprit:
-                self._single_out(plan.culprit, chain)
-            if not plan.again:
+            chain = [candidate for candidate in walk.candidates if not candidate.failure]
+            # Where one builds on another or conflicts with it, the order decides who lands.
+            in_order = walk.contested or any(each.work.submission.borrowed for each in chain)
+            decision = self.planner.plan(
+                self._links(chain), self._coming(), self._state.is_paused, in_order
+            )
+            if not decision.again:
                 break
         self._cancel_unwanted()
-        for job in plan.jobs:
+        for job in decision.jobs:
             if job not in self._jobs:
                 self._jobs[job] = anyio.CancelScope()
-                self._group.start_soon(self._run_job, job, self._jobs[job], self._tip, chain)
-        if plan.land and not self._pushing:
-            self._pushing = True
-            self._group.start_soon(self._land, chain[: plan.land])
-        self._tidy(walk, plan.land)
+                self._group.start_soon(self._run_job, job, self._jobs[job], self._base, chain)
+        if decision.land and not self._is_pushing:
+            self._is_pushing = True
+            self._group.start_soon(self._land, chain[: decision.land])
+        self._tidy(walk)
 
-    def _with_verdicts(self, candidates: list[Candidate]) -> list[Candidate]:
-        due: set[str] = set()
-        for at, candidate in enumerate(candidates):
-            due |= candidate.gates
-            # A check may have passed the front candidate's tree since it was first seen.
-            if not candidate.verdict and (at == 0 or not candidate.looked_up):
-                candidate.looked_up = True
-                candidate.verdict = self._gates.remembered_pass(candidate.subject, due)
-        # Where a generator failed the culprit is known, so gate all that is ahead of it.
-        if len(candidates) > 1 and candidates[-1].broken and not candidates[-2].verdict:
-            return candidates[:-1]
-        return candidates
+    def _take_out_unfit(self, walk: Walk) -> bool:
+        """Refuse or set aside whatever building or pushing has ruled out. Say if there was any."""
+        refused = dict(walk.refused)
+        if walk.candidates and (
+            refusal := self._push_refusals.pop(walk.candidates[0].commit, None)
+        ):
+            refused[walk.candidates[0].work.id] = refusal
+        for id, refusal in refused.items():
+            self._refuse(id, refusal)
+        if refused or not walk.candidates or self.planner.red_step:
+            return bool(refused)
+        *ahead, last = walk.candidates
+        if last.failure:
+            self.planner.set_aside(
+                last.work.id, Suspect(last.failure, {each.work.id for each in ahead})
+            )
+        return bool(last.failure)
+
+    def _report_findings(self) -> None:
+        findings, self.planner.findings = self.planner.findings, []
+        for ruling, id, failure in findings:
+            match ruling:
+                case Ruling.SUSPECTED:
+                    self._rulings.suspect(id, failure)
+                case Ruling.CLEARED | Ruling.FLAKE:
+                    self._rulings.clear(id, failure if ruling is Ruling.FLAKE else None)
+                case Ruling.GUILTY if id in self._works:
+                    facts = (
+                        self._works[id],
+                        failure,
+                        self._resolved.get(id, ()),
+                        self._outside_moves,
+                    )
+                    self._group.start_soon(self._rulings.blame, *facts)
+                    self._drop(id)
+                case Ruling.TARGET_RED:
+                    self._red_cause = self._rulings.red_target(failure)
+                    self._turned_red.ring()
+        if findings:
+            self._rulings.save(self.planner.odds.record)
+
+    def _links(self, chain: Sequence[Candidate]) -> list[Link]:
+        links = []
+        for length, candidate in enumerate(chain, 1):
+            commit = candidate.commit
+            # A check may have passed the front candidate since it was first looked up.
+            if commit not in self._passes or (length == 1 and not self._passes[commit]):
+                self._passes[commit] = self._gates.remembered_pass(self._subject(chain[:length]))
+            links.append(
+                Link(
+                    candidate.work.id,
+                    commit,
+                    bool(self._passes[commit]),
+                    commit in self._push_refusals,
+                )
+            )
+        return links
+
+    def _subject(self, chain: Sequence[Candidate]) -> Subject:
+        last, submissions = chain[-1], [each.work.submission for each in chain]
+        waived = (
+            each.silenced_tests for each in submissions if Reason.SILENCES_TESTS in each.approved
+        )
+        failed_steps = (self._failed_steps.get(each.id, ()) for each in submissions)
+        return Subject(
+            last.commit,
+            last.tree,
+            last.as_base.fingerprint,
+            due=frozenset().union(*(each.due for each in chain), *failed_steps),
+            tasks=[each.work.task for each in chain],
+            changed=frozenset().union(*(each.change.changes for each in chain)),
+            may_silence=frozenset().union(*waived),
+        )
 
     def _coming(self) -> int:
         """Count the candidates that are worth waiting for, because they are quickly built."""
-        coming = self._walk.unbuilt + len(self.intake.inbox)
-        now = time.monotonic()
+        coming, now = self._walk.unbuilt + self._expected, anyio.current_time()
         if not coming or self._jobs or not self._walk.candidates:
             self._idle_since = now
-        in_time = now - self._idle_since < max(MIN_BUILD_WAIT, self.planner.gate_seconds)
-        return coming if in_time and not self._blocks.first else 0
+        patience = max(MIN_BUILD_WAIT, self.planner.odds.record.run_seconds or 60.0)
+        return coming if now - self._idle_since < patience and not self._state.cause else 0
 
-    def _single_out(self, link: Link, chain: Sequence[Candidate]) -> None:
-        candidate = next(each for each in chain if each.commit == link.candidate)
-        work, verdict = candidate.work, link.verdict
-        if candidate.refusal:
-            self._reject(work.id, candidate.refusal)
-        elif verdict:
-            self._failures[work.id] = verdict
-            text = f"Set aside until a rerun, since {verdict.failed} {verdict.ending}."
-            self._core.record("suspected", text, work.task.name, submission=work.id)
-
-    def _tidy(self, walk: Walk, landing: int) -> None:
-        if walk.missing or (walk.stalled and STALL not in self._blocks):
+    def _tidy(self, walk: Walk) -> None:
+        state = self._state
+        if walk.missing or (walk.stalled and not state.is_blocked(Part.BUILDING)):
             self._building.ring()
-        self._blocks.set(STALL, walk.stalled)
-        self._blocks.set(RED, self.red_cause if self.planner.lineup else None)
-        if not (landing or self._pushing):
-            self._blocks.set(PUSH, None)
+        state.block(Part.BUILDING, walk.stalled)
+        state.block(Part.RED_TARGET, self.red_cause if self.planner.lineup else None)
+        if not self._is_pushing:
+            state.unblock(Part.PUSHING)
         if not self._jobs:
-            self._blocks.set(JOB, None)
-        if not (self._chain.building or self._pushing):
-            parents = {self._tip.commit, *(candidate.commit for candidate in walk.candidates)}
+            state.unblock(Part.GATING)
+        if not (self._chain.building or self._is_pushing):
+            parents = {self._base.commit, *(candidate.commit for candidate in walk.candidates)}
             self._chain.keep_only(parents, self._works)
-            self._allocator.keep_offers(candidate.landing for candidate in walk.candidates)
+            self._passes = {
+                commit: self._passes[commit] for commit in self._chain.commits & self._passes.keys()
+            }
+            self._builder.keep_numbers_of(walk.candidates)
 
     def _cancel_unwanted(self) -> None:
         for job in self._jobs.keys() - self.planner.running.keys():
             self._jobs.pop(job).cancel()
 
-    def _forget_failures(self) -> None:
-        """Red verdicts from a time when the target was red say nothing about the submissions."""
-        self._chain.forget(
-            lambda b: isinstance(b, Candidate) and bool(b.verdict and b.verdict.failed)
-        )
-
-    async def _build(self) -> None:
-        """Extend the chain, and now and then try again whatever could not be built."""
+    async def _extend_chain(self) -> None:
+        """Build the missing candidates, and now and then retry those that could not be built."""
         backoff, retry_at = Backoff(), math.inf
         while True:
             with anyio.CancelScope(deadline=retry_at):
@@ -246,141 +301,180 @@ class Engine:
                 self._chain.forget(lambda built: isinstance(built, Error))
                 retry_at = math.inf
             while True:
-                self._sync()
-                walk = self._chain.walk(self._tip, self.planner.lineup, self._works)
+                self._catch_up()
+                walk = self._chain.walk(self._base, self.planner.lineup, self._works)
                 self.wake()
                 if not walk.missing:
                     break
-                await self._chain.build(self._tip, *walk.missing)
+                await self._chain.build(self._base, *walk.missing)
             if not walk.stalled:
                 backoff.reset()
             elif retry_at == math.inf:
                 retry_at = anyio.current_time() + backoff.next()
 
+    # Running jobs
+
     async def _run_job(
-        self, job: Job, scope: anyio.CancelScope, tip: Base, chain: Sequence[Candidate]
+        self, job: Job, scope: anyio.CancelScope, base: Base, chain: Sequence[Candidate]
     ) -> None:
         backoff = Backoff()
         with scope:
             while True:
                 try:
-                    subject, verdict = await self._gate(job, tip, chain)
+                    built, verdict = await self._carry_out(job, base, chain)
                     break
                 except Error as error:
-                    self._blocks.set(JOB, error)
+                    self._state.block(Part.GATING, error)
                     await anyio.sleep(backoff.next())
-            self._blocks.set(JOB, None)
-            self._sync()
+            self._state.unblock(Part.GATING)
+            self._catch_up()
             if not scope.cancel_called:
                 del self._jobs[job]
-                self._conclude(job, subject, verdict)
+                self._conclude(job, built, verdict)
                 self._cancel_unwanted()
         self.wake()
 
-    async def _gate(
-        self, job: Job, tip: Base, chain: Sequence[Candidate]
-    ) -> tuple[Built | None, Verdict]:
+    async def _carry_out(
+        self, job: Job, base: Base, chain: Sequence[Candidate]
+    ) -> tuple[Sequence[Built], Verdict]:
+        """Return what the job was run on, and its verdict."""
         if job.purpose is Purpose.CONTROL:
-            checker = self._builder if self._builder.checks(job.name) else self._gates
-            return None, await checker.control(tip.commit, job.name, bool(self.planner.red_gate))
-        if job.purpose is Purpose.PREFIX:
-            chain = chain[: [candidate.commit for candidate in chain].index(job.name) + 1]
+            return (), await self._control(job, base.commit)
+        if job.candidate:
+            chain = chain[: [candidate.commit for candidate in chain].index(job.candidate) + 1]
         else:
             if job.purpose is Purpose.RERUN:
-                self._chain.forget(lambda b: isinstance(b, Candidate) and b.broken)
-            built = await self._chain.build(tip, tip, self._works[job.submission])
-            if not isinstance(built, Candidate):
-                return built, Verdict("build")
-            if built.verdict and (built.broken or job.purpose is Purpose.TRIAL):
-                return built, built.verdict
-            chain = [built]
-        last, tasks = chain[-1], [candidate.work.task.name for candidate in chain]
-        due = frozenset().union(*(candidate.gates for candidate in chain))
-        return last, await self._gates.run(last.subject, due, job.purpose, tasks)
+                self._forget_failed_builds()
+            alone = await self._chain.build(base, base, self._works[job.submission])
+            if not isinstance(alone, Candidate):
+                return [alone], Verdict(Step(StepKind.GENERATOR, "merge"))
+            if alone.failure:
+                return [alone], alone.failure
+            chain = [alone]
+        if job.step:
+            return chain, await self._gates.probe(
+                self._subject(chain), job.step, job.tests, job.purpose
+            )
+        return chain, await self._gates.run(
+            self._subject(chain), job.purpose, self.planner.limits(job)
+        )
 
-    def _conclude(self, job: Job, subject: Built | None, verdict: Verdict) -> None:
-        id = job.submission
-        if isinstance(subject, Candidate):
-            subject.verdict = verdict
-        if subject and job.purpose is Purpose.CHECK:
-            self._checked[id] = subject
-            self._answers[id].ring()
-        elif isinstance(subject, Refusal):
-            self._reject(id, subject)
+    async def _control(self, job: Job, tip: str) -> Verdict:
+        assert job.step
+        if job.tests:
+            return await self._gates.probe(
+                await self._gates.target_subject(tip), job.step, job.tests, job.purpose
+            )
+        is_part_of_building = job.step.kind in (StepKind.GENERATOR, StepKind.HOOK)
+        runner = self._builder if is_part_of_building else self._gates
+        return await runner.control(tip, job.step, was_red=bool(self.planner.red_step))
+
+    def _forget_failed_builds(self) -> None:
+        self._chain.forget(lambda built: isinstance(built, Candidate) and bool(built.failure))
+
+    def _conclude(self, job: Job, built: Sequence[Built], verdict: Verdict) -> None:
+        last, id = built[-1] if built else None, job.submission
+        if last and job.purpose is Purpose.CHECK:
+            self._checked[id] = last, verdict
+            self._check_ended.notify()
+        elif isinstance(last, Refusal):
+            self._refuse(id, last)
             return
-        elif isinstance(subject, Error) and job.purpose is Purpose.RERUN:
+        elif isinstance(last, Error) and job.purpose is Purpose.RERUN:
             self.planner.send_back(id)  # In the chain it waits without holding a slot.
             return
-        match self.planner.finished(job, verdict):
-            case Ruling.GUILTY:
-                task = self._works[id].task
-                ahead = self._submissions.landed_since(task.started, besides=task)
-                failure = verdict if verdict.failed else self._failures[id]
-                self._reject(id, messages.gate_failed(failure, list(ahead)))
-            case Ruling.FLAKE:
-                self._submissions.note_flake(id, self._failures[id].failed or "")
-            case Ruling.TARGET_RED:
-                self._red_cause = messages.target_red(self._config.target, verdict)
-                self._red.ring()
-            case Ruling.TARGET_GREEN:
-                self._forget_failures()
+        chain = [
+            each for each in built if isinstance(each, Candidate) and each.work.id in self._works
+        ]
+        named = []
+        if verdict.failed:
+            for each in chain:
+                self._resolved[each.work.id] = each.change.resolved
+                if verdict.failed.kind is StepKind.GATE:
+                    self._failed_steps[each.work.id].add(verdict.failed)
+            named = named_submissions(verdict.output, {each.work.id: each.paths for each in chain})
+        elif isinstance(last, Candidate) and not job.tests:
+            self._passes[last.commit] = verdict
+        elif job.purpose is Purpose.CONTROL and self.planner.red_step:
+            self._forget_failed_builds()
+        self.planner.finished(job, verdict, named)
 
     async def _watch_red_target(self) -> None:
         """Look for a fix from outside, and gate the target again in case the machine has healed."""
         while True:
-            await self._red.wait()
+            await self._turned_red.wait()
             backoff, due = Backoff(first=1), 0.0
-            while self.planner.red_gate:
-                if time.monotonic() >= due:
+            while self.planner.red_step:
+                if anyio.current_time() >= due:
                     if due:
                         self.planner.recheck_target()
-                    # However slow the gate, spend little of the night on a target known to be red.
-                    longest = max(MAX_BACKOFF_SECONDS, 5 * self.planner.gate_seconds)
-                    due = time.monotonic() + backoff.next(longest)
+                    # However slow the gate, spend little of the night on a target that is red.
+                    longest = max(
+                        MAX_BACKOFF_SECONDS, 5 * (self.planner.odds.record.run_seconds or 0)
+                    )
+                    due = anyio.current_time() + backoff.next(longest)
                     self.wake()
-                await anyio.sleep(min(MAX_BACKOFF_SECONDS, max(0, due - time.monotonic())))
+                await anyio.sleep(min(MAX_BACKOFF_SECONDS, max(0, due - anyio.current_time())))
                 if self.planner.lineup:
-                    self._publisher.ask()
+                    self._tip.request_refresh()
 
-    async def _land(self, candidates: Sequence[Candidate]) -> None:
+    # Pushing
+
+    async def _land(self, chain: Sequence[Candidate]) -> None:
         try:
-            if await self._pass_still_holds(candidates):
-                await self._lander.land(candidates, lambda: self._still_valid(candidates))
+            if not await self._pass_still_holds(chain):
+                return
+            landings = [self._landing_of(each, chain[-1].tree) for each in chain]
+            result = await self._pusher.push(
+                chain[0].parent, landings, lambda: self._may_push(chain)
+            )
+            if result.refusal:
+                self._push_refusals[chain[-1].commit] = result.refusal
+            if result.gives_way:
+                self.planner.send_back(chain[0].work.id)
+            self.wake()
+            await anyio.sleep(result.delay)
         finally:
-            self._pushing = False
+            self._is_pushing = False
             self.wake()
 
-    async def _pass_still_holds(self, candidates: Sequence[Candidate]) -> bool:
-        """Say whether all that the gates could see outside the tree is as it was.
-
-        A copied file may change all the time, so each submission is gated again only once.
-        """
-        now, last = await self._gates.refresh_surroundings(), candidates[-1]
-        passed_in = last.verdict.surroundings if last.verdict else None
-        if passed_in in (None, now) or last.work.id in self._gated_again:
-            return True
-        self._gated_again.update(candidate.work.id for candidate in candidates)
-        for candidate in self._walk.candidates:
-            if candidate.verdict and candidate.verdict.surroundings not in (None, now):
-                candidate.verdict = None
-        return False
-
-    def _still_valid(self, candidates: Sequence[Candidate]) -> bool:
-        """Asked at the last moment: nothing was cancelled, and no number reserved meanwhile."""
-        self._sync()
-        holders = (self._allocator.holder(n) for each in candidates for n in each.unreserved)
-        if any(holder and holder.state == "reserved" for holder in holders):
-            self._chain.forget(lambda _: True)
-            return False
-        queued = all(candidate.work.id in self._works for candidate in candidates)
-        return (
-            queued
-            and self._config is self._core.config
-            and not self._core.store.fact(PAUSED, False)
+    def _landing_of(self, candidate: Candidate, gated_tree: str) -> Landing:
+        deleted = self._gates.baselines.deleted_tests(gated_tree)
+        if not (
+            tests := [test for path in candidate.change.changes for test in deleted.get(path, ())]
+        ):
+            return candidate.landing
+        return replace(
+            candidate.landing,
+            notes=[*candidate.landing.notes, f"It deletes the tests {some(tests, 10)}."],
         )
 
+    async def _pass_still_holds(self, chain: Sequence[Candidate]) -> bool:
+        """Say whether all that the gates could see outside the tree is as it was."""
+        now, last = await self._gates.refresh_surroundings(), chain[-1]
+        if not (verdict := self._passes.get(last.commit)):
+            return False
+        if verdict.surroundings in (None, now):
+            return True
+        if self._regatings[last.work.id] >= MAX_REGATINGS:
+            self._rulings.warn_of_unsteady_surroundings(last.work)
+            return True
+        # Only a real run counts, not a remembered pass that had become stale.
+        self._regatings.update(each.work.id for each in chain if verdict.ran)
+        self._passes = {
+            commit: each
+            for commit, each in self._passes.items()
+            if each and each.surroundings == now
+        }
+        return False
 
-def _link(candidate: Candidate) -> Link:
-    return Link(
-        candidate.work.id, candidate.commit, candidate.verdict, candidate.refusal is not None
-    )
+    def _may_push(self, chain: Sequence[Candidate]) -> bool:
+        """This is asked at the last moment: nothing was cancelled, and no number was reserved."""
+        self._catch_up()
+        if any(map(self._builder.has_lost_a_number, chain)):
+            self._chain.forget(lambda _: True)
+            return False
+        return (
+            all(self._works.get(each.work.id) is each.work for each in chain)
+            and not self._state.is_paused
+        )

@@ -2,31 +2,83 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 from agents_shim.protocol import Error
 from agents_shim.text import some
 from coordinatord.config import Target
-from coordinatord.landing.planner.terms import Verdict
-from coordinatord.store.outcomes import RESUBMIT, Refusal
+from coordinatord.landing.verdicts import ERROR_LINE, Failing, StepKind, Verdict
+from coordinatord.store.outcomes import RESUBMIT, Reason, Refusal, State
+
+HEADLINE_CHARACTERS = 200
+TESTS_SHOWN = 5
+# A wrapper's own complaint, which only repeats that something below it failed.
+_ECHO = re.compile(r"(?i)^(make(\[\d+\])?: \*\*\*|npm (err|error)|\W*ELIFECYCLE)|\b0 (error|fail)")
 
 
-def gate_failed(verdict: Verdict, ahead: Sequence[str]) -> Refusal:
-    context = f" Landed ahead of it since the task began: {some(ahead, 10)}." if ahead else ""
+def headline(verdict: Verdict) -> str:
+    """Return the failing test, or else the line of output that most likely says what is wrong."""
+    if verdict.tests:
+        test, message = next(iter(verdict.tests.items()))
+        more = f" and {len(verdict.tests) - 1} more" if len(verdict.tests) > 1 else ""
+        first_line = message.strip().partition("\n")[0]
+        return f"{test}{more} failed{': ' if first_line else ''}{first_line}"[:HEADLINE_CHARACTERS]
+    lines = [line.strip() for line in verdict.output.splitlines()]
+    lines = [line for line in lines if re.search(r"\w", line) and not _ECHO.search(line)]
+    if verdict.how is not Failing.FAILED or not lines:
+        return ""
+    return next(filter(ERROR_LINE.search, lines), lines[-1])[:HEADLINE_CHARACTERS]
+
+
+def failure(verdict: Verdict, where: str = "") -> str:
+    """Describe a failure in one sentence, which leads with the failing test or line."""
+    assert verdict.failed
+    kind, name = verdict.failed
+    step = f"gate {name}" if kind is StepKind.GATE else f"the {name}"
+    ending = f"{step} {verdict.ending}{where}"
+    if verdict.how is not Failing.SILENCED and (lead := headline(verdict)):
+        return f"{lead} ({ending})."
+    return f"{ending[0].upper()}{ending[1:]}."
+
+
+def failure_detail(verdict: Verdict) -> dict[str, object]:
+    assert verdict.failed
+    shown = list(verdict.tests.items())[:TESTS_SHOWN]
+    output = verdict.output
+    # A run that was stopped at its first failure has not printed its own summary.
+    if unprinted := [f"{test}\n{text}" for test, text in shown if text.strip()[-40:] not in output]:
+        output = "\n\n".join([output, *unprinted]).strip()
+    return {"gate": verdict.failed.name, "output": output, "tests": list(verdict.tests)}
+
+
+def gate_failed(
+    verdict: Verdict, ahead: Sequence[str] = (), resolved: Sequence[str] = ()
+) -> Refusal:
+    if verdict.how is Failing.SILENCED:
+        tests = list(verdict.tests)
+        text = f"It silences tests that ran on the target: {some(tests)}."
+        return Refusal(Reason.SILENCES_TESTS, text, "", State.HELD, tests=tests)
+    text = failure(verdict)
+    if ahead:
+        text += f" Landed ahead of it since the task began: {some(ahead, 10)}."
+    if resolved:
+        text += f" The queue merged a conflict in {some(resolved)} for it, which may be the cause."
     return Refusal(
-        "gate_failed",
-        f"Gate {verdict.failed} {verdict.ending}.{context}",
+        Reason.GATE_FAILED,
+        text,
         f"Run `agents-shim sync`, fix the failure, {RESUBMIT}.",
-        gate=verdict.failed,
-        output=verdict.output,
+        State.REJECTED,
         landed_ahead=list(ahead),
+        files=list(resolved),
+        **failure_detail(verdict),
     )
 
 
 def push_refused(target: Target, output: str) -> Refusal:
     return Refusal(
-        "push_refused",
-        f"Pushing it to {target} was refused.",
+        Reason.PUSH_REFUSED,
+        f"A hook or the remote refused to let it be pushed to {target}.",
         f"Remove the cause, {RESUBMIT}.",
         output=output,
     )
@@ -35,7 +87,7 @@ def push_refused(target: Target, output: str) -> Refusal:
 def target_red(target: Target, verdict: Verdict) -> Error:
     return Error(
         "target_red",
-        f"Gate {verdict.failed} {verdict.ending} on {target} itself.\n{verdict.output}",
+        f"{failure(verdict, f' on {target} itself')}\n{verdict.output}",
         "Submit or push a fix, or repair the gate; the queue resumes by itself.",
     )
 

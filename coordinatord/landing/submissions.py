@@ -2,129 +2,222 @@
 
 from __future__ import annotations
 
-import shlex
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import anyio
+from msgspec.structs import replace
 
-from agents_shim.protocol import REFUSED, UNDECIDED, Error, Json
-from coordinatord.core import Core
-from coordinatord.landing.candidates.merging import Merged
-from coordinatord.landing.candidates.work import Work
-from coordinatord.review import labels
-from coordinatord.store.outcomes import Refusal
-from coordinatord.store.records import OPEN, Author, Landing, State, Submission, Task
+from agents_shim.protocol import USAGE, Error
+from agents_shim.text import redact
+from coordinatord.landing.change import covers
+from coordinatord.review.panel import hold
+from coordinatord.store.database import Store
+from coordinatord.store.outcomes import Reason, Refusal, State
+from coordinatord.store.records import Author, Carried, Landing, NumberedDraft, Submission, Task
 from coordinatord.system.waiting import Signal
 from coordinatord.tickets.allocator import TicketAllocator
+from coordinatord.views.answers import approval_command, as_text
+from coordinatord.worklog.log import WorkLog
 
 MAX_QUEUED = 2000
-_EXIT = {State.LANDED: 0, State.QUEUED: UNDECIDED, State.HELD: UNDECIDED}
+_LOGGED_DETAILS = ("files", "output", "lines", "gate")
+_DISPUTABLE = (Reason.REVIEW_FAILED, Reason.REVIEW_ROUNDS, Reason.REVIEW_DISPUTED)
 
 
 class Submissions:
-    def __init__(self, core: Core, allocator: TicketAllocator) -> None:
-        self._core, self._allocator, self._store = core, allocator, core.store
-        self._table = core.store.submissions
-        self._watchers: dict[int, Signal] = {}
-        # Told the id of each changed submission, before the transaction has ended.
-        self.on_change: Callable[[int], None] = lambda _: None
-        # Those in a push whose outcome is not known yet.
-        self.in_flight: set[int] = set()
+    """Owns the state of every submission. Nothing else changes it."""
 
-    def submit(self, work: Work, merged: Merged | None) -> Submission:
-        """Queue a commit in place of the task's earlier ones that are still waiting."""
-        task, commit = work.task, work.commit
-        waiting = self.open_for(task)
-        if same := next((each for each in waiting if each.commit == commit), None):
+    def __init__(self, store: Store, log: WorkLog, allocator: TicketAllocator) -> None:
+        self._store, self._table, self._log = store, store.submissions, log
+        self._allocator = allocator
+        self._watchers: dict[int, Signal] = {}
+        self._waiting_agents: Counter[int] = Counter()
+        self.on_change: Callable[[int], None] = lambda _: None
+        """Called with the id of each changed submission, before the transaction has ended."""
+        self.in_flight: set[int] = set()
+        """The submissions in a push whose outcome is not known yet."""
+
+    def submit(self, draft: Submission, commits: Collection[str]) -> Submission:
+        """Queue a submission in place of its task's earlier ones that are still waiting."""
+        waiting = self._table.open_of_task(draft.task_id)
+        if same := next((each for each in waiting if each.commit == draft.commit), None):
             return same
-        if self._table.count(state=State.QUEUED) >= MAX_QUEUED:
+        if self._table.count_in_state(State.QUEUED) >= MAX_QUEUED:
             raise Error(
                 "queue_full", f"The queue holds {MAX_QUEUED} submissions.", "Submit again later."
             )
         with self._store.transaction():
             for old in waiting:
                 if old.id not in self.in_flight:
-                    text = f"Replaced by {commit[:10]}."
-                    self._change(old, State.CANCELLED, text, reason="superseded", seen=True)
-            review = labels.expected(self._core.config, task, merged.changes if merged else ())
+                    self._change(
+                        old,
+                        State.CANCELLED,
+                        f"Replaced by {draft.commit[:10]}.",
+                        reason=Reason.SUPERSEDED,
+                        detail={"was_held": old.state is State.HELD},
+                        seen=True,
+                    )
+            task = self._store.tasks.update(draft.task_id, plan_failure=None)
             new = self._table.add(
-                task_id=task.id, task=task.name, commit=commit, submitted=time.time(), review=review
+                replace(draft, submitted=time.time(), spec_revision=task.spec_revision)
             )
-            for carried in {commit, *(each.id for each in (merged or work).commits)}:
-                self._store.carried.add(submission=new.id, commit=carried)
-            self._core.record(
-                "submitted",
-                f"Submitted {commit[:10]}.{_about_review(new)}",
-                task.name,
-                submission=new.id,
-                commit=commit,
+            for commit in {new.commit, *commits}:
+                self._store.carried.add(Carried(submission=new.id, commit=commit))
+            text = f"Submitted {new.commit[:10]}." + (
+                f" Review: {new.review}." if new.review else ""
             )
+            self._log.record("submitted", text, task, submission=new.id, commit=new.commit)
             self.on_change(new.id)
             return new
 
-    def reconsider(self, commits: Collection[str]) -> None:
-        """These are on the target, so a submission that seemed to bring them was misjudged."""
-        carriers = tuple(row.submission for row in self._store.carried.find(commit=tuple(commits)))
-        for submission in self._table.find(id=carriers, state=State.QUEUED):
-            self.on_change(submission.id)
+    def judge_again(self, task: Task) -> None:
+        """Send a task's queued submissions through admission again, since its spec has changed."""
+        for each in self._table.open_of_task(task.id):
+            if each.state is State.QUEUED and each.id not in self.in_flight:
+                self.on_change(each.id)
 
-    def open_for(self, task: Task) -> list[Submission]:
-        return [each for each in self._table.find(task_id=task.id) if each.state in OPEN]
+    def note_on_target(self, commits: Collection[str]) -> None:
+        """These commits came from outside, so a submission that carries them now brings less."""
+        for submission in self._carriers_of(commits):
+            if submission.state is State.QUEUED:
+                self.on_change(submission.id)
+        self._release_borrowers(commits)
+
+    def _carriers_of(self, commits: Collection[str]) -> list[Submission]:
+        return self._table.with_ids(
+            {row.submission for row in self._store.carried.of_commits(commits)}
+        )
+
+    def _release_borrowers(self, landed: Collection[str]) -> None:
+        for held in self._table.held_for(Reason.FOREIGN_COMMITS):
+            if any(each.commit in landed for each in held.borrowed):
+                self._change(held, State.QUEUED, "The commits that it builds on have landed.")
 
     def refuse(self, id: int, refusal: Refusal) -> None:
-        submission = self._table[id]
-        if submission.state is State.QUEUED:
-            self.turn_down(submission, refusal)
+        """Reject or hold a submission, unless it has left the queue meanwhile."""
+        if (submission := self._table[id]).state is State.QUEUED:
+            self._turn_down(submission, refusal)
 
-    def turn_down(self, submission: Submission, refusal: Refusal) -> Submission:
-        changed = self._change(
-            submission, refusal.state, refusal.message, reason=refusal.reason, detail=refusal.detail
-        )
-        if refusal.state is State.HELD:
-            self._core.notify("held", refusal.message, task=submission.task, reason=refusal.reason)
+    def _turn_down(self, submission: Submission, refusal: Refusal) -> Submission:
+        fields: dict[str, Any] = {"reason": refusal.reason, "detail": refusal.detail}
+        if refusal.judged_change is not None:
+            fields["judged_change"] = refusal.judged_change
+            if not covers(submission.judged_change or refusal.judged_change, refusal.judged_change):
+                fields["approved"] = []
+        if refusal.reason is Reason.SILENCES_TESTS:
+            fields["silenced_tests"] = [*submission.silenced_tests, *refusal.detail["tests"]]
+        is_waited_for = self._waiting_agents[submission.id] > 0
+        with self._store.transaction():
+            changed = self._change(submission, refusal.state, refusal.message, **fields)
+            task = self._store.tasks[submission.task_id]
+            rounds = task.review_rounds + (refusal.reason is Reason.REVIEW_FAILED)
+            self._store.tasks.update(task.id, review_rounds=rounds, last_failure=as_text(changed))
+        if refusal.state is State.HELD and not self._waits_only_for_the_queue(changed):
+            self._log.notify("held", refusal.message, task=task.name, reason=refusal.reason)
+        elif refusal.state is State.REJECTED and not is_waited_for:
+            self._log.notify("rejected", refusal.message, task=task.name, reason=refusal.reason)
         return changed
 
-    def label(self, id: int, review: str | None) -> None:
-        if self._table[id].review != review:
-            with self._store.transaction():
-                self._table.update(id, review=review)
+    def _waits_only_for_the_queue(self, held: Submission) -> bool:
+        """Say whether it builds only on work that is queued, after which it goes on by itself."""
+        if held.detail.get("reasons") != [Reason.FOREIGN_COMMITS]:
+            return False
+        return all(
+            each.task_id and self._table.open_of_task(each.task_id) for each in held.borrowed
+        )
 
-    def land(self, landing: Landing) -> None:
-        # Whatever its state: a push that was given up for lost can still arrive.
+    def dispute(self, task: Task, number: int, why: str) -> Submission:
+        """Put the task's last submission before the operator, with the writer's objection."""
+        last = self._table.last_of_task(task.id)
+        if not last or last.reason not in _DISPUTABLE:
+            text = "This task's last submission has not failed a review."
+            raise Error("nothing_to_dispute", text, "agents-shim status")
+        detail = {key: value for key, value in last.detail.items() if key != "next"}
+        if not 1 <= number <= len(detail["lines"]):
+            text = f"The findings go from 1 to {len(detail['lines'])}."
+            raise Error("usage", text, "agents-shim wait", USAGE)
+        self._log.record("dispute", why, task, "agent", submission=last.id, finding=number)
+        disputes = detail["disputes"] = detail.get("disputes", {}) | {str(number): redact(why)}
+        detail["output"] = "\n".join(
+            f"On {n}, the writer says: {said}" for n, said in disputes.items()
+        )
+        text = f"Its writer disputes finding {', '.join(disputes)}."
+        if rest := [str(n) for n in range(1, detail["blocking"] + 1) if str(n) not in disputes]:
+            text += f" Approving it also waives finding {', '.join(rest)}."
+        return self._turn_down(last, hold(Reason.REVIEW_DISPUTED, text, **detail))
+
+    def mark_landed(self, landing: Landing, target: str) -> None:
+        # Whatever its state, since a push that was given up for lost can still arrive.
         submission = self._table[landing.submission]
-        if submission.state is not State.LANDED:
-            numbers = f" as {', '.join(landing.tickets)}" if landing.tickets else ""
-            text = f"Landed on {self._core.config.target}{numbers} in {landing.commit[:10]}."
-            self._change(submission, State.LANDED, text, landing=landing)
-            self._allocator.mark_landed(landing, submission.task)
+        if submission.state is State.LANDED:
+            return
+        numbers = f" as {', '.join(landing.tickets)}" if landing.tickets else ""
+        text = f"Landed on {target}{numbers} in {landing.commit[:10]}."
+        detail = {"lines": landing.notes} if landing.notes else {}
+        self._change(submission, State.LANDED, text, landing=landing, target=target, detail=detail)
+        self._store.tasks.update(submission.task_id, review_rounds=0)
+        self._allocator.mark_landed(landing, submission.as_name)
+        for path in landing.renames:
+            self._store.numbered_drafts.add(NumberedDraft(submission=submission.id, path=path))
+        self._release_borrowers(self._store.carried.commits_of(submission.id))
 
-    def cancel(self, task: Task) -> list[Submission]:
-        waiting = self.open_for(task)
+    def cancel(
+        self, task: Task, why: str | None = None, by_operator: bool = False
+    ) -> list[Submission]:
+        waiting = self._table.open_of_task(task.id)
         if any(each.id in self.in_flight for each in waiting):
             raise Error(
                 "being_pushed",
                 f"{task.name} is in a push whose outcome is not known yet.",
                 "Wait for the push to end; `coordinatord status` shows it.",
             )
-        return [self._change(each, State.CANCELLED, "Cancelled.") for each in waiting]
+        text = f"Cancelled by the operator: {' '.join(why.split())}" if why else "Cancelled."
+        detail = {"by_operator": True} if by_operator else {}
+        return [
+            self._change(each, State.CANCELLED, redact(text), detail=detail, seen=not why)
+            for each in waiting
+        ]
 
-    def approve(self, task: Task) -> Submission:
-        held = [each for each in self.open_for(task) if each.state is State.HELD]
-        if not held:
+    def approve(self, task: Task, commit: str | None) -> Submission:
+        """Let a held submission go on. `commit` is the one that the operator looked at."""
+        held = self._table.last_of_task(task.id)
+        if not held or held.state is not State.HELD:
             raise Error("not_held", f"{task.name} has no held submission.", "coordinatord status")
-        one = held[-1]
-        waived = [*one.approved, *one.detail.get("reasons", [one.reason])]
-        text = f"Approved {one.commit[:10]} despite {', '.join(waived)}."
-        return self._change(one, State.QUEUED, text, "operator", "approved", approved=waived)
+        earlier = self._table.of_task(task.id)[:-1]
+        is_replaced = not held.commit.startswith(commit) if commit else _replaces_held_one(earlier)
+        if is_replaced:
+            raise Error(
+                "replaced",
+                f"{task.name} has submitted another commit since it was held: {held.commit[:10]}.",
+                f"Read that one with `coordinatord diff`, then run: {approval_command(held)}",
+            )
+        waived = [*held.approved, *held.detail.get("reasons", [held.reason])]
+        text = f"Approved {held.commit[:10]} despite {', '.join(waived)}."
+        return self._change(held, State.QUEUED, text, "operator", "approved", approved=waived)
 
-    def note_flake(self, id: int, gate: str) -> None:
-        submission = self._table[id]
+    def note_suspicion(self, id: int, message: str | None, detail: dict[str, object]) -> None:
+        """Let the agent see a failure before the blame is certain. None takes that back."""
+        if self._table[id].state is not State.QUEUED:
+            return
         with self._store.transaction():
-            self._table.update(id, flakes=submission.flakes + 1)
+            suspected = self._table.update(
+                id, detail={"suspicion": message, **detail} if message else {}
+            )
+            if message:
+                self._log.record(
+                    "suspected", f"Set aside for a rerun: {message}", suspected, submission=id
+                )
+        if signal := self._watchers.pop(id, None):
+            signal.notify()
+
+    def note_flake(self, id: int, gate: str, tests: Collection[str]) -> None:
+        with self._store.transaction():
+            submission = self._table.update(id, flakes=self._table[id].flakes + 1)
             text = f"Gate {gate} failed, then passed on the rerun."
-            self._core.record("flake", text, submission.task, submission=id, gate=gate)
+            self._log.record("flake", text, submission, submission=id, gate=gate, lines=list(tests))
 
     def _change(
         self,
@@ -141,69 +234,51 @@ class Submissions:
             changed = self._table.update(
                 submission.id, state=state, message=text, decided=decided, **fields
             )
-            facts = {key: changed.detail[key] for key in _LOGGED if changed.detail.get(key)}
-            self._core.record(
+            self._log.record(
                 kind or state.value,
                 text,
-                submission.task,
+                submission,
                 author,
                 submission=submission.id,
                 commit=changed.landing.commit if changed.landing else changed.commit,
                 reason=changed.reason,
-                **facts,
+                **{key: changed.detail[key] for key in _LOGGED_DETAILS if changed.detail.get(key)},
             )
         if signal := self._watchers.pop(submission.id, None):
             signal.notify()
         self.on_change(submission.id)
         return changed
 
-    async def wait(self, id: int, timeout: float) -> Submission:
-        with anyio.move_on_after(timeout):
-            while self._table[id].state is State.QUEUED:
-                await self._watchers.setdefault(id, Signal()).wait()
+    async def wait(
+        self, id: int, timeout: float, known_suspicion: str | None = None, is_agent: bool = True
+    ) -> Submission:
+        """Return once it has left the queue, or has a suspicion other than the known one.
+
+        With None for that, only leaving the queue ends the wait.
+        """
+        self._waiting_agents[id] += is_agent
+        try:
+            with anyio.move_on_after(timeout):
+                while (submission := self._table[id]).state is State.QUEUED:
+                    suspicion = submission.detail.get("suspicion")
+                    if known_suspicion is not None and suspicion not in (None, known_suspicion):
+                        break
+                    await self._watchers.setdefault(id, Signal()).wait()
+        finally:
+            self._waiting_agents -= Counter({id: is_agent})
         return self._table[id]
 
     def mark_seen(self, submission: Submission) -> None:
-        if submission.state is State.REJECTED and not submission.seen:
+        if submission.state in (State.REJECTED, State.CANCELLED) and not submission.seen:
             with self._store.transaction():
                 self._table.update(submission.id, seen=True)
 
-    def landed_since(self, moment: float, besides: Task) -> Iterable[str]:
-        recent = self._table.newest(200, state=State.LANDED, decided__above=moment)
-        return dict.fromkeys(each.task for each in recent if each.task_id != besides.id)
 
-
-_LOGGED = ("files", "output", "lines", "gate")
-
-
-def _about_review(submission: Submission) -> str:
-    return f" Review: {submission.review}." if submission.review else ""
-
-
-def outcome(submission: Submission) -> Json:
-    """A submission as its agent is told of it."""
-    landing, state = submission.landing, submission.state
-    message = {
-        State.QUEUED: f"Queued {submission.commit[:10]}.",
-        State.HELD: f"Held for the operator ({submission.reason}). {submission.message}",
-        State.REJECTED: f"Rejected ({submission.reason}). {submission.message}",
-    }.get(state, submission.message)
-    next_step = {
-        State.QUEUED: "agents-shim wait",
-        State.HELD: f"Ask the operator to run: coordinatord approve {shlex.quote(submission.task)}",
-    }.get(state)
-    return {
-        "id": submission.id,
-        "task": submission.task,
-        "state": state.value,
-        "reason": submission.reason,
-        "commit": landing.commit if landing else submission.commit,
-        "submitted_commit": submission.commit,
-        "tickets": landing.tickets if landing else [],
-        "review": submission.review,
-        "flakes": submission.flakes,
-        "message": message + _about_review(submission),
-        "next": next_step,
-        **submission.detail,
-        "exit": _EXIT.get(state, REFUSED),
-    }
+def _replaces_held_one(earlier: Sequence[Submission]) -> bool:
+    """Say whether the latest submissions were replaced in a row, one of them while it was held."""
+    for submission in reversed(earlier):
+        if submission.reason is not Reason.SUPERSEDED:
+            break
+        if submission.detail.get("was_held"):
+            return True
+    return False

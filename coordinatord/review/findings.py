@@ -12,8 +12,8 @@ import msgspec
 from agents_shim.protocol import Json
 from agents_shim.text import redact
 from coordinatord.config.agents import Severity
-from coordinatord.config.base import relative
 from coordinatord.store.records import Finding
+from coordinatord.system.patterns import relative
 
 MAX_FINDINGS = 100
 SEVERITIES: tuple[str, ...] = get_args(Severity)

@@ -23,31 +23,31 @@ def is_foreign(config: Config, task: Task, vendor: str | None) -> bool:
     return bool(writers and vendor and vendor not in writers)
 
 
-def seats(config: Config, changed: Collection[str]) -> dict[str, list[str]]:
-    """Give each reviewer that has any its share of the changed files."""
-    shares = ((n, [*filter(config.agent(n).covers, changed)]) for n in config.roles.reviewers)
-    return {name: paths for name, paths in shares if paths}
+def shares(config: Config, changed: Collection[str]) -> dict[str, list[str]]:
+    """Map each reviewer to the changed files that it covers, leaving out those with none."""
+    by_reviewer = ((n, [*filter(config.agent(n).covers, changed)]) for n in config.roles.reviewers)
+    return {name: paths for name, paths in by_reviewer if paths}
 
 
 def expected(config: Config, task: Task, changed: Collection[str]) -> str | None:
     """The label that a change earns if its reviewers answer."""
     if not config.roles.reviewers:
         return None
-    shares = seats(config, changed).items()
-    return earned(config, task, [(config.agent(name).maker, paths) for name, paths in shares])
+    assigned = shares(config, changed).items()
+    return earned(config, task, [(config.agent(name).maker, paths) for name, paths in assigned])
 
 
 def seen_by_others(
-    config: Config, task: Task, seats: Iterable[tuple[str | None, Collection[str]]]
+    config: Config, task: Task, reviews: Iterable[tuple[str | None, Collection[str]]]
 ) -> set[str]:
     """Given each reviewer's vendor and files, return the files that another vendor reviews."""
-    return {path for vendor, paths in seats if is_foreign(config, task, vendor) for path in paths}
+    return {path for vendor, paths in reviews if is_foreign(config, task, vendor) for path in paths}
 
 
 def earned(
-    config: Config, task: Task, seats: Collection[tuple[str | None, Collection[str]]]
+    config: Config, task: Task, reviews: Collection[tuple[str | None, Collection[str]]]
 ) -> str:
     """A change is as independently reviewed as the least of its reviewed files."""
-    if not (reviewed := {path for _, paths in seats for path in paths}):
+    if not (reviewed := {path for _, paths in reviews for path in paths}):
         return UNREVIEWED
-    return CROSS if reviewed == seen_by_others(config, task, seats) else SAME
+    return CROSS if reviewed == seen_by_others(config, task, reviews) else SAME

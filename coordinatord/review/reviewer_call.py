@@ -3,36 +3,45 @@
 from __future__ import annotations
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 
 import anyio
 
 from agents_shim.text import tail
 from coordinatord.config import Config
-from coordinatord.core import Core
 from coordinatord.models import calls
 from coordinatord.models.clients.base import Reply
 from coordinatord.review import findings, labels
 from coordinatord.review.inputs import ReviewInput
+from coordinatord.store.database import Store
+from coordinatord.store.outcomes import Reason
 from coordinatord.store.records import Finding, Review, Submission, Task
 from coordinatord.system.waiting import Backoff
+from coordinatord.worklog.log import WorkLog
 
-TOO_LARGE, UNAVAILABLE = "review_too_large", "review_unavailable"
 RATE_LIMIT_SECONDS = 30.0
 
 
 @dataclass
 class ReviewerCall:
-    core: Core
+    """Owns one reviewer's part in one review: its tries, its fallback and its findings."""
+
+    store: Store
+    log: WorkLog
     config: Config
+    checkout: Path
     limiter: anyio.CapacityLimiter
     submission: Submission
     task: Task
     material: ReviewInput
     name: str
     paths: list[str]
+    """The files that are this reviewer's to judge."""
+    shown: list[str] = field(default_factory=list)
+    """Those of them whose text it was shown."""
     review: Review | None = None
-    reason: str = UNAVAILABLE
+    reason: Reason = Reason.REVIEW_UNAVAILABLE
     trouble: str = ""
     output: str = ""
 
@@ -42,27 +51,28 @@ class ReviewerCall:
 
     async def run(self) -> None:
         profile = self.config.agent(self.name)
-        prompt = await self.material.prompt(self.paths, profile.rubric)
+        self.shown = [path for path in self.paths if path in self.material.readable]
+        prompt = await self.material.prompt(self.paths, self.shown, profile.rubric)
         who = self.name, profile.client, profile.command, profile.model, profile.args, profile.maker
         digest = hashlib.sha256(ascii((who, prompt)).encode()).hexdigest()
-        self.review = self.core.store.reviews.last(digest=digest)
+        self.review = self.store.reviews.with_digest(digest)
         if not self.review:
-            await self._insist(self.name, prompt, digest)
+            await self._ask_until_answered(self.name, prompt, digest)
         fallback = self.config.review.fallback
         if not self.review and fallback and fallback != self.name:
             seat = self.config.agent(fallback).maker, self.paths
             label = labels.earned(self.config, self.task, [seat])
             text = f"{self.trouble} {fallback} stands in for it ({label})."
-            self.core.record("warning", text, self.task.name, submission=self.submission.id)
-            self.core.notify("review_fallback", text, task=self.task.name)
-            await self._insist(fallback, prompt, digest)
+            self.log.record("warning", text, self.task, submission=self.submission.id)
+            self.log.notify("review_fallback", text, task=self.task.name)
+            await self._ask_until_answered(fallback, prompt, digest)
 
-    async def _insist(self, name: str, prompt: str, digest: str) -> None:
+    async def _ask_until_answered(self, name: str, prompt: str, digest: str) -> None:
         if len(prompt) > (most := self.config.agent(name).max_input):
-            self.reason = TOO_LARGE
+            self.reason = Reason.REVIEW_TOO_LARGE
             self.trouble = f"{name} takes {most} characters, and this needs {len(prompt)}."
             return
-        self.reason, backoff = UNAVAILABLE, Backoff()
+        self.reason, backoff = Reason.REVIEW_UNAVAILABLE, Backoff()
         for left in reversed(range(self.config.review.tries)):
             async with self.limiter:
                 reply = await self._try(name, prompt, digest)
@@ -71,10 +81,10 @@ class ReviewerCall:
             await anyio.sleep(backoff.next() + RATE_LIMIT_SECONDS * (reply.stop == "rate_limit"))
 
     async def _try(self, name: str, prompt: str, digest: str) -> Reply:
-        core, adapter = self.core, calls.judge_for(self.config.agent(name))
+        adapter = calls.judge_for(self.config.agent(name))
         reply, found = adapter.reply, None
         try:
-            await calls.consult(adapter, prompt, core.layout.checkout, findings.SCHEMA)
+            await calls.consult(adapter, prompt, self.checkout, findings.SCHEMA)
             if not reply.stop:
                 found = [await self.material.verify(each) for each in findings.parse(reply.text)]
         except ValueError as problem:
@@ -82,7 +92,8 @@ class ReviewerCall:
         finally:  # A call that was cancelled has cost something too.
             if found is None:
                 self.trouble, self.output = f"{name} {reply.ending}.", reply.output
-                self._record(name, reply, reply.ending, verdict=None, output=reply.output)
+                with self.store.transaction():
+                    self._record(name, reply, reply.ending, verdict=None, output=reply.output)
             else:
                 self._accept(name, reply, digest, found)
         return reply
@@ -91,9 +102,9 @@ class ReviewerCall:
         vendor = self.config.agent(name).maker
         foreign = labels.is_foreign(self.config, self.task, vendor)
         failed = findings.blocking(found, self.config.review.fail_on)
-        with self.core.store.transaction():
-            self.review = self.core.store.reviews.add(
-                digest=digest, agent=name, vendor=vendor, findings=found
+        with self.store.transaction():
+            self.review = self.store.reviews.add(
+                Review(digest=digest, agent=name, vendor=vendor, findings=found)
             )
             self._record(
                 name,
@@ -113,10 +124,11 @@ class ReviewerCall:
             )
 
     def _record(self, name: str, reply: Reply, what: str, **facts: object) -> None:
-        self.core.record(
+        self.store.tasks.add_judging_cost(self.task.id, reply.cost or 0)
+        self.log.record(
             "review",
             f"{name} {what} ({calls.took(reply.seconds, reply.cost)}).",
-            self.task.name,
+            self.task,
             "daemon",
             submission=self.submission.id,
             commit=self.submission.commit,

@@ -9,21 +9,19 @@ from itertools import chain, count
 from agents_shim.protocol import USAGE, Error
 from agents_shim.text import some
 from coordinatord.config import Config
-from coordinatord.core import Core
-from coordinatord.git.commands import TreeEntry
-from coordinatord.store.records import Landing, Number, Ticket
-from coordinatord.tickets.ledger import Ledger, scan
+from coordinatord.git.commands import Git, TreeEntry
+from coordinatord.store.database import Store
+from coordinatord.store.records import Landing, Number, Task, TaskName, Ticket, TicketState
+from coordinatord.tickets.ledger import Ledger, scan, without_stray_numbers
 from coordinatord.tickets.series import Catalogue, Series
-
-_FLOORS = "floors"
-# Numbers that a reservation passed over because a candidate had them. If that candidate fails,
-# they are given next, so that no gap stays.
-_SKIPPED = "skipped"
+from coordinatord.worklog.log import WorkLog
 
 
 class TicketAllocator:
-    def __init__(self, core: Core) -> None:
-        self._core, self._store = core, core.store
+    """Owns the giving out of numbers, and the ledger of the ids that are on the target."""
+
+    def __init__(self, store: Store, log: WorkLog, git: Git) -> None:
+        self._store, self._log, self._git = store, log, git
         self.catalogue = Catalogue({})
         self.counter_file: str | None = None
         self.ledger = Ledger()
@@ -35,29 +33,32 @@ class TicketAllocator:
 
     async def follow(self, tip: str, config: Config) -> None:
         """Bring the ledger to this commit, reading only what changed."""
-        git, rules = self._core.room.git, (config.series, config.counter_file)
+        git, rules = self._git, (config.series, config.counter_file)
         files: Mapping[str, TreeEntry | None] = {}
         if rules == self._rules and self._commit:
             catalogue, ledger = self.catalogue, self.ledger
             if catalogue and tip != self._commit:
                 files = {p: c.new for p, c in (await git.diff(self._commit, tip)).items()}
         else:
-            catalogue, ledger = Catalogue(config.series), Ledger(next=self._store.fact(_FLOORS, {}))
+            catalogue, ledger = (
+                Catalogue(config.series),
+                Ledger(next=self._store.facts.number_floors.get()),
+            )
             if catalogue:
                 files = await git.files(tip)
-        claims = await scan(git, catalogue, files)
+        claims = without_stray_numbers(catalogue, await scan(git, catalogue, files), ledger.next)
         ledger = ledger.with_claims(claims).flattened()
         if config.counter_file and config.counter_file in files:
             [content] = await git.read([f"{tip}:{config.counter_file}"])
             ledger = ledger.with_counter(files[config.counter_file], content, catalogue)
         self._note_taken(frozenset().union(*claims.values()))
         if ledger.next != self.ledger.next:
-            self._store.set_fact(_FLOORS, ledger.next)
+            self._store.facts.number_floors.set(dict(ledger.next))
         self.catalogue, self.counter_file, self.ledger = catalogue, config.counter_file, ledger
         self._commit, self._rules = tip, rules
 
     def _note_taken(self, numbers: Iterable[Number]) -> None:
-        """A reservation ends when its number is on the target. If we landed it, that comes next."""
+        """Mark reservations as taken. If our own push did this, `mark_landed` follows."""
         if taken := [t for t in map(self.holder, numbers) if t and t.state == "reserved"]:
             with self._store.transaction():
                 for ticket in taken:
@@ -88,14 +89,14 @@ class TicketAllocator:
         )
 
     def _skipped(self, name: str) -> list[int]:
-        if not (numbers := self._store.fact(_SKIPPED, {}).get(name)):
+        if not (numbers := self._store.facts.skipped_numbers.get().get(name)):
             return []
-        given = {t.number for t in self._store.tickets.find(series=name, number=tuple(numbers))}
-        return [n for n in numbers if n not in given and Number(name, n) not in self.ledger.holders]
+        skipped = (Number(name, number) for number in numbers)
+        return [n.number for n in skipped if not self.holder(n) and n not in self.ledger.holders]
 
     def _frontier(self, name: str, ledger: Ledger) -> int:
         """Return the number above all that were ever given or seen."""
-        return max(ledger.next.get(name, 1), self._store.tickets.highest("number", series=name) + 1)
+        return max(ledger.next.get(name, 1), self._store.tickets.highest_number(name) + 1)
 
     def _unspent(self, name: str, ledger: Ledger) -> Iterator[int]:
         return chain(self._skipped(name), count(self._frontier(name, ledger)))
@@ -105,29 +106,32 @@ class TicketAllocator:
         unspent = self._unspent(name, self.ledger)
         return next(n for n in unspent if Number(name, n) not in self._offered)
 
-    def reserve(self, name: str, task: str | None) -> Ticket:
+    def reserve(self, name: str, task: Task | None) -> Ticket:
         series, number = self.ready(name), self.upcoming(name)
         with self._store.transaction():
             if passed := range(self._frontier(name, self.ledger), number):
                 skipped = {name: [*self._skipped(name), *passed]}
-                self._store.set_fact(_SKIPPED, self._store.fact(_SKIPPED, {}) | skipped)
-            ticket = self._add(Number(name, number), series.ticket(number), task, "reserved")
-            self._core.record("ticket", f"Reserved {ticket.ticket}.", task, ticket=ticket.ticket)
+                fact = self._store.facts.skipped_numbers
+                fact.set(fact.get() | skipped)
+            owner = task.as_name if task else None
+            ticket = self._add(Number(name, number), series.ticket(number), owner, "reserved")
+            self._log.record("ticket", f"Reserved {ticket.ticket}.", task, ticket=ticket.ticket)
         return ticket
 
     def release(self, name: str) -> Ticket:
         """End a reservation. The daemon never hands the number out again, but anyone may use it."""
-        ticket = self._store.tickets.last(ticket=name, state="reserved")
+        ticket = self._store.tickets.reservation(name)
         if not ticket:
             raise Error(
                 "not_reserved", f"{name} is not an unused reservation.", "coordinatord tickets"
             )
         with self._store.transaction():
-            self._core.record("released", f"Released {name}.", ticket.task, "operator", ticket=name)
+            owner = TaskName(ticket.task_id, ticket.task) if ticket.task else None
+            self._log.record("released", f"Released {name}.", owner, "operator", ticket=name)
             return self._store.tickets.update(ticket.id, state="released")
 
     def holder(self, number: Number) -> Ticket | None:
-        return self._store.tickets.last(series=number.series, number=number.number)
+        return self._store.tickets.with_number(number)
 
     def offers(self, name: str, ledger: Ledger) -> Iterator[int]:
         """Yield numbers for placeholders on top of a ledger; each is spent only if it lands."""
@@ -138,27 +142,33 @@ class TicketAllocator:
 
     def keep_offers(self, landings: Iterable[Landing]) -> None:
         """Withdraw every offer but those of these landings and of pushes that may yet arrive."""
-        pushed = [landing for push in self._store.pushes.find() for landing in push.landings]
+        pushed = [landing for push in self._store.pushes.all() for landing in push.landings]
         self._offered.clear()
         self.add_offers([*landings, *pushed])
 
     def add_offers(self, landings: Iterable[Landing]) -> None:
         self._offered.update(number for landing in landings for number in landing.numbers)
 
-    def mark_landed(self, landing: Landing, task: str) -> None:
+    def mark_landed(self, landing: Landing, task: TaskName) -> None:
         for number, name in zip(landing.numbers, landing.tickets, strict=True):
             ticket = self.holder(number) or self._add(number, name, task, "landed")
             if not ticket.commit:
                 self._store.tickets.update(
-                    ticket.id, state="landed", task=task, commit=landing.commit
+                    ticket.id,
+                    state="landed",
+                    task=task.name,
+                    task_id=task.id,
+                    commit=landing.commit,
                 )
 
-    def _add(self, number: Number, name: str, task: str | None, state: str) -> Ticket:
-        return self._store.tickets.add(
+    def _add(self, number: Number, name: str, task: TaskName | None, state: TicketState) -> Ticket:
+        ticket = Ticket(
             series=number.series,
             number=number.number,
             ticket=name,
-            task=task,
+            task=task.name if task else None,
+            task_id=task.id if task else None,
             state=state,
             at=time.time(),
         )
+        return self._store.tickets.add(ticket)

@@ -14,7 +14,15 @@ from coordinatord.tickets import counter
 from coordinatord.tickets.series import Catalogue, is_attachment
 
 _FILES_PER_READ = 500
+_CLOSE = 20
 Claims = Mapping[str, frozenset[Number]]
+
+
+class _Deleted(frozenset[Number]):
+    """The claims of a file that is gone. They are empty, like those of a file with no id."""
+
+
+_DELETED = _Deleted()
 
 
 @dataclass(frozen=True)
@@ -35,6 +43,9 @@ class Ledger:
 
     def files(self, number: Number) -> frozenset[str]:
         return self.holders.get(number, frozenset())
+
+    def has_file(self, path: str) -> bool:
+        return self.claims.get(path, _DELETED) is not _DELETED
 
     def with_claims(self, changed: Claims) -> Ledger:
         claims, holders, upcoming = self.claims.copy(), self.holders.copy(), dict(self.next)
@@ -74,6 +85,32 @@ class Ledger:
         )
 
 
+def without_stray_numbers(
+    catalogue: Catalogue, claims: Claims, upcoming: Mapping[str, int]
+) -> Claims:
+    """Drop the claims that are more likely a year or a picture's size than an id.
+
+    Such a number counts only if the series' documents have come close to it.
+    """
+
+    def is_doubtful(path: str, number: Number) -> bool:
+        is_year = 1990 <= number.number < 2100 and not catalogue[number.series].has_prefix
+        return is_year or is_attachment(path)
+
+    reached = dict(upcoming)
+    ascending = sorted((number, path) for path, numbers in claims.items() for number in numbers)
+    kept = dict(claims)
+    for number, path in ascending:
+        if not is_doubtful(path, number):
+            reached[number.series] = max(reached.get(number.series, 1), number.number + 1)
+    for number, path in ascending:
+        if number.number < reached.get(number.series, 1) + _CLOSE:
+            reached[number.series] = max(reached.get(number.series, 1), number.number + 1)
+        else:
+            kept[path] -= {number}
+    return kept
+
+
 async def read_documents(git: Git, files: Mapping[str, TreeEntry | None]) -> dict[str, bytes]:
     wanted = {
         path: entry.blob
@@ -88,7 +125,7 @@ def claims_of(
     catalogue: Catalogue, files: Mapping[str, object | None], contents: Mapping[str, bytes]
 ) -> Claims:
     return {
-        path: catalogue.claims(path, contents.get(path, b"")) if present else frozenset()
+        path: catalogue.claims(path, contents.get(path, b"")) if present else _DELETED
         for path, present in files.items()
     }
 

@@ -8,12 +8,24 @@ from dataclasses import dataclass, field
 from agents_shim.text import some
 from coordinatord.git.commands import Change, Git, TreeEntry
 from coordinatord.git.trees import Edits, File
-from coordinatord.store.outcomes import RESUBMIT, Refusal
+from coordinatord.store.outcomes import RESUBMIT, Reason, Refusal
 from coordinatord.store.records import Number, Rename
 from coordinatord.tickets import counter, placeholders
 from coordinatord.tickets.allocator import TicketAllocator
-from coordinatord.tickets.ledger import Ledger, claims_of, read_documents
-from coordinatord.tickets.series import Series, is_attachment, longest_start, without_language
+from coordinatord.tickets.ledger import (
+    Claims,
+    Ledger,
+    claims_of,
+    read_documents,
+    without_stray_numbers,
+)
+from coordinatord.tickets.series import (
+    Catalogue,
+    Series,
+    is_attachment,
+    longest_start,
+    without_language,
+)
 
 
 @dataclass
@@ -23,6 +35,7 @@ class Numbered:
     numbers: list[Number] = field(default_factory=list)
     """Every id that a file gained, whether given now, reserved or picked by hand."""
     renames: dict[str, Rename] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
 
 
 async def number(
@@ -30,7 +43,7 @@ async def number(
     allocator: TicketAllocator,
     ledger: Ledger,
     changes: Mapping[str, Change],
-    task: str,
+    task_id: int,
     earlier: Mapping[str, Rename],
 ) -> Numbered:
     """`earlier` is what became of this task's placeholders in its previous landings."""
@@ -40,7 +53,7 @@ async def number(
     if allocator.counter_file and (edit := changes.get(allocator.counter_file)):
         [content] = await git.read([edit.new])
         ledger = ledger.with_counter(edit.new, content, allocator.catalogue)
-    if not covered:
+    if not covered and not earlier:
         return Numbered(ledger)
     files = {path: change.new for path, change in covered.items()}
     contents = await read_documents(git, files)
@@ -49,22 +62,53 @@ async def number(
         for path, content in contents.items()
         if any(placeholders.mentions(series, content) for series in allocator.catalogue.values())
     }
-    draft = _Draft(allocator, ledger, task, files, contents)
+    draft = _Draft(allocator, ledger, task_id, files, contents)
     before = await read_documents(git, mentioning)
     try:
         for series in allocator.catalogue.values():
             draft.fill_in(series, covered, before, earlier)
     except placeholders.Ambiguous as why:
-        raise Refusal("ambiguous_placeholder", f"{why}.", f"Do so, {RESUBMIT}.") from None
+        raise Refusal(Reason.AMBIGUOUS_PLACEHOLDER, f"{why}.", f"Do so, {RESUBMIT}.") from None
     numbered = draft.finish()
     for each in numbered.numbers:
         # The number of a deleted article stays spent, unless that very file is brought back.
         holder, paths = allocator.holder(each), numbered.ledger.files(each)
-        deleted = holder and holder.task != task and not ledger.files(each)
+        deleted = holder and holder.task_id != task_id and not ledger.files(each)
         if deleted and holder and holder.commit and not await git.files(holder.commit, *paths):
             cause = f"was given to task {holder.task}, whose article has since been deleted"
             raise _duplicate(allocator.catalogue[each.series], each, cause, holder.task, paths)
+    others = {p: c for p, c in changes.items() if p not in covered and p != allocator.counter_file}
+    if renames := {**earlier, **numbered.renames}:
+        await _number_links(git, allocator.catalogue, others, renames, numbered)
     return numbered
+
+
+async def _number_links(
+    git: Git,
+    catalogue: Catalogue,
+    changes: Mapping[str, Change],
+    renames: Mapping[str, Rename],
+    numbered: Numbered,
+) -> None:
+    """Number the links to drafts in files outside the series' paths, and nothing else there."""
+    contents = await read_documents(git, {path: change.new for path, change in changes.items()})
+    for path, original in contents.items():
+        mentioned = [
+            series for series in catalogue.values() if placeholders.mentions(series, original)
+        ]
+        if not mentioned or not (entry := changes[path].new):
+            continue
+        content, [before] = original, await git.read([changes[path].old])
+        for series in mentioned:
+            numbers = placeholders.numbers_by_slug(series, renames)
+            content = placeholders.rewrite_links(series, content, numbers)
+            if placeholders.count(series, content) > placeholders.count(series, before or b""):
+                numbered.notes.append(
+                    f"{path} still says {series.placeholder}. Outside the series' paths, "
+                    "only a link to a draft's file name gets its number."
+                )
+        if content != original:
+            numbered.edits[path] = File(entry.mode, content)
 
 
 def _duplicate(
@@ -72,7 +116,7 @@ def _duplicate(
 ) -> Refusal:
     ticket = series.ticket(number.number)
     return Refusal(
-        "duplicate_ticket",
+        Reason.DUPLICATE_TICKET,
         f"{ticket} {cause}.",
         f"Replace it with {series.placeholder} in the text and {series.placeholder.lower()} in the "
         f"file name, or with a number from `agents-shim ticket {series.name}`; {RESUBMIT}.",
@@ -89,14 +133,24 @@ class _Draft:
         self,
         allocator: TicketAllocator,
         ledger: Ledger,
-        task: str,
+        task_id: int,
         files: dict[str, TreeEntry | None],
         contents: dict[str, bytes],
     ) -> None:
-        self._allocator, self._before, self._task = allocator, ledger, task
+        self._allocator, self._before, self._task_id = allocator, ledger, task_id
         self._files, self._contents = files, contents
         self._rewritten: set[str] = set()
         self._result = Numbered(ledger)
+
+    def _claims(self) -> Claims:
+        catalogue = self._allocator.catalogue
+        claims = claims_of(catalogue, self._files, self._contents)
+        # A picture may come before its article, under a number that was reserved for both.
+        upcoming = {
+            name: max(self._allocator.upcoming(name), self._before.next.get(name, 1))
+            for name in catalogue
+        }
+        return without_stray_numbers(catalogue, claims, upcoming)
 
     def fill_in(
         self,
@@ -161,7 +215,7 @@ class _Draft:
                 numbers[slug] = known[together[files[0]]]
             elif slug not in numbers:
                 self._refuse_stray_twin(series, slug, files)
-        claims = claims_of(self._allocator.catalogue, self._files, self._contents)
+        claims = self._claims()
         picked = {n.number for held in claims.values() for n in held if n.series == series.name}
         offers = (n for n in self._allocator.offers(series.name, self._before) if n not in picked)
         numbers |= {slug: next(offers) for slug in articles if slug not in numbers}
@@ -180,12 +234,14 @@ class _Draft:
     def finish(self) -> Numbered:
         result = self._result
         self._move_files()
-        claims = claims_of(self._allocator.catalogue, self._files, self._contents)
+        claims = self._claims()
         result.ledger = self._before.with_claims(claims)
         gained = (held - self._before.claims.get(path, set()) for path, held in claims.items())
         result.numbers = sorted(frozenset().union(*gained))
         for each in result.numbers:
             self._refuse_duplicate(each)
+        for path in claims.keys() - self._before.claims.keys():
+            self._refuse_dotted_duplicate(path)
         if result.numbers:
             self._bump_counter()
         return result
@@ -200,7 +256,7 @@ class _Draft:
             if new_path != path:
                 if self._files.get(new_path, self._before.claims.get(new_path)):
                     raise Refusal(
-                        "duplicate_ticket",
+                        Reason.DUPLICATE_TICKET,
                         f"{path} has already landed as {new_path}.",
                         f"Run `agents-shim sync` and edit {new_path} instead, or give a new "
                         f"article a name of its own; {RESUBMIT}.",
@@ -222,11 +278,33 @@ class _Draft:
                 if old & new
                 else "is used by more than one article of this submission"
             )
-        elif not old and holder and holder.state == "reserved" and owner not in (None, self._task):
+        elif (
+            not old
+            and holder
+            and holder.state == "reserved"
+            and holder.task_id not in (None, self._task_id)
+        ):
             cause = f"is reserved by task {owner}"
         else:
             return
         raise _duplicate(series, number, cause, owner, new - old)
+
+    def _refuse_dotted_duplicate(self, path: str) -> None:
+        for series in self._allocator.catalogue.covering(path):
+            if not self._files[path] or not (dotted := series.dotted_id(path)):
+                continue
+            same_id = [
+                other
+                for other in self._result.ledger.claims
+                if series.dotted_id(other) == dotted and self._result.ledger.has_file(other)
+            ]
+            if series.count_articles(same_id) > 1:
+                raise Refusal(
+                    Reason.DUPLICATE_TICKET,
+                    f"The id {dotted} is used by more than one of {some(sorted(same_id))}.",
+                    f"Give {path} another id, {RESUBMIT}.",
+                    files=[path],
+                )
 
     def _bump_counter(self) -> None:
         ledger, path = self._result.ledger, self._allocator.counter_file

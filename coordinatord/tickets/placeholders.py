@@ -81,9 +81,8 @@ def rewrite(
 
     def numbered(found: re.Match[str]) -> str:
         word, gap = found[1], found[2]
-        linked = longest_start(text[found.end() : found.end() + 255].casefold(), numbers)
-        if gap and linked:
-            return series.spelled(numbers[linked], word) + (series.suffix or gap)
+        if link := _numbered_link(series, found, numbers):
+            return link
         if own is None:
             raise Ambiguous(
                 f"{path} says {word}, but is not itself a new article and the submission has "
@@ -93,3 +92,27 @@ def rewrite(
 
     edited = re.sub(f"({series.pending.pattern})([-_]*)", numbered, text, flags=re.I)
     return edited.encode(errors="surrogateescape")
+
+
+def rewrite_links(series: Series, content: bytes, numbers: Mapping[str, int]) -> bytes:
+    """Replace only the placeholders that begin a draft's file name."""
+    text = content.decode(errors="surrogateescape")
+    edited = re.sub(
+        f"({series.pending.pattern})([-_]*)",
+        lambda found: _numbered_link(series, found, numbers) or found[0],
+        text,
+        flags=re.I,
+    )
+    return edited.encode(errors="surrogateescape")
+
+
+def _numbered_link(series: Series, found: re.Match[str], numbers: Mapping[str, int]) -> str | None:
+    placeholder, separator = found.groups()
+    slug = longest_start(found.string[found.end() : found.end() + 255].casefold(), numbers)
+    if separator and slug:
+        return series.spelled(numbers[slug], placeholder) + (series.suffix or separator)
+    return None
+
+
+def count(series: Series, content: bytes) -> int:
+    return len(series.pending.findall(content.decode("latin-1")))

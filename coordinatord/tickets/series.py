@@ -6,8 +6,8 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 
 from coordinatord import config
-from coordinatord.config.base import matcher
 from coordinatord.store.records import Number
+from coordinatord.system.patterns import matcher
 
 _ID_FIELDS = r"id|ticket|(?:ticket|article|post)[_-]?id"
 _FRONT_MATTER_BYTES = 16 * 1024
@@ -17,6 +17,7 @@ _ATTACHMENT = re.compile(
 )
 _EXTENSIONS = re.compile(r"(\.[A-Za-z]\w{0,9}(-[A-Za-z]{2,4})?)+\Z")
 _DATA_FILE = re.compile(r"(?i)\.(csv|tsv|json|ya?ml|toml|xml|xlsx|css|js|txt|bib|srt|vtt)\Z")
+_DATE = r"(?:19|20)\d\d(?:-\d\d-\d\d|(?:0[1-9]|1[0-2])[0-3]\d(?:\d{4}|\d{6})?)(?!\d)"
 _LANGUAGES = (
     "ar cn cs da de el en es fa fi fr he hi hu id it ja jp ko kr nb nl pl pt ro ru sv th tr"
 )
@@ -57,11 +58,14 @@ class Series:
         self._ignores_case = self._prefix.endswith("-")
         prefix = re.escape(self._prefix)
         digits = rf"(\d{{{1 if prefix else self._width},18}})"
-        start = r"(?<![A-Za-z0-9])" if self._ignores_case else r"(?<![^/])(?!\d{4}-\d\d-\d\d)"
+        start = r"(?<![A-Za-z0-9])" if self._ignores_case else r"(?<![^/])"
         end = re.escape(self.suffix) or (r"(?![A-Za-z0-9])" if prefix else r"(?=[-_.])")
-        self._in_name = re.compile(
-            f"{start}{prefix}{digits}{end}", re.I if self._ignores_case else 0
-        )
+        flags = re.I if self._ignores_case else 0
+        self._in_name = re.compile(f"{start}{prefix}(?!{_DATE}){digits}(?!\\.\\d){end}", flags)
+        # Flyway also writes version 2.1 as V2_1__.
+        separator = "[._]" if self.suffix == "__" else r"\."
+        self._dotted = re.compile(rf"{start}{prefix}(\d+(?:{separator}\d+)+){end}", flags)
+        self.has_prefix = bool(prefix)
         self.placeholder = f"{name}-PENDING"
         self.pending = re.compile(rf"(?<![A-Za-z0-9]){name}-pending(?![A-Za-z0-9])", re.I)
         fields = re.escape(settings.field) if settings.field else _ID_FIELDS
@@ -83,6 +87,11 @@ class Series:
         found = filter(None, (self._in_name.search(path), self.pending.search(path)))
         return min(found, key=re.Match.start, default=None)
 
+    def dotted_id(self, path: str) -> str | None:
+        """Return an id such as 3.1 in a path. It is not the number 3, and is never handed out."""
+        found = self._dotted.search(path)
+        return found[1].replace("_", ".") if found else None
+
     def in_front_matter(self, content: bytes) -> re.Match[str] | None:
         head = content[:_FRONT_MATTER_BYTES].decode("utf-8-sig", errors="replace").lstrip()
         fenced = re.match(r"(?s)(---|\+\+\+)[ \t\r]*\n(.*?)(\n\1|\Z)", head)
@@ -92,7 +101,7 @@ class Series:
 
     def slug(self, path: str) -> str:
         """Return the name after the id, or the path without extensions if it contains no id."""
-        if not (found := self.in_name(path)):
+        if not (found := self.in_name(path) or self._dotted.search(path)):
             return _EXTENSIONS.sub("", path).casefold()
         after = _EXTENSIONS.sub("", path[found.end() :].partition("/")[0]).strip("-_ ")
         return (after or without_language(path[: found.start()])).casefold()

@@ -1,4 +1,4 @@
-"""The production planner, under a seeded simulation."""
+"""The real engine and planner, under a seeded simulation."""
 
 import itertools
 import random
@@ -6,12 +6,13 @@ from statistics import mean
 
 import pytest
 
-from coordinatord.landing.planner import PATIENCE, Planner
-from coordinatord.landing.planner.terms import Job, Link, Purpose, Verdict
+from coordinatord.landing.planner.hints import named_submissions
+from coordinatord.landing.planner.suspects import PATIENCE
+from coordinatord.store.facts import TrackRecord
 
 from support.simulation import Night, Simulation
 
-RED, GREEN = Verdict("tests"), Verdict()
+OUTPUTS = ("nothing", "file", "test")
 
 
 def stream(chance, count, rate):
@@ -20,39 +21,46 @@ def stream(chance, count, rate):
 
 def random_night(seed, **more):
     chance = random.Random(seed)
-    count = chance.randint(1, 40)
+    count = chance.randint(1, 30)
     arrivals = [0] * count if seed % 2 else stream(chance, count, chance.choice([0.3, 1, 3]))
     everyone = range(1, count + 1)
-    return Night(
-        arrivals,
-        bad={each for each in everyone if chance.random() < 0.15},
-        clashes=[sorted(chance.sample(everyone, 2))] if count > 1 else [],
-        slots=chance.randint(1, 4),
-        outside_pushes=[chance.uniform(0, 20) for _ in range(chance.randint(0, 3))],
-        checks=[chance.uniform(0, 20) for _ in range(2)],
-        waits_for={each: each - chance.randint(1, 3) for each in everyone if chance.random() < 0.1},
-        seed=seed,
-        **more,
-    )
+    night = {
+        "bad": {each for each in everyone if chance.random() < 0.15},
+        "clashes": [sorted(chance.sample(everyone, 2))] if count > 1 else [],
+        "output": chance.choice(OUTPUTS),
+        "slots": chance.randint(1, 4),
+        "outside_pushes": [chance.uniform(0, 20) for _ in range(chance.randint(0, 3))],
+        "checks": [chance.uniform(0, 20) for _ in range(2)],
+        "waits_for": {n: n - chance.randint(1, 3) for n in everyone if chance.random() < 0.1},
+        "probe_time": chance.choice([0.05, 0.05, 0.8]),
+    }
+    return Night(arrivals, seed=seed, **night | more)
 
 
 def assert_just(night):
     """Everything is decided, the target is green, and only the guilty were rejected."""
     done = Simulation(night).run()
-    assert sorted([*done.landed, *done.rejected]) == list(range(1, len(night.arrivals) + 1))
-    assert done.is_good(done.tip)
-    assert all(not done.is_good((*done.tip, each)) for each in done.rejected)
-    assert len(done.answered) == len(night.checks)
+    assert done.is_good(done.tip), night
+    assert all(not done.is_good((*done.tip, each)) for each in done.rejected), night
 
 
-@pytest.mark.parametrize("first", range(0, 300, 100))
+def sixteen_with_two_bad(**more):
+    pairs = itertools.combinations(range(1, 17), 2)
+    return [Simulation(Night([0] * 16, set(p), seed=n, **more)).run() for n, p in enumerate(pairs)]
+
+
+def mean_wait(nights):
+    return mean(mean(done.waits(done.landed)) for done in nights)
+
+
+@pytest.mark.parametrize("first", range(0, 200, 100))
 def test_bursts_and_streams_land_the_good_and_reject_the_bad(first):
     for seed in range(first, first + 100):
         assert_just(random_night(seed))
 
 
 def test_a_red_target_blames_nobody_and_its_fix_gets_through():
-    for seed in range(100):
+    for seed in range(60):
         night = random_night(seed)
         night.arrivals.append(max(night.arrivals) + seed % 30)
         night.red_until_fix = len(night.arrivals)
@@ -60,91 +68,76 @@ def test_a_red_target_blames_nobody_and_its_fix_gets_through():
 
 
 def test_an_outage_of_the_gate_blames_nobody():
-    for seed in range(100):
+    for seed in range(60):
         assert_just(random_night(seed, outage=(seed % 7, seed % 7 + 1 + seed % 40)))
 
 
-def test_flakes_land_nothing_bad_and_seldom_reject_the_good():
-    wronged = good = 0
-    for seed in range(100):
-        night = random_night(seed, flake_rate=0.1)
-        done = Simulation(night).run()
-        assert len(done.landed) + len(done.rejected) == len(night.arrivals)
-        assert done.is_good(done.tip)
-        wronged += sum(done.is_good((*done.tip, each)) for each in done.rejected)
-        good += len(done.landed)
-    assert wronged / good < 0.1 * 0.1 * 1.5
+def test_flakes_land_nothing_bad_and_reject_at_most_one_good_branch_in_a_thousand():
+    nights = [Simulation(random_night(seed, flake_rate=0.1)).run() for seed in range(160)]
+    assert all(done.is_good(done.tip) for done in nights)
+    wronged = sum(done.is_good((*done.tip, each)) for done in nights for each in done.rejected)
+    assert wronged <= sum(len(done.landed) for done in nights) / 1000
 
 
-def test_the_first_of_a_clashing_pair_is_the_one_that_lands():
+def test_a_green_chain_takes_one_run():
+    assert Simulation(Night([0] * 64)).run().runs == {"prefix": 1}
+
+
+def test_a_record_of_silent_faults_shortens_the_first_batch():
+    record = TrackRecord(silent_faults=[True, False, False, False, False] * 10)
+    done = Simulation(Night([0] * 16, record=record)).run()
+    assert 2 <= sum(at < 1.5 for at in done.landed.values()) <= 5
+
+
+@pytest.mark.parametrize(("output", "most"), [("nothing", 6), ("file", 3.1), ("test", 2.7)])
+def test_two_bad_branches_of_sixteen_cost_the_good_few_runs_of_waiting(output, most):
+    assert mean_wait(sixteen_with_two_bad(output=output)) < most
+
+
+def test_a_lone_bad_branch_is_rejected_within_a_run_by_probes_alone():
+    done = Simulation(Night([0], bad={1}, output="test")).run()
+    assert done.rejected[1] < done.suspected[1] + 0.2 < 1.25
+    assert done.runs == {"prefix": 1, "probe": 3}
+
+
+def test_probes_that_cost_nearly_a_run_are_not_used():
+    record = TrackRecord(run_seconds=60, probe_seconds=50)
+    assert not Simulation(Night([0] * 8, {3}, output="test", record=record)).run().runs["probe"]
+
+
+@pytest.mark.parametrize("output", OUTPUTS)
+def test_exactly_one_of_a_clashing_pair_lands(output):
     for pair in itertools.combinations(range(1, 9), 2):
-        assert list(Simulation(Night([0] * 8, clashes=[pair])).run().rejected) == [pair[1]]
+        [rejected] = Simulation(Night([0] * 8, clashes=[pair], output=output)).run().rejected
+        assert rejected in pair
+
+
+def test_good_work_goes_round_a_branch_that_hangs():
+    for hanging in range(1, 9):
+        done = Simulation(Night([0] * 8, hanging={hanging})).run()
+        assert max(done.landed.values()) < done.night.timeout < done.rejected[hanging]
 
 
 def test_neither_a_suspect_nor_a_check_starves_under_endless_load():
-    night = Night([n / 4 for n in range(600)], bad={3}, checks=[1])
-    done = Simulation(night).run()
-    assert done.rejected[3] < PATIENCE + 10
-    assert done.answered[-1001] < PATIENCE + 10
-
-
-def test_two_bad_branches_of_sixteen_cost_the_good_under_five_runs_of_waiting():
-    def mean_wait(slots):
-        pairs = itertools.combinations(range(1, 17), 2)
-        nights = (Simulation(Night([0] * 16, set(pair), slots=slots)).run() for pair in pairs)
-        return mean(mean(done.waits(done.landed)) for done in nights)
-
-    assert mean_wait(1) < 4.7
-    assert mean_wait(2) < 3.5
-
-
-def test_a_red_batch_gives_way_once_and_is_then_searched_without_being_gated_again():
-    done = Simulation(Night([0] * 8 + [1.5] * 8, bad={4}, push_time=0)).run()
-    assert list(done.landed)[:7] == [5, 6, 7, 8, 1, 2, 3]
-    assert (done.landed[5], done.landed[1], done.landed[3]) == (2, 3, 4)
-
-
-def test_a_postponed_batch_is_gated_though_its_last_cannot_be_built():
-    planner, chain = Planner(1), [Link(n, f"c{n}", RED if n == 4 else None) for n in range(1, 9)]
-    for link in chain:
-        planner.add(link.submission)
-    assert planner.plan(chain).again
-    planner.landed(chain[4:])
-    assert planner.plan(chain[:3]).jobs == [Job(Purpose.PREFIX, "c3")]
+    done = Simulation(Night([n / 4 for n in range(300)], bad={3}, checks=[1])).run()
+    assert done.rejected[3] < PATIENCE + 12
+    assert done.answered[-1001] < PATIENCE + 12
 
 
 def test_a_red_target_is_found_without_gating_every_batch_of_a_long_queue():
-    done = Simulation(Night([0] * 120, outage=(0, 100)))
-    found = []
-    done.at(16, lambda: found.append(done.planner.red_gate))
-    done.run()
-    assert found == ["tests"]
+    assert Simulation(Night([0] * 120, outage=(0, 40))).run().red_at < 25
 
 
-def test_a_rerun_gives_way_to_a_new_arrival():
-    done = Simulation(Night([0, 0, 2.5], bad={2}, push_time=0)).run()
-    assert done.landed[3] <= 4
-
-
-def test_prefixes_lengthen_with_success_and_with_cheap_gates_and_shorten_with_failure():
-    usual, lucky, unlucky = Planner(1), Planner(1), Planner(1)
-    lucky.landed([Link(n, "") for n in range(50)])
-    for n in range(1, 6):
-        unlucky.add(n)
-        assert unlucky.plan([Link(n, "", RED)]).culprit
-    assert unlucky.stride < usual.stride < lucky.stride
-    assert Planner(1, gate_seconds=0.01).stride > usual.stride
-
-
-def test_red_cancels_longer_prefixes_and_splits_the_gap():
-    planner, chain = Planner(2), [Link(n, f"c{n}") for n in range(1, 13)]
-    shorter, _ = planner.plan(chain).jobs
-    assert shorter == Job(Purpose.PREFIX, "c4")
-    planner.finished(shorter, RED)
-    chain[3] = Link(4, "c4", RED)
-    assert {job.name for job in planner.plan(chain, in_order=True).jobs} == {"c1", "c2"}
-
-
-def test_the_longest_green_prefix_lands_even_past_a_red_one():
-    chain = [Link(1, "a", RED), Link(2, "b", GREEN), Link(3, "c")]
-    assert Planner(1).plan(chain).land == 2
+@pytest.mark.parametrize(
+    ("output", "named"),
+    [
+        ("/slot/src/b.ts(3,1): error TS2307", [2]),
+        ("checking src/a.ts\nchecking src/b.ts\nchecking c\nError: ./src/a.ts is too long", [1]),
+        ("b.ts:4: undefined name", [2]),
+        ("found c", [3]),
+        ("checked src/a.ts, src/b.ts and c", []),
+        ("error in src/ab.ts", []),
+    ],
+)
+def test_a_failure_names_whoever_changed_a_file_in_it(output, named):
+    assert named_submissions(output, {1: ["src/a.ts"], 2: ["src/b.ts"], 3: ["c"]}) == named

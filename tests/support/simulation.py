@@ -1,26 +1,49 @@
-"""Drives the production planner through a made-up night, with a clock that costs nothing."""
+"""Drives the real engine and planner through a made-up night, on a clock that costs nothing.
 
-import heapq
-import itertools
+Only the outside world is replaced: a commit is a tuple of the submissions on it, with a negative
+number for each outside push, and a gate is a sleep. Times are in gate runs.
+"""
+
+import asyncio
 import random
+import selectors
+from collections import Counter
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 
+import anyio
+
+from agents_shim.protocol import Error
+from coordinatord.git.target_tip import TargetTip
+from coordinatord.landing.candidates.candidate import Base, Candidate
+from coordinatord.landing.change import Work
+from coordinatord.landing.engine import Engine
+from coordinatord.landing.gates.steps import Subject
 from coordinatord.landing.planner import Planner
-from coordinatord.landing.planner.terms import Link, Purpose, Ruling, Verdict
+from coordinatord.landing.publish.pusher import PushResult
+from coordinatord.landing.verdicts import Failing, Step, StepKind, Verdict
+from coordinatord.store.facts import TrackRecord
+from coordinatord.store.outcomes import Reason, Refusal
+from coordinatord.store.records import Landing, Submission
+from coordinatord.system.waiting import Signal
 
-GATE = "tests"
-RECHECK_EVERY = 5
+GATE = Step(StepKind.GATE, "tests")
+RUN_SECONDS = 60.0
 
 
 @dataclass
 class Night:
-    """Times are in gate runs. Submissions are numbered from 1, in order of arrival."""
+    """Submissions are numbered from 1, in their order of arrival."""
 
     arrivals: list
     bad: set = field(default_factory=set)
+    hanging: set = field(default_factory=set)
     clashes: list = field(default_factory=list)
+    """Pairs that pass alone and fail together."""
     waits_for: dict = field(default_factory=dict)
     """Submissions that cannot be built for as long as another is ahead of them."""
+    output: str = "nothing"
+    """What a failure names: "nothing", "file" or "test"."""
     flake_rate: float = 0.0
     slots: int = 1
     red_until_fix: int | None = None
@@ -28,113 +51,244 @@ class Night:
     outside_pushes: list = field(default_factory=list)
     checks: list = field(default_factory=list)
     push_time: float = 0.05
+    probe_time: float = 0.05
+    timeout: float = 30
+    record: TrackRecord = field(default_factory=TrackRecord)
     seed: int = 0
 
 
+class _Jumping(selectors.DefaultSelector):
+    now = 0.0
+
+    def select(self, timeout=None):
+        assert timeout is not None, "nothing is left to happen"
+        self.now += timeout
+        return []
+
+
+class _SimulatedLoop(asyncio.SelectorEventLoop):
+    def __init__(self):
+        super().__init__(_Jumping())
+
+    def time(self):
+        return self._selector.now
+
+
+def _now():
+    return anyio.current_time() / RUN_SECONDS
+
+
+async def _spend(runs):
+    await anyio.sleep(runs * RUN_SECONDS)
+
+
 class Simulation:
-    """A tree is a tuple: the submissions on it, and a negative number for each outside push."""
+    """It plays the builder, the gates, the pusher, the queue's state and the rulings."""
 
     def __init__(self, night):
-        self.night, self.random = night, random.Random(night.seed)
-        self.planner = Planner(night.slots, gate_seconds=1, push_seconds=night.push_time)
-        self.order = itertools.count()
-        self.now, self.tip, self.pushing = 0.0, (), False
-        self.verdicts, self.passed, self.jobs, self.events = {}, set(), {}, []
-        self.landed, self.rejected, self.answered, self.runs = {}, {}, {}, 0
-        for submission, at in enumerate(night.arrivals, 1):
-            self.at(at, self.planner.add, submission)
-        for number, at in enumerate(night.outside_pushes, 1):
-            self.at(at, self.pushed_from_outside, -number)
-        for number, at in enumerate(night.checks, 1):
-            self.at(at, self.planner.add_check, -1000 - number)
+        self.night, self._random = night, random.Random(night.seed)
+        self.landed, self.rejected, self.answered, self.suspected = {}, {}, {}, {}
+        self.runs, self._passed, self.red_at = Counter(), set(), None
+        self.is_paused, self.cause, self.changed = False, None, Signal()
+        self.baselines = SimpleNamespace(note_landed=lambda _: None, deleted_tests=lambda _: {})
 
-    def at(self, moment, action, *args):
-        heapq.heappush(self.events, (moment, next(self.order), action, args))
-
-    def is_good(self, tree):
-        night, held = self.night, set(tree)
-        broken = night.red_until_fix and night.red_until_fix not in held
-        return not (broken or held & night.bad or any(set(pair) <= held for pair in night.clashes))
-
-    def run(self, limit=5000):
-        while self.events:
-            self.now, _, action, args = heapq.heappop(self.events)
-            assert self.now < limit, "the night never ended"
-            action(*args)
-            if not self.events or self.events[0][0] > self.now:
-                self.steer()
+    def run(self, limit=3000):
+        anyio.run(self._play, limit, backend_options={"loop_factory": _SimulatedLoop})
         return self
 
-    def steer(self):
-        while True:
-            lineup, waits_for = self.planner.lineup[:128], self.night.waits_for
-            built = [n for at, n in enumerate(lineup) if waits_for.get(n) not in lineup[:at]]
-            trees = [self.tip + tuple(built[: at + 1]) for at in range(len(built))]
-            chain = [Link(tree[-1], repr(tree), self.verdicts.get(tree)) for tree in trees]
-            if not (plan := self.planner.plan(chain)).again:
-                break
-        assert len(plan.jobs) <= self.night.slots
-        self.drop_cancelled()
-        for job in plan.jobs:
-            if job not in self.jobs:
-                self.start(job, {repr(tree): tree for tree in trees})
-        if plan.land and not self.pushing:
-            self.pushing = True
-            done = self.now + self.night.push_time
-            self.at(done, self.pushed, self.tip, trees[plan.land - 1], chain[: plan.land])
+    async def _play(self, limit):
+        night, self._tip, self._progress = self.night, TargetTip(), Signal()
+        self._tip.move_to(())
+        planner = Planner(night.slots, night.record)
+        self._engine = Engine(planner, self._tip, self, self, _Gates(self), self, self)
+        events = [(at, self._submit, n) for n, at in enumerate(night.arrivals, 1)]
+        events += [
+            (at, self._push_from_outside, -n) for n, at in enumerate(night.outside_pushes, 1)
+        ]
+        events += [(at, self._check, -1000 - n) for n, at in enumerate(night.checks, 1)]
+        async with anyio.create_task_group() as self._group:
+            self._group.start_soon(self._engine.run)
+            for at, happen, number in sorted(events, key=lambda event: event[0]):
+                if at > _now():
+                    await _spend(at - _now())
+                happen(number)
+            with anyio.fail_after(limit * RUN_SECONDS):
+                while len(self.landed | self.rejected | self.answered) < len(
+                    night.arrivals + night.checks
+                ):
+                    await self._progress.wait()
+            self._group.cancel_scope.cancel()
 
-    def drop_cancelled(self):
-        self.jobs = {job: token for job, token in self.jobs.items() if job in self.planner.running}
+    def _work(self, number):
+        return Work(
+            None, Submission(id=number, task_id=number, task="", commit="", submitted=0), ()
+        )
 
-    def start(self, job, trees):
-        alone = self.tip + ((job.submission,) if job.submission else ())
-        tree = trees[job.name] if job.purpose is Purpose.PREFIX else alone
-        down = self.night.outage[0] <= self.now < self.night.outage[1]
-        green = self.is_good(tree) and not down and self.random.random() >= self.night.flake_rate
-        verdict = Verdict(None, frozenset([GATE]), 1) if green else Verdict(GATE, seconds=1)
-        self.jobs[job] = token = object()
-        self.at(self.now + 1, self.finish, job, token, tree, verdict)
+    def _submit(self, number):
+        self._engine.admit(self._work(number))
 
-    def finish(self, job, token, tree, verdict):
-        if self.jobs.get(job) is not token:
-            return
-        self.runs += 1
-        self.verdicts[tree] = verdict
-        self.passed |= set() if verdict.failed else {tree}
-        if job.purpose is Purpose.CHECK:
-            self.answered[job.submission] = self.now
-        match self.planner.finished(job, verdict):
-            case Ruling.GUILTY:
-                self.rejected[job.submission] = self.now
-            case Ruling.TARGET_RED:
-                self.at(self.now + RECHECK_EVERY, self.planner.recheck_target)
-            case Ruling.TARGET_GREEN:
-                self.forget_failures()
-        self.drop_cancelled()
+    def _push_from_outside(self, number):
+        self._tip.outside_moves += 1
+        self._tip.move_to((*self.tip, number))
 
-    def forget_failures(self):
-        self.verdicts = {tree: v for tree, v in self.verdicts.items() if not v.failed}
+    def _check(self, number):
+        async def check():
+            await self._engine.check(self._work(number))
+            self._decide(self.answered, number)
 
-    def pushed(self, lease, tree, links):
-        self.pushing = False
-        if lease != self.tip:
-            return
-        assert tree in self.passed, "an untested tree was pushed"
-        assert tree[: len(self.tip)] == self.tip, "the target did not move forward"
-        for link in links:
-            assert link.submission not in self.landed | self.rejected
-            self.landed[link.submission] = self.now
-        self.move_to(tree, lambda: self.planner.landed(links))
+        self._group.start_soon(check)
 
-    def pushed_from_outside(self, commit):
-        self.move_to((*self.tip, commit), self.planner.moved)
+    def _decide(self, outcomes, number):
+        assert number not in self.landed | self.rejected
+        outcomes[number] = _now()
+        self._progress.notify()
 
-    def move_to(self, tree, tell_planner):
-        if self.planner.red_gate:
-            self.forget_failures()
-        self.tip = tree
-        tell_planner()
-        self.drop_cancelled()
+    @property
+    def tip(self):
+        return self._tip.commit
+
+    def faults(self, tree):
+        """Return the submissions whose tests fail on a tree. 0 stands for the target's own fault."""
+        night = self.night
+        found = [each for each in tree if each in night.bad]
+        found += [second for first, second in night.clashes if first in tree and second in tree]
+        return [0, *found] if night.red_until_fix and night.red_until_fix not in tree else found
+
+    def is_good(self, tree):
+        return not self.faults(tree) and self.night.hanging.isdisjoint(tree)
 
     def waits(self, outcomes):
-        return [at - self.night.arrivals[submission - 1] for submission, at in outcomes.items()]
+        return [at - self.night.arrivals[number - 1] for number, at in outcomes.items()]
+
+    # The builder
+
+    def base_at(self, tip):
+        return Base(tip, "", None)
+
+    async def build(self, tip, base, work):
+        await anyio.lowlevel.checkpoint()
+        if self.night.waits_for.get(work.id) in base.commit[len(tip) :]:
+            raise Refusal(Reason.CONFLICT, "", "")
+        tree = (*base.commit, work.id)
+        change = SimpleNamespace(
+            work=work, base=base.commit, changes={f"{work.id}.py": None}, resolved=()
+        )
+        return Candidate(
+            change, tree, Landing(work.id, tree), Base(tree, "", None), frozenset([GATE])
+        )
+
+    def keep_numbers_of(self, candidates):
+        pass
+
+    def has_lost_a_number(self, candidate):
+        return False
+
+    # The pusher
+
+    async def push(self, base, landings, may_push):
+        if may_push():
+            await _spend(self.night.push_time)
+            if base == self.tip:
+                assert landings[-1].commit in self._passed, "an untested tree was pushed"
+                assert landings[-1].commit[: len(base)] == base, "the target did not move forward"
+                for landing in landings:
+                    self._decide(self.landed, landing.submission)
+                self._tip.move_to(landings[-1].commit)
+        return PushResult()
+
+    def note_landing(self):
+        pass
+
+    # The queue's state
+
+    def block(self, part, cause):
+        pass
+
+    def unblock(self, *parts):
+        pass
+
+    def is_blocked(self, part):
+        return False
+
+    # The rulings
+
+    async def blame(self, work, *_):
+        self._decide(self.rejected, work.id)
+
+    def suspect(self, number, failure):
+        self.suspected.setdefault(number, _now())
+
+    def clear(self, number, flake):
+        pass
+
+    def red_target(self, failure):
+        self.red_at = self.red_at or _now()
+        return Error("target_red", "", "")
+
+    def save(self, record):
+        pass
+
+
+class _Gates:
+    def __init__(self, world):
+        self._world, self._night, self.baselines = world, world.night, world.baselines
+
+    async def refresh_surroundings(self):
+        return ""
+
+    async def warm_up(self, commit):
+        pass
+
+    def remembered_pass(self, subject):
+        return Verdict() if subject.tree in self._world._passed else None
+
+    async def target_subject(self, tip):
+        return Subject(tip, tip, "")
+
+    async def control(self, tip, step, was_red):
+        return await self._whole_run(tip, "control", None)
+
+    async def run(self, subject, purpose, limits):
+        return self.remembered_pass(subject) or await self._whole_run(subject.tree, purpose, limits)
+
+    def _failing(self, tree, flake_rate):
+        world, (begins, ends) = self._world, self._night.outage
+        failing = [0] if begins <= _now() < ends else world.faults(tree)
+        return failing or ([-1] if world._random.random() < flake_rate else [])
+
+    async def _whole_run(self, tree, purpose, limits):
+        night = self._night
+        self._world.runs[purpose] += 1
+        if not night.hanging.isdisjoint(tree):
+            is_cut = limits and limits.least_patience
+            await _spend(5 if is_cut else night.timeout)
+            return Verdict(GATE, Failing.OVERDUE if is_cut else Failing.TIMED_OUT)
+        failing, length = self._failing(tree, night.flake_rate), 1
+        if failing and night.output == "test" and limits and limits.stop_at_failure:
+            failing = [min(failing, key=self._moment_of)]
+            length = self._moment_of(failing[0])
+        await _spend(length)
+        if failing:
+            return self._red(failing, length)
+        self._world._passed.add(tree)
+        return Verdict(ran=frozenset([GATE]), seconds=RUN_SECONDS)
+
+    def _moment_of(self, test):
+        """Return how far into a run a test stands."""
+        return random.Random(f"{self._night.seed} {test}").random()
+
+    def _red(self, failing, length):
+        output = f"error in {failing[0]}.py" if self._night.output == "file" else ""
+        tests = {f"test_{each}": "" for each in failing} if self._night.output == "test" else {}
+        return Verdict(
+            GATE, output=output, tests=tests, can_probe=True, seconds=length * RUN_SECONDS
+        )
+
+    async def probe(self, subject, step, tests, purpose):
+        night = self._night
+        self._world.runs["probe"] += 1
+        failing = self._failing(subject.tree, night.flake_rate if "test_-1" in tests else 0)
+        await _spend(night.probe_time)
+        if failing := [each for each in failing if f"test_{each}" in tests or each == 0]:
+            return self._red(failing, night.probe_time)
+        return Verdict(ran=frozenset([GATE]), seconds=night.probe_time * RUN_SECONDS)

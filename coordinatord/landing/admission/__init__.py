@@ -1,1 +1,136 @@
-"""Every rule on what may land."""
+"""Applies every rule on what may land to a proposed change."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import anyio
+
+from agents_shim.text import is_ordinary_text, secret_variables
+from coordinatord.config import Config
+from coordinatord.git.clean_room import CleanRoom
+from coordinatord.git.commands import Git
+from coordinatord.landing.admission import rules
+from coordinatord.landing.admission.files import FileReader
+from coordinatord.landing.admission.gate_definition import GateDefinitions
+from coordinatord.landing.admission.rules import Case, Objection
+from coordinatord.landing.change import ProposedChange, covers
+from coordinatord.store.database import Store
+from coordinatord.store.outcomes import RESUBMIT, Reason, Refusal, State
+from coordinatord.worktrees.setup import files_to_copy
+
+SECRETS_MAX_AGE_SECONDS = 10.0
+MAX_SECRETS_FILE_BYTES = 100_000
+_ASSIGNMENT = re.compile(r"""(?m)^\s*(?:export )?"?(\w+)"?\s*[=:]\s*["']?([^\s"']+)""")
+
+
+class NeedsReview(Refusal):
+    """The diff is no longer the one that was reviewed."""
+
+    def __init__(self) -> None:
+        super().__init__(Reason.REVIEW_UNAVAILABLE, "Its diff has changed since its review.", "")
+
+
+@dataclass(frozen=True)
+class Judgement:
+    fingerprints: dict[str, str]
+    approved: list[Reason]
+    """What the operator has waived for this very diff."""
+    objections: list[Objection]
+    """Those that have not been waived."""
+
+    def require_no_rejection(self) -> None:
+        for objection in self.objections:
+            if not objection.is_hold:
+                advice = f"{objection.cure}; {RESUBMIT}."
+                raise Refusal(
+                    objection.reason, objection.message, advice, files=list(objection.files)
+                )
+
+    def require_no_objection(self) -> None:
+        self.require_no_rejection()
+        if holds := self.objections:
+            refusal = Refusal(
+                holds[0].reason,
+                " ".join(hold.message for hold in holds),
+                next((hold.cure for hold in holds if hold.cure.endswith(".")), ""),
+                State.HELD,
+                files=sorted({file for hold in holds for file in hold.files}),
+                reasons=[hold.reason for hold in holds],
+            )
+            refusal.judged_change = self.fingerprints
+            raise refusal
+
+
+class Admission:
+    """Owns what the rules have already read, so that judging a rebuilt candidate is cheap."""
+
+    def __init__(self, room: CleanRoom, operator_git: Git, store: Store) -> None:
+        self._room, self._operator_git, self._store = room, operator_git, store
+        self._reader, self._gate_definitions = FileReader(room.git), GateDefinitions(room.git)
+        self._secrets: dict[str, str] = {}
+        self._secrets_read_at: float | None = None
+
+    async def judge(self, change: ProposedChange) -> Judgement:
+        case = await self.case_of(change)
+        found = [await rule(case) for rule in rules.RULES]
+        if change.config.queue.strategy == "merge":
+            found += await self._judge_history(change)
+        fingerprints = {path: facts.fingerprint for path, facts in case.files.items()}
+        submission = change.work.submission
+        is_as_judged = covers(submission.judged_change or fingerprints, fingerprints)
+        approved = submission.approved if is_as_judged else []
+        first_of_each = {each.reason: each for each in reversed(found) if each}
+        standing = [
+            each
+            for each in reversed(first_of_each.values())
+            if not (each.is_hold and each.reason in approved)
+        ]
+        return Judgement(fingerprints, approved, standing)
+
+    async def _judge_history(self, change: ProposedChange) -> list[Objection | None]:
+        """A file that one commit adds and a later one deletes still lands, in the history."""
+        found = []
+        for commit in change.commits[1:]:
+            if len(commit.parents) == 1:
+                changes = await self._room.git.diff(commit.parents[0], commit.id)
+                case = await self.case_of(replace(change, changes=changes))
+                found += [await rule(case) for rule in rules.CONTENT_RULES]
+        return found
+
+    async def case_of(self, change: ProposedChange) -> Case:
+        secrets = await self._known_secrets(change.config)
+        files = await self._reader.read(change.changes, secrets)
+        return Case(
+            change,
+            files,
+            secrets,
+            self._room,
+            self._operator_git,
+            self._store,
+            self._gate_definitions,
+        )
+
+    async def _known_secrets(self, config: Config) -> dict[str, str]:
+        """Return, by name, those in the daemon's environment and in the files that tasks get."""
+        now = anyio.current_time()
+        if self._secrets_read_at is None or now - self._secrets_read_at > SECRETS_MAX_AGE_SECONDS:
+            checkout = self._operator_git.folder
+            secrets = secret_variables(os.environ)
+            for name in {".env", *await files_to_copy(checkout, config.worktree.copy)}:
+                found = secret_variables(_assignments(checkout / name))
+                secrets |= {f"{variable} in {name}": value for variable, value in found.items()}
+            self._secrets = {
+                name: value for name, value in secrets.items() if not is_ordinary_text(value)
+            }
+            self._secrets_read_at = now
+        return self._secrets
+
+
+def _assignments(file: Path) -> dict[str, str]:
+    if not file.is_file() or file.stat().st_size > MAX_SECRETS_FILE_BYTES:
+        return {}
+    return dict(_ASSIGNMENT.findall(file.read_text(errors="replace")))

@@ -1,4 +1,4 @@
-"""Finds files in which some work has others' landings in its history, but not in its tree."""
+"""Finds the files in which a submission undoes a landing that is part of its own history."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from pathlib import Path
 from coordinatord.git import trees
 from coordinatord.git.clean_room import CleanRoom
 from coordinatord.git.commands import Change, Git, raw_changes
-from coordinatord.landing.candidates.work import Work
+from coordinatord.landing.change import Work
 
 # Each costs a git call or two. Beyond the newest, only whole files are compared.
 MAX_HUNK_CHECKS = 200

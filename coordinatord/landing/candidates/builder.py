@@ -1,155 +1,164 @@
-"""Builds one candidate: merged, numbered, regenerated and committed."""
+"""Builds one candidate: merged, judged, numbered, regenerated and committed."""
 
 from __future__ import annotations
 
 import os
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 
 import anyio
+from msgspec.structs import replace
 
 from agents_shim.protocol import Error
+from agents_shim.text import some
 from coordinatord.config import Config
-from coordinatord.core import Core
 from coordinatord.git import trees
-from coordinatord.git.commands import Change, GitError
+from coordinatord.git.commands import Change, Git, GitError
+from coordinatord.landing.admission import Admission, NeedsReview
 from coordinatord.landing.candidates import message
-from coordinatord.landing.candidates.finishing import PRE_COMMIT, Finishing, generator_name
-from coordinatord.landing.candidates.merging import REMOVED, Merger
-from coordinatord.landing.candidates.work import Commit, Work
-from coordinatord.landing.gates.runner import Subject, confirm_from_nothing, gates_due
-from coordinatord.landing.planner.terms import Verdict
-from coordinatord.store.outcomes import RESUBMIT, Refusal
-from coordinatord.store.records import Landing, Number, Submission
+from coordinatord.landing.candidates.candidate import MAX_CHAIN, Base, Candidate
+from coordinatord.landing.candidates.finishing import Finishing
+from coordinatord.landing.candidates.merging import Merger
+from coordinatord.landing.change import Commit, ProposedChange, Work, covers
+from coordinatord.landing.gates.steps import steps_due
+from coordinatord.landing.verdicts import Step, Verdict
+from coordinatord.store.database import Store
+from coordinatord.store.outcomes import RESUBMIT, Reason, Refusal
+from coordinatord.store.records import Landing
 from coordinatord.tickets import numbering
 from coordinatord.tickets.allocator import TicketAllocator
-from coordinatord.tickets.ledger import Ledger
 from coordinatord.worktrees.setup import digest
-from coordinatord.worktrees.workspace import Workspace
 
 SIGNING_SECONDS = 60.0
-MAX_CHAIN = 128
-
-
-@dataclass(frozen=True)
-class Base:
-    """What a candidate is built on: the target, or the candidate before it."""
-
-    commit: str
-    ledger: Ledger
-    ahead: Sequence[Submission] = ()
-    fingerprint: str | None = None
-    """A candidate's stands in for its commit id, which depends on when it was built."""
-
-
-@dataclass(eq=False)
-class Candidate:
-    work: Work
-    parent: str
-    tree: str
-    landing: Landing
-    gates: frozenset[str]
-    """The gates that this submission's own changes call for."""
-    unreserved: list[Number]
-    as_base: Base
-    verdict: Verdict | None = None
-    broken: bool = False
-    """A generator or the pre-commit hook failed, so nothing can be built on it."""
-    looked_up: bool = False
-    refusal: Refusal | None = None
-    """Why the remote would not take it."""
-
-    @property
-    def commit(self) -> str:
-        return self.landing.commit
-
-    @property
-    def subject(self) -> Subject:
-        return Subject(self.commit, self.tree, self.as_base.fingerprint or self.commit)
 
 
 class CandidateBuilder:
-    """Owns the making of candidates, under one config."""
+    """Owns the making of candidates under one config, one at a time."""
 
     def __init__(
         self,
-        core: Core,
         config: Config,
+        git: Git,
+        store: Store,
         allocator: TicketAllocator,
         merger: Merger,
-        workspace: Workspace,
+        admission: Admission,
+        finishing: Finishing,
     ) -> None:
-        self._core, self._config, self._allocator, self._merger = core, config, allocator, merger
-        self._git, self._workspace = core.room.git, workspace
-        self._finishing = Finishing(core, config, workspace)
+        self._config, self._git, self._store, self._allocator = config, git, store, allocator
+        self._merger, self._admission, self._finishing = merger, admission, finishing
         self._lock = anyio.Lock()
-        self._signing: bool | None = None
+        self._signs: bool | None = None
+
+    def base_at(self, tip: str) -> Base:
+        return Base(tip, tip, self._allocator.ledger)
+
+    def keep_numbers_of(self, candidates: Sequence[Candidate]) -> None:
+        """Free the numbers that were offered to any other candidate."""
+        self._allocator.keep_offers(candidate.landing for candidate in candidates)
+
+    def has_lost_a_number(self, candidate: Candidate) -> bool:
+        """Say whether someone has reserved one of its numbers since it was built."""
+        holders = map(self._allocator.holder, candidate.unreserved)
+        return any(holder and holder.state == "reserved" for holder in holders)
+
+    async def control(self, tip: str, step: Step, was_red: bool) -> Verdict:
+        """Run the generators or the pre-commit hook on the target itself."""
+        async with self._lock:
+            return await self._finishing.control(tip, step, was_red)
 
     async def build(self, tip: str, base: Base, work: Work) -> Candidate:
         async with self._lock:
-            if self._signing is None:
-                self._signing = await self._git.signs()
             return await self._build(tip, base, work)
 
     async def _build(self, tip: str, base: Base, work: Work) -> Candidate:
-        git = self._git
-        allocator, squash = self._allocator, self._config.queue.strategy == "squash"
-        if not squash:
-            self._refuse_removed(work)
+        git, allocator = self._git, self._allocator
+        is_squash = self._config.queue.strategy == "squash"
         merged = await self._merger.merge(tip, work, base.commit, base.ahead)
-        merged.insist(self._config.target)
+        branches = merged.merged_branches(work)
+        if branches or not is_squash:
+            self._refuse_removed_commits(work)
+        change = merged.proposed(self._config, work, tip)
+        concerns = await self._admit(change)
+
         numbered = await numbering.number(
-            git, allocator, base.ledger, merged.changes, work.task.name, merged.earlier
+            git, allocator, base.ledger, change.changes, work.task.id, merged.earlier
         )
         unreserved = [number for number in numbered.numbers if not allocator.holder(number)]
+        tickets = [
+            allocator.catalogue[each.series].ticket(each.number) for each in numbered.numbers
+        ]
         tree = await trees.edit(git, merged.git_merge.tree, {**merged.settled, **numbered.edits})
-        tickets = [allocator.catalogue[n.series].ticket(n.number) for n in numbered.numbers]
-        commits = message.authored(merged.commits or work.commits)
-        text = message.compose(commits, work.task.name, tickets, squash)
+
+        not_merged_in, _ = work.split(branches)
+        commits = message.authored(
+            [c for c in not_merged_in if c in merged.commits] or work.commits
+        )
+        text = message.compose(commits, work.task.name, tickets, is_squash)
         if len(tickets) == 1:
             text = text.replace(
                 allocator.catalogue[numbered.numbers[0].series].placeholder, tickets[0]
             )
-        parents = [base.commit] if squash else [base.commit, work.commit]
+        parents = [base.commit, *(branches if is_squash else [work.commit])]
         # One date for both commits, so that a generator reads the history that will land.
         commit_of = partial(self._commit, parents, text, commits[0], time.strftime("@%s %z"))
         commit = await commit_of(tree)
-        changes = merged.changes | dict.fromkeys(numbered.edits, Change(None, None))
-        finishing, is_changed = self._finishing, bool(numbered.edits)
-        failure, regenerated = await finishing.regenerate(commit, tree)
+
+        changes = {**change.changes, **dict.fromkeys(numbered.edits, Change(None, None))}
+        is_altered = bool(numbered.edits or change.resolved)
+        failure, regenerated = await self._finishing.regenerate(commit, tree)
         if not failure and regenerated != tree:
             changes |= await git.diff(tree, regenerated)
-            tree, commit, is_changed = regenerated, await commit_of(regenerated), True
-        if not failure and is_changed:
-            failure = await finishing.run_pre_commit_hook(commit, base.commit, work.task.branch)
-        author = commits[0].name, commits[0].email, commits[0].date
-        fingerprint = digest(base.fingerprint or base.commit, parents[1:], tree, text, author)
-        landing = Landing(work.id, commit, numbered.numbers, tickets, numbered.renames)
-        itself = Submission(work.id, work.task.id, work.task.name, work.commit, 0, landing=landing)
-        as_base = Base(commit, numbered.ledger, [*base.ahead[-MAX_CHAIN:], itself], fingerprint)
-        gates = gates_due(self._config, changes)
-        return Candidate(
-            work, base.commit, tree, landing, gates, unreserved, as_base, failure, bool(failure)
-        )
+            tree, commit, is_altered = regenerated, await commit_of(regenerated), True
+        if not failure and is_altered:
+            failure = await self._finishing.run_pre_commit_hook(
+                commit, base.commit, work.task.branch
+            )
 
-    def _refuse_removed(self, work: Work) -> None:
-        removed = set(self._core.store.fact(REMOVED, ()))
+        notes = numbered.notes
+        if change.resolved:
+            notes = [f"The queue merged a conflict in {some(change.resolved, 10)}.", *notes]
+        subject = text.partition("\n")[0]
+        landing = Landing(
+            work.id, commit, numbered.numbers, tickets, numbered.renames, subject, notes
+        )
+        author = commits[0].name, commits[0].email, commits[0].date
+        fingerprint = digest(base.fingerprint, parents[1:], tree, text, author)
+        ahead = [*base.ahead[-MAX_CHAIN:], replace(work.submission, landing=landing)]
+        as_base = Base(commit, fingerprint, numbered.ledger, ahead)
+        due = steps_due(self._config, changes)
+        return Candidate(change, tree, landing, as_base, due, unreserved, failure, concerns)
+
+    async def _admit(self, change: ProposedChange) -> list[str]:
+        """Raise if it may not land. A check is only told why it would be held."""
+        judgement, work = await self._admission.judge(change), change.work
+        if work.is_check:
+            judgement.require_no_rejection()
+        else:
+            judgement.require_no_objection()
+        if work.reviewed is not None and not covers(work.reviewed, judgement.fingerprints):
+            raise NeedsReview
+        return [objection.message for objection in judgement.objections]
+
+    def _refuse_removed_commits(self, work: Work) -> None:
+        removed = set(self._store.facts.removed_commits.get())
         if newest := next((commit.id for commit in work.commits if commit.id in removed), None):
             target = self._config.target
             raise Refusal(
-                "conflict",
+                Reason.CONFLICT,
                 f"It holds commits that were removed from {target}.",
                 f"Run `git rebase --onto {target} {newest[:12]}`, {RESUBMIT}.",
             )
 
     async def _commit(self, parents: list[str], text: str, by: Commit, date: str, tree: str) -> str:
+        if self._signs is None:
+            self._signs = await self._git.signs()
         try:
             made = await self._git.run(
                 *("-c", "i18n.commitEncoding=UTF-8", "commit-tree", tree),
                 *(word for parent in parents for word in ("-p", parent)),
-                *(["-S"] if self._signing else []),
+                *(["-S"] if self._signs else []),
                 stdin=os.fsencode(text),
                 env={
                     "GIT_AUTHOR_NAME": by.name or "unknown",
@@ -160,21 +169,10 @@ class CandidateBuilder:
                 timeout=SIGNING_SECONDS,
             )
         except GitError as error:
-            doing = "signed" if self._signing else "made"
             raise Error(
                 "cannot_commit",
-                f"Commits cannot be {doing}: {' '.join(error.output.split())}",
+                f"Commits cannot be {'signed' if self._signs else 'made'}: "
+                f"{' '.join(error.output.split())}",
                 "Repair git's identity or signing settings; `coordinatord doctor` checks them.",
             ) from None
         return made.text
-
-    def checks(self, name: str) -> bool:
-        """Say whether a verdict's name is that of a step in building, and not of a gate."""
-        return name == PRE_COMMIT or name in map(generator_name, self._config.generated)
-
-    async def control(self, tip: str, name: str, was_red: bool) -> Verdict:
-        """Run the generators or the pre-commit hook on the target itself."""
-        async with self._lock:
-            check = partial(self._finishing.check_target, tip, name)
-            verdict, _ = await confirm_from_nothing(self._workspace, check, was_red)
-        return verdict

@@ -6,8 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from agents_shim.protocol import Error
-from coordinatord.landing.candidates.builder import MAX_CHAIN, Base, Candidate, CandidateBuilder
-from coordinatord.landing.candidates.work import Work
+from coordinatord.landing.candidates.builder import CandidateBuilder
+from coordinatord.landing.candidates.candidate import MAX_CHAIN, Base, Candidate
+from coordinatord.landing.change import Work
 from coordinatord.store.outcomes import Refusal
 
 Built = Candidate | Refusal | Error
@@ -15,35 +16,53 @@ Built = Candidate | Refusal | Error
 
 @dataclass
 class Walk:
+    """How far the lineup has been built, and what stands in the way of the rest."""
+
     candidates: list[Candidate] = field(default_factory=list)
     missing: tuple[Base, Work] | None = None
     """What to build next."""
     unbuilt: int = 0
     contested: bool = False
-    """One waits to see whether what it clashes with lands."""
+    """A submission conflicts with one ahead of it, and waits to see whether that lands."""
     refused: dict[int, Refusal] = field(default_factory=dict)
     stalled: Error | None = None
     """Why a submission cannot be built, through no fault of its own."""
 
 
+def _builds_on(work: Work, walk: Walk) -> bool:
+    """Say whether it carries commits of a candidate ahead, and so cannot be judged without that."""
+    owners = {each.task_id for each in work.submission.borrowed}
+    return any(candidate.work.task.id in owners for candidate in walk.candidates)
+
+
 class Chain:
+    """Owns the built candidates, each under its parent commit and its submission."""
+
     def __init__(self, builder: CandidateBuilder) -> None:
         self._builder = builder
         self._built: dict[tuple[str, int], Built] = {}
         self.building = 0
 
+    def _current(self, base: Base, work: Work) -> Built | None:
+        """A build that was still running when its submission was read again is out of date."""
+        built = self._built.get((base.commit, work.id))
+        if isinstance(built, Candidate) and built.work is not work:
+            del self._built[base.commit, work.id]
+            return None
+        return built
+
     def walk(self, tip: Base, lineup: Sequence[int], works: Mapping[int, Work]) -> Walk:
         """Follow the lineup from the tip, for as far as candidates have been built."""
         walk, base, near = Walk(), tip, lineup[:MAX_CHAIN]
         for at, submission in enumerate(near):
-            built = self._built.get((base.commit, submission))
+            built = self._current(base, works[submission])
             if isinstance(built, Refusal):
-                # If it clashes only with what is ahead of it, it waits to see whether that lands.
+                # It is refused only if it is also refused on the tip alone.
                 walk.contested = True
-                alone = self._built.get((tip.commit, submission))
+                alone = self._current(tip, works[submission])
                 if alone is None:
                     walk.missing = walk.missing or (tip, works[submission])
-                elif isinstance(alone, Refusal):
+                elif isinstance(alone, Refusal) and not _builds_on(works[submission], walk):
                     walk.refused[submission] = alone
             elif isinstance(built, Error):
                 walk.stalled = built
@@ -54,7 +73,7 @@ class Chain:
             else:
                 walk.candidates.append(built)
                 base = built.as_base
-                if built.broken:
+                if built.failure:
                     break
         return walk
 
@@ -82,6 +101,13 @@ class Chain:
 
     def forget(self, unwanted: Callable[[Built], bool]) -> None:
         self._built = {key: each for key, each in self._built.items() if not unwanted(each)}
+
+    def forget_submission(self, id: int) -> None:
+        self._built = {key: each for key, each in self._built.items() if key[1] != id}
+
+    @property
+    def commits(self) -> set[str]:
+        return {each.commit for each in self._built.values() if isinstance(each, Candidate)}
 
     def keep_only(self, parents: set[str], works: Mapping[int, Work]) -> None:
         self._built = {

@@ -4,30 +4,28 @@ from __future__ import annotations
 
 from agents_shim.protocol import Error
 from agents_shim.supervisor import NOT_FOUND, NOT_RUNNABLE
-from coordinatord.config import Config, Generated
-from coordinatord.config.base import matcher
-from coordinatord.core import Core
-from coordinatord.landing.gates.runner import failure_verdict
-from coordinatord.landing.planner.terms import Verdict
+from coordinatord.config import Config
+from coordinatord.git.commands import Git
+from coordinatord.landing.candidates.queue_files import is_generated
+from coordinatord.landing.gates.steps import confirm_from_nothing, failure_verdict
+from coordinatord.landing.verdicts import Step, StepKind, Verdict
 from coordinatord.worktrees.repository_hooks import HOOK_SECONDS, RepositoryHooks
 from coordinatord.worktrees.setup import SetUpFailed
 from coordinatord.worktrees.workspace import Workspace
 
-PRE_COMMIT = "pre-commit hook"
+PRE_COMMIT = Step(StepKind.HOOK, "pre-commit hook")
 # Hooks often refuse commits on the target branch, so the control uses another name.
 _CONTROL_BRANCH = "coordinatord-control"
-
-
-def generator_name(generated: Generated) -> str:
-    return f"generator of {generated.paths[0]}"
 
 
 class Finishing:
     """Owns the use of the building workspace. A step returns a verdict only if it fails."""
 
-    def __init__(self, core: Core, config: Config, workspace: Workspace) -> None:
-        self._generators, self._workspace = config.generated, workspace
-        self._hooks = RepositoryHooks(core.room, core.layout.checkout)
+    def __init__(
+        self, config: Config, git: Git, hooks: RepositoryHooks, workspace: Workspace
+    ) -> None:
+        self._config, self._generators, self._git = config, config.generated, git
+        self._hooks, self._workspace = hooks, workspace
 
     async def regenerate(self, commit: str, tree: str) -> tuple[Verdict | None, str]:
         """Run the generators on a commit, and return the tree with their output."""
@@ -41,14 +39,14 @@ class Finishing:
         for generated in self._generators:
             done = await workspace.run(generated.run, generated.timeout)
             if not done.ok:
-                name = generator_name(generated)
-                return Verdict(name, ending=done.ending, output=done.tail), tree
+                step = Step(StepKind.GENERATOR, f"generator of {generated.paths[0]}")
+                return Verdict(step, ending=done.ending, output=done.tail), tree
         # Only the repository's own ignore files count, as in a fresh clone.
         listing = await workspace.git.run(
             "ls-files", "-z", "--modified", "--others", "--exclude-per-directory=.gitignore"
         )
         # Whatever else the generators touched, staged or committed stays out.
-        owned = [p for p in listing.fields if any(matcher(g.paths)(p) for g in self._generators)]
+        owned = [path for path in listing.fields if is_generated(self._config, path)]
         return None, await workspace.tree_with(owned) if owned else tree
 
     async def run_pre_commit_hook(self, commit: str, parent: str, branch: str) -> Verdict | None:
@@ -58,7 +56,9 @@ class Finishing:
         workspace = self._workspace
         try:
             # A developer would not install again between generating files and committing them.
-            await workspace.prepare(commit, keep_set_up=bool(self._generators) and commit != parent)
+            await workspace.prepare(
+                commit, keep_set_up=bool(self._generators) and branch != _CONTROL_BRANCH
+            )
         except SetUpFailed as failure:
             return failure_verdict(failure)
         workspace.put_on_branch(branch, parent)
@@ -72,8 +72,19 @@ class Finishing:
             )
         return None if done.ok else Verdict(PRE_COMMIT, ending=done.ending, output=done.tail)
 
-    async def check_target(self, tip: str, name: str) -> Verdict:
-        if name == PRE_COMMIT:
-            return await self.run_pre_commit_hook(tip, tip, _CONTROL_BRANCH) or Verdict()
-        failure, _ = await self.regenerate(tip, f"{tip}^{{tree}}")
+    async def control(self, tip: str, step: Step, was_red: bool) -> Verdict:
+        async def check() -> Verdict:
+            if step == PRE_COMMIT:
+                return await self._check_hook(tip)
+            failure, _ = await self.regenerate(tip, f"{tip}^{{tree}}")
+            return failure or Verdict()
+
+        verdict, _ = await confirm_from_nothing(self._workspace, check, was_red)
+        return verdict
+
+    async def _check_hook(self, tip: str) -> Verdict:
+        """The hook works if it accepts an empty change, or else the target's own last change."""
+        failure = await self.run_pre_commit_hook(tip, tip, _CONTROL_BRANCH)
+        if failure and (parent := await self._git.resolve(f"{tip}~")):
+            failure = await self.run_pre_commit_hook(tip, parent, _CONTROL_BRANCH)
         return failure or Verdict()

@@ -4,88 +4,68 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager, suppress
-from typing import NamedTuple
+from dataclasses import replace
 
 import anyio
 import anyio.to_thread
 
 from agents_shim.protocol import Error
-from agents_shim.text import some
+from agents_shim.text import redact, some
 from coordinatord import toolchains
 from coordinatord.config import Config, Gate
-from coordinatord.config.base import matcher
-from coordinatord.core import Core
-from coordinatord.git.commands import GITLINK, Change
-from coordinatord.landing.planner.terms import Purpose, Verdict
-from coordinatord.worktrees.setup import (
+from coordinatord.git.clean_room import CleanRoom
+from coordinatord.landing.gates.baseline import Baselines
+from coordinatord.landing.gates.command import Outcome, run_gate
+from coordinatord.landing.gates.steps import (
     CHECKOUT,
-    SETUP,
-    SetUpFailed,
-    digest,
-    files_to_copy,
-    machine_state,
+    SET_UP,
+    Subject,
+    confirm_from_nothing,
+    failure_verdict,
+    step_of,
 )
+from coordinatord.landing.verdicts import Failing, Limits, Purpose, Step, Verdict
+from coordinatord.store.database import Store
+from coordinatord.store.facts import TrackRecord, moving_average
+from coordinatord.store.records import Run, RunResult
+from coordinatord.system.layout import Layout
+from coordinatord.worklog.log import WorkLog
+from coordinatord.worktrees.setup import SetUpFailed, digest, files_to_copy, machine_state
 from coordinatord.worktrees.workspace import Workspace
 
-
-class Subject(NamedTuple):
-    """What a gate is run on."""
-
-    commit: str
-    tree: str
-    fingerprint: str
-    """Equal for two commits whose files and histories differ in nothing but commit times."""
-
-
-def gates_due(config: Config, changes: Mapping[str, Change]) -> frozenset[str]:
-    due = {g.name for g in config.gates if not g.paths or any(map(matcher(g.paths), changes))}
-    # Checking a submodule out is what proves that its remote has the commit.
-    if ".gitmodules" in changes or any(c.new and c.new.mode == GITLINK for c in changes.values()):
-        due.add(CHECKOUT)
-    if config.worktree.setup:
-        due.add(SETUP)
-    return frozenset(due)
-
-
-def failure_verdict(failure: SetUpFailed) -> Verdict:
-    return Verdict(failure.stage, ending=failure.ending, output=failure.output)
-
-
-async def confirm_from_nothing(
-    workspace: Workspace, check: Callable[[], Awaitable[Verdict]], was_red: bool
-) -> tuple[Verdict, bool]:
-    """Check the target so that only a workspace that was made from nothing can call it red.
-
-    Also return whether the old workspace was at fault.
-    """
-    if was_red:
-        workspace.forget()
-    was_unused = workspace.is_unused or was_red
-    verdict = await check()
-    if not verdict.failed or was_unused:
-        return verdict, False
-    workspace.forget()
-    verdict = await check()
-    return verdict, not verdict.failed
+_UNLIMITED = Limits()
 
 
 class Gates:
-    """Owns the gate slots, under one config."""
+    """Owns the gate slots and the record of their runs, under one config."""
 
-    def __init__(self, core: Core, config: Config, slots: Sequence[Workspace]) -> None:
-        self._core, self._config, self._runs = core, config, core.store.runs
+    def __init__(
+        self,
+        config: Config,
+        layout: Layout,
+        room: CleanRoom,
+        store: Store,
+        log: WorkLog,
+        record: TrackRecord,
+        slots: Sequence[Workspace],
+    ) -> None:
+        self._config, self._layout, self._room = config, layout, room
+        self._store, self._log, self._record = store, log, record
+        self.baselines = Baselines(store)
         self._free = list(slots)
         self._vacancies = anyio.Semaphore(len(slots))
-        self._numbers = {slot.number for slot in slots}
+        self._slot_numbers = {slot.number for slot in slots}
         # The slots that must start from nothing, since another one held a harmful cache.
         self._suspect_slots: set[int] = set()
+        # The gates that have passed despite a failing test, and so are never stopped at one.
+        self._tolerant: set[str] = set()
         self._surroundings = ""
 
     @asynccontextmanager
     async def _slot(self) -> AsyncIterator[Workspace]:
-        """Wait for a slot; a cancelled run gives one back only once its processes are gone."""
+        """Wait for a slot. A cancelled run gives one back only once its processes are gone."""
         async with self._vacancies:
             slot = self._free.pop(0)
             if slot.number in self._suspect_slots:
@@ -97,64 +77,78 @@ class Gates:
                 self._free.insert(0, slot)
 
     async def warm_up(self, commit: str) -> None:
-        with suppress(Error, OSError):  # A real run will meet the same failure, and report it.
-            async with self._slot() as slot:
-                await slot.prepare(commit)
+        if self._config.gates:
+            with suppress(Error, OSError):  # A real run will meet the same failure, and report it.
+                async with self._slot() as slot:
+                    await slot.prepare(commit)
 
     async def refresh_surroundings(self) -> str:
         """Return a digest of all that a gate can see outside the candidate."""
-        room, settings = self._core.room, self._config.worktree
-
-        def describe() -> str:
-            return digest(
-                (settings.setup, settings.keep, room.settings.digest, room.tags),
-                files_to_copy(self._core.layout.checkout, settings.copy),
-                sorted(os.environ.items()),
-                machine_state(toolchains.ALL),
-            )
-
-        self._surroundings = await anyio.to_thread.run_sync(describe)
+        room, settings = self._room, self._config.worktree
+        self._surroundings = digest(
+            (settings.setup, settings.keep, room.settings.digest, room.tags),
+            await files_to_copy(self._layout.checkout, settings.copy),
+            sorted(os.environ.items()),
+            await anyio.to_thread.run_sync(machine_state, toolchains.ALL),
+        )
         return self._surroundings
 
-    def _due_gates(self, due: Collection[str]) -> list[Gate]:
-        return [gate for gate in self._config.gates if gate.name in due]
+    def _due_gates(self, subject: Subject, runs: Sequence[Run]) -> list[Gate]:
+        """A gate that has failed on these very files is due, whatever its `paths` say."""
+        failed = {run.gate for run in runs if run.result == "failed"}
+        return [
+            gate
+            for gate in self._config.gates
+            if step_of(gate) in subject.due or gate.name in failed
+        ]
 
-    def remembered_pass(self, subject: Subject, due: Collection[str]) -> Verdict | None:
+    def remembered_pass(self, subject: Subject) -> Verdict | None:
         """A gate may use what an earlier one built, so either all of them are skipped or none."""
-        if not due:
-            return Verdict()
-        passed = {
-            run.digest for run in self._runs.find(tree=subject.tree) if run.result == "passed"
-        }
-        digests = _digests(self._due_gates(due), subject, self._surroundings)
-        return Verdict(surroundings=self._surroundings) if passed & set(digests[-1:]) else None
+        runs = self._store.runs.on_tree(subject.tree)
+        if not (gates := self._due_gates(subject, runs)):
+            return None if subject.due else Verdict()
+        key = _keys(gates, subject, self._surroundings)[-1]
+        has_passed = any(run.digest == key and run.result == "passed" for run in runs)
+        return Verdict(surroundings=self._surroundings) if has_passed else None
 
-    async def run(
-        self, subject: Subject, due: Collection[str], purpose: Purpose, tasks: Sequence[str]
-    ) -> Verdict:
+    async def run(self, subject: Subject, purpose: Purpose, limits: Limits) -> Verdict:
         await self.refresh_surroundings()
-        if verdict := self.remembered_pass(subject, due):
+        if verdict := self.remembered_pass(subject):
             return verdict
+        gates = self._due_gates(subject, self._store.runs.on_tree(subject.tree))
         async with self._slot() as slot:
-            return await self._run_gates(slot, subject, self._due_gates(due), purpose, tasks)
+            return await self._run_gates(slot, subject, gates, purpose, limits)
 
-    async def control(self, tip: str, name: str, was_red: bool) -> Verdict:
-        """Run one gate on the target itself. Whether it works now is not for a cache to say."""
-        names = [gate.name for gate in self._config.gates]
-        # It may need what the gates before it build.
-        gates = self._config.gates[: names.index(name) + 1] if name in names else ()
-        tree = await self._core.room.git.text("rev-parse", f"{tip}^{{tree}}")
+    async def probe(
+        self, subject: Subject, step: Step, tests: Collection[str], purpose: Purpose
+    ) -> Verdict:
+        """Run only these tests of one gate. It is red only if a test fails and the command does."""
         async with self._slot() as slot:
-            if name == SETUP:
+            verdict = await self._run_gates(slot, subject, self._up_to(step), purpose, only=tests)
+        return verdict if verdict.tests else Verdict(ran=verdict.ran, seconds=verdict.seconds)
+
+    async def target_subject(self, tip: str) -> Subject:
+        return Subject(tip, await self._room.git.text("rev-parse", f"{tip}^{{tree}}"), tip)
+
+    async def control(self, tip: str, step: Step, was_red: bool) -> Verdict:
+        """Run one step on the target itself. No remembered pass can say whether it works now."""
+        subject = await self.target_subject(tip)
+        async with self._slot() as slot:
+            if step == SET_UP:
                 slot.forget_set_up()
             verdict, slot_was_at_fault = await confirm_from_nothing(
                 slot,
-                lambda: self._run_gates(slot, Subject(tip, tree, tip), gates, Purpose.CONTROL, []),
+                lambda: self._run_gates(slot, subject, self._up_to(step), Purpose.CONTROL),
                 was_red,
             )
             if slot_was_at_fault:
-                self._suspect_slots = self._numbers - {slot.number}
+                self._suspect_slots = self._slot_numbers - {slot.number}
             return verdict
+
+    def _up_to(self, step: Step) -> Sequence[Gate]:
+        """Return a gate with those before it, which may build what it needs."""
+        steps = [step_of(gate) for gate in self._config.gates]
+        return self._config.gates[: steps.index(step) + 1] if step in steps else ()
 
     async def _run_gates(
         self,
@@ -162,72 +156,137 @@ class Gates:
         subject: Subject,
         gates: Sequence[Gate],
         purpose: Purpose,
-        tasks: Sequence[str],
+        limits: Limits = _UNLIMITED,
+        only: Collection[str] | None = None,
     ) -> Verdict:
-        began, ran, surroundings = time.monotonic(), {CHECKOUT}, self._surroundings
+        began, ran, surroundings = anyio.current_time(), {CHECKOUT}, self._surroundings
         try:
             if await slot.prepare(subject.commit):
-                ran.add(SETUP)
+                ran.add(SET_UP)
         except SetUpFailed as failure:
             return failure_verdict(failure)
-        for gate, key in zip(gates, _digests(gates, subject, surroundings), strict=True):
-            failure_of = await self._run_gate(slot, gate, key, subject, purpose, tasks)
-            # In a control, an earlier gate with `paths` may have been skipped for the suspect.
-            is_optional = purpose is Purpose.CONTROL and gate.paths and gate is not gates[-1]
-            if not failure_of:
-                ran.add(gate.name)
-            elif not is_optional:
-                return Verdict(gate.name, frozenset(ran), time.monotonic() - began, *failure_of)
-        return Verdict(None, frozenset(ran), time.monotonic() - began, surroundings=surroundings)
+        for gate, key in zip(gates, _keys(gates, subject, surroundings), strict=True):
+            is_last = gate is gates[-1]
+            run = Run(
+                gate=gate.name,
+                digest="" if only else key,
+                tree=subject.tree,
+                commit=subject.commit,
+                purpose=Purpose.PROBE if only else purpose,
+                slot=slot.number,
+                tasks=[task.name for task in subject.tasks],
+                task_ids=[task.id for task in subject.tasks],
+                started=time.time(),
+            )
+            verdict = await self._run_gate(
+                slot, gate, run, subject, limits, only if is_last else None
+            )
+            ran |= verdict.ran
+            # An earlier gate with `paths` may have been skipped in the run that is being explained.
+            is_optional = gate.paths and not is_last and (only or purpose is Purpose.CONTROL)
+            if verdict.failed and not is_optional:
+                tests = verdict.tests if is_last or not only else {}
+                return replace(
+                    verdict, tests=tests, ran=frozenset(ran), seconds=anyio.current_time() - began
+                )
+        return Verdict(
+            ran=frozenset(ran), seconds=anyio.current_time() - began, surroundings=surroundings
+        )
 
     async def _run_gate(
         self,
         slot: Workspace,
         gate: Gate,
-        key: str,
+        run: Run,
         subject: Subject,
-        purpose: Purpose,
-        tasks: Sequence[str],
-    ) -> tuple[str, str] | None:
-        """Return how the gate ended and the end of its output, or None if it passed."""
-        commit, tree, _ = subject
-        with self._core.store.transaction():
-            run = self._runs.add(
-                gate=gate.name,
-                digest=key,
-                tree=tree,
-                commit=commit,
-                purpose=purpose,
-                slot=slot.number,
-                tasks=list(tasks),
-                started=time.time(),
-            )
-        began, result, ending = time.monotonic(), "cancelled", ""
+        limits: Limits,
+        only: Collection[str] | None,
+    ) -> Verdict:
+        with self._store.transaction():
+            run = self._store.runs.add(run)
+        began, verdict = anyio.current_time(), None
         try:
-            done = await slot.run(gate.run, gate.timeout, self._core.layout.run_log(run.id))
-            ending = done.ending
-            altered = await slot.altered_files() if done.ok else []
-            if altered:
-                ending = f"changed {some(altered)}, so it did not test the tree that would land"
-            result = "passed" if done.ok and not altered else "failed"
-            return None if result == "passed" else (ending, done.tail)
+            if gate.name in self._tolerant:
+                limits = limits._replace(stop_at_failure=False)
+            usual = self._record.gate_seconds.get(gate.name)
+            outcome = await run_gate(slot, gate, self._layout.run_log(run.id), limits, usual, only)
+            if not outcome.finished.ok:
+                verdict = _failure(gate, outcome)
+            elif only:
+                verdict = Verdict(ran=frozenset([step_of(gate)] if outcome.tests.passed else []))
+            else:
+                verdict = await self._judge_pass(slot, gate, run, subject, outcome)
+            return verdict
         finally:
-            seconds = time.monotonic() - began
-            with self._core.store.transaction():
-                self._runs.update(run.id, result=result, seconds=seconds)
-                if result != "cancelled":
-                    self._core.record(
-                        "verdict",
-                        f"Gate {gate.name} {'passed' if result == 'passed' else ending} on "
-                        f"{commit[:10]} ({some(tasks) or 'the target alone'}) in {seconds:.1f} s.",
-                        tasks[-1] if tasks else None,
-                        run=run.id,
-                        commit=commit,
-                        result=result,
-                    )
+            self._record_end(run, subject, verdict, anyio.current_time() - began)
+
+    async def _judge_pass(
+        self, slot: Workspace, gate: Gate, run: Run, subject: Subject, outcome: Outcome
+    ) -> Verdict:
+        """A command that succeeded must also have tested the right files, with all their tests."""
+        step, output = step_of(gate), outcome.finished.tail
+        if altered := await slot.altered_files():
+            ending = f"changed {some(altered)}, so it did not test the tree that would land"
+            return Verdict(step, Failing.ALTERED, ending, output)
+        if outcome.tests.failed:
+            self._tolerant.add(gate.name)
+        times = self._record.gate_seconds
+        # A gate that has become much slower must not count as overdue in its next runs.
+        seconds = outcome.finished.seconds
+        times[gate.name] = max(moving_average(times.get(gate.name), seconds), seconds / 2)
+        if run.purpose == Purpose.CONTROL:
+            self.baselines.note_control(gate.name, subject.tree, outcome.tests)
+        elif run.purpose != Purpose.PROBE and (
+            silenced := self.baselines.silenced_tests(
+                gate.name, subject, outcome.tests, slot.project
+            )
+        ):
+            ending = f"passed without {some(silenced)}"
+            return Verdict(
+                step, Failing.SILENCED, ending, "\n".join(silenced), dict.fromkeys(silenced, "")
+            )
+        return Verdict(ran=frozenset([step]))
+
+    def _record_end(
+        self, run: Run, subject: Subject, verdict: Verdict | None, seconds: float
+    ) -> None:
+        result: RunResult = "cancelled" if not verdict else "failed" if verdict.failed else "passed"
+        with self._store.transaction():
+            self._store.runs.update(run.id, result=result, seconds=seconds)
+            if verdict:
+                self._log.record(
+                    "probe" if run.purpose == Purpose.PROBE else "verdict",
+                    f"{'A probe of gate' if run.purpose == Purpose.PROBE else 'Gate'} {run.gate} "
+                    f"{verdict.ending or 'passed'} on {run.commit[:10]} "
+                    f"({some(run.tasks) or 'the target alone'}) in {seconds:.1f} s.",
+                    subject.tasks[-1] if subject.tasks else None,
+                    run=run.id,
+                    commit=run.commit,
+                    result=result,
+                )
 
 
-def _digests(gates: Sequence[Gate], subject: Subject, surroundings: str) -> list[str]:
+def _failure(gate: Gate, outcome: Outcome) -> Verdict:
+    done, how, ending = outcome.finished, Failing.FAILED, outcome.finished.ending
+    if outcome.was_overdue:
+        how, ending = (
+            Failing.OVERDUE,
+            f"was stopped after {done.seconds:.0f} s, far longer than usual",
+        )
+    elif outcome.was_stopped_at_failure:
+        ending = "was stopped at its first failing test"
+    elif done.status is None:
+        how = Failing.TIMED_OUT
+    tests = (
+        {test: redact(text) for test, text in outcome.tests.failed.items()}
+        if how is Failing.FAILED
+        else {}
+    )
+    can_probe = bool(gate.rerun or not gate.junit)
+    return Verdict(step_of(gate), how, ending, done.tail, tests, can_probe)
+
+
+def _keys(gates: Sequence[Gate], subject: Subject, surroundings: str) -> list[str]:
     """Return the key under which each gate's pass is remembered. It covers the gates before it."""
     commands = [gate.run for gate in gates]
     return [

@@ -1,57 +1,60 @@
-"""Decides what to gate, what to push and whom to blame. It does no I/O and reads no clock.
+"""Decides what to gate, what to push and whom to suspect. It does no I/O and reads no clock.
 
-A submission is blamed only on three facts, in this order: it was red on predecessors that
-are green; the failing gate then passed without it, on what is now the target; and it was red again
-alone on the target. The middle fact tells a bad branch from a red target or a broken machine.
+The whole chain is gated first, unless the track record shows that shorter prefixes pay. A red run
+is searched in the cheapest way that its output allows: with probes if it names tests, by suspecting
+whoever changed a file that it names, and otherwise with whole runs. Only a whole green run lands.
 """
 
 from __future__ import annotations
 
 import math
-from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from itertools import pairwise
+from typing import NamedTuple
 
-from coordinatord.landing.planner.postponed import Postponed
-from coordinatord.landing.planner.terms import Decision, Job, Link, Purpose, Ruling, Verdict
+from coordinatord.landing.planner.evidence import RedBatch, Suspect
+from coordinatord.landing.planner.odds import Odds, batch_size, search_size
+from coordinatord.landing.planner.suspects import PATIENCE, Suspects
+from coordinatord.landing.planner.terms import Decision, Finding, Job, Link, Ruling
+from coordinatord.landing.verdicts import Failing, Limits, Purpose, Step, Verdict
+from coordinatord.store.facts import TrackRecord
 
-# Side work gives way to the queue for this many gate runs, and then goes first.
-PATIENCE = 12
-# This many suspects with no green run since suggest that the target is at fault.
-SUSPICIOUS = 3
-MAX_FLAKES = 3
-# The failure rate starts at one in ten, and follows the last hundred outcomes.
-PRIOR_FAILURES, PRIOR_OUTCOMES, MEMORY = 2, 20, 100
-# Even odds would tell most. Better odds land work sooner, and gave shorter waits in simulation.
-GREEN_CHANCE = 0.65
+# A red batch gives way only to this many fresh submissions, and only while there are few of them.
+ENOUGH_BEHIND, MAX_RED_BATCHES = 3, 3
+# The least seconds after which a run counts as overdue: at first, and once a batch has hung.
+OVERDUE_SECONDS, SEARCH_OVERDUE_SECONDS = 60.0, 3.0
+MAX_PROBED_TESTS = 20
 
 
-@dataclass(eq=False)
-class _Suspect:
-    gate: str
-    waited: int = 0
-    cleared: set[str] = field(default_factory=set)
-    """Gates known to work on the target since it failed."""
-    proofs: dict[str, frozenset[str]] = field(default_factory=dict)
-    """Gates that passed since then on each candidate; they count once it lands."""
+class Started(NamedTuple):
+    """What was true when a job began."""
+
+    members: list[int]
+    """The submissions on top of the target. For a rerun: those that the suspect still waits for."""
+    suspects: list[Suspect]
 
 
 class Planner:
-    def __init__(self, slots: int, gate_seconds: float = 60.0, push_seconds: float = 0.1) -> None:
-        self.slots, self.gate_seconds, self.push_seconds = slots, gate_seconds, push_seconds
+    """Owns the order of the queue, and all that is known against its submissions."""
+
+    def __init__(self, slots: int, record: TrackRecord) -> None:
+        self.slots, self.odds = slots, Odds(record)
         self.lineup: list[int] = []
-        self.suspects: dict[int, _Suspect] = {}
-        self.red_gate: str | None = None
-        # Each running job, with the suspects that were known when it started.
-        self.running: dict[Job, list[_Suspect]] = {}
+        self.suspects = Suspects(self.odds)
+        self.running: dict[Job, Started] = {}
+        self.red_step: Step | None = None
+        """The step that fails on the target itself, if one does."""
+        self.findings: list[Finding] = []
+        """What has been concluded. The caller takes these away."""
+        self._red_batches: list[RedBatch] = []
+        # A batch whose failure no probe reproduced. It is being gated whole again.
+        self._unreproduced: RedBatch | None = None
         self._checks: dict[int, int] = {}
-        self._postponed = Postponed()
-        self._tried: set[int] = set()
-        self._recheck = False
-        self._flakes: dict[int, int] = {}
-        self._failures: deque[bool] = deque(maxlen=MEMORY)
-        self._timed = False
+        self._tried_as_fix: set[int] = set()
+        self._chains_tried_as_fix: set[str] = set()
+        self._wants_recheck = False
+
+    # What happens to submissions and to the target
 
     def add(self, submission: int) -> None:
         self.lineup.append(submission)
@@ -60,36 +63,23 @@ class Planner:
         self._checks[check] = 0
 
     def remove(self, submission: int) -> None:
+        self._leave_lineup(submission)
+        self.suspects.forget(submission)
+        self._checks.pop(submission, None)
+        self.running = {job: at for job, at in self.running.items() if job.submission != submission}
+
+    def _leave_lineup(self, submission: int) -> None:
         if submission in self.lineup:
             self.lineup.remove(submission)
-        for each in (self.suspects, self._checks, self._flakes):
-            each.pop(submission, None)
-        self._postponed.left(submission)
-        self.running = {j: s for j, s in self.running.items() if j.submission != submission}
+        # The fault may leave with it, so nothing is known against the rest of its batch.
+        self._red_batches = [
+            batch for batch in self._red_batches if submission not in batch.members
+        ]
 
-    def recheck_target(self) -> None:
-        self._recheck = True
-
-    def landed(self, links: Sequence[Link]) -> None:
-        for link in links:
-            self._postponed.landed(link.submission)
-            self.remove(link.submission)
-            self._failures.append(False)
-        for suspect in self.suspects.values():
-            suspect.cleared |= suspect.proofs.pop(links[-1].candidate, frozenset())
-        self._new_target(keep=(Purpose.PREFIX, Purpose.RERUN, Purpose.CHECK))
-
-    def moved(self) -> None:
-        """Someone else changed the target, so nothing is known about it."""
-        for suspect in self.suspects.values():
-            suspect.cleared.clear()
-        self._postponed.forget()
-        self._new_target(keep=(Purpose.CHECK,))
-
-    def _new_target(self, keep: Sequence[Purpose]) -> None:
-        self.running = {j: s for j, s in self.running.items() if j.purpose in keep}
-        self.red_gate = None
-        self._tried.clear()
+    def move_to_front(self, submission: int) -> None:
+        if submission in self.lineup:
+            self.lineup.remove(submission)
+            self.lineup.insert(0, submission)
 
     def send_back(self, submission: int) -> None:
         """Move a submission that cannot go on for now behind all the others."""
@@ -97,205 +87,358 @@ class Planner:
             self.remove(submission)
             self.add(submission)
 
-    def finished(self, job: Job, verdict: Verdict) -> Ruling | None:
-        witnessed = self.running.pop(job)
-        if verdict.seconds:
-            weight = 0.3 if self._timed else 1.0
-            self.gate_seconds += weight * (verdict.seconds - self.gate_seconds)
-            self._timed = True
+    def set_aside(self, submission: int, suspect: Suspect) -> None:
+        self._leave_lineup(submission)
+        self.suspects[submission] = suspect
+        self.findings.append(Finding(Ruling.SUSPECTED, submission, suspect.failure))
+
+    def note_landed(self, submissions: Sequence[int], candidate: str) -> None:
+        for batch in self._red_batches:
+            batch.members = [member for member in batch.members if member not in submissions]
+        for submission in submissions:
+            self.remove(submission)
+            self.odds.note_outcome(was_silent_fault=False)
+        self.suspects.note_landed(candidate)
+        self._note_new_target(keep=(Purpose.PREFIX, Purpose.PROBE, Purpose.RERUN, Purpose.CHECK))
+
+    def note_moved(self) -> None:
+        """Someone else changed the target, so nothing is known about it."""
+        self.suspects.note_target_moved()
+        self._red_batches.clear()
+        self._note_new_target(keep=(Purpose.CHECK,))
+
+    def _note_new_target(self, keep: Sequence[Purpose]) -> None:
+        self.running = {job: at for job, at in self.running.items() if job.purpose in keep}
+        self.red_step = None
+        self._tried_as_fix.clear()
+        self._chains_tried_as_fix.clear()
+
+    def recheck_target(self) -> None:
+        self._wants_recheck = True
+
+    # What runs have shown
+
+    def finished(self, job: Job, verdict: Verdict, named: Sequence[int] = ()) -> None:
+        """`named` are the submissions that changed a file which the failure names."""
+        started = self.running.pop(job)
+        if job.tests:
+            self.odds.note_probe(verdict.seconds)
+        elif verdict.seconds and not verdict.failed:
+            self.odds.note_green_run(verdict.seconds)
         match job.purpose:
             case Purpose.PREFIX:
-                for suspect in witnessed if not verdict.failed else ():
-                    suspect.proofs[job.name] = verdict.ran
-                for suspect in self.suspects.values():
-                    suspect.waited += 1
-                self._checks = {check: waited + 1 for check, waited in self._checks.items()}
+                self._note_prefix(job, verdict, started, named)
+            case Purpose.PROBE:
+                self._note_probe(verdict, started.members)
+            case Purpose.CONTROL if job.tests:
+                self.suspects.note_probed_target(job, verdict, started.suspects)
             case Purpose.CONTROL:
-                return self._judge_target(job.name, verdict, witnessed)
+                self._note_control(job, verdict, started.suspects)
             case Purpose.RERUN:
-                return self._judge_suspect(job.submission, verdict)
+                self._note_rerun(job, verdict, bool(started.members))
             case Purpose.TRIAL:
-                self._tried.add(job.submission)
+                self._tried_as_fix.add(job.submission)
                 if not verdict.failed:
-                    self.lineup.remove(job.submission)
-                    self.lineup.insert(0, job.submission)
+                    self.move_to_front(job.submission)
             case Purpose.CHECK:
                 del self._checks[job.submission]
-        return None
 
-    def _judge_target(
-        self, gate: str, verdict: Verdict, witnessed: Sequence[_Suspect]
-    ) -> Ruling | None:
-        self._recheck = False
+    def _note_prefix(
+        self, job: Job, verdict: Verdict, started: Started, named: Sequence[int]
+    ) -> None:
+        for suspect in self.suspects.values():
+            suspect.waited += 1
+        self._checks = {check: waited + 1 for check, waited in self._checks.items()}
+        members = [member for member in started.members if member in self.lineup]
+        doubted, self._unreproduced = self._unreproduced, None
+        if not verdict.failed:
+            for suspect in started.suspects:
+                suspect.green_without[job.candidate] = verdict.ran
+            if (
+                doubted
+                and members
+                and set(doubted.members).intersection(self.lineup) <= set(members)
+            ):
+                self.odds.note_flake(doubted.failure.tests)
+                self.findings.append(Finding(Ruling.FLAKE, members[-1], doubted.failure))
+        elif self.red_step:
+            self._chains_tried_as_fix.add(job.candidate)
+        else:
+            useless = self.suspects.misleading_tests | set(doubted.failure.tests if doubted else ())
+            tests = [test for test in verdict.tests if verdict.can_probe and test not in useless]
+            batch = RedBatch(verdict, members, list(named), tuple(tests[:MAX_PROBED_TESTS]))
+            # A batch that was split from one that has given way must not give way again.
+            overlapping = [
+                old for old in self._red_batches if not set(old.members).isdisjoint(members)
+            ]
+            batch.has_given_way = any(old.has_given_way for old in overlapping)
+            self._red_batches = [
+                batch,
+                *(old for old in self._red_batches if old not in overlapping),
+            ]
+
+    def _note_probe(self, verdict: Verdict, members: Sequence[int]) -> None:
+        for batch in self._red_batches:
+            if not batch.tests or members[-1] not in batch.members:
+                continue
+            if verdict.failed:
+                batch.members = [member for member in batch.members if member in members]
+                batch.failure, batch.is_reproduced = verdict, True
+                batch.tests = tuple(verdict.tests)[:MAX_PROBED_TESTS]
+            else:
+                batch.cleared.update(members)
+
+    def _note_control(self, job: Job, verdict: Verdict, witnesses: Sequence[Suspect]) -> None:
+        assert job.step
+        self._wants_recheck = False
         if verdict.failed:
-            self.red_gate = verdict.failed
+            self.red_step = verdict.failed
+            self.findings += [
+                Finding(Ruling.CLEARED, id, each.failure) for id, each in self.suspects.items()
+            ]
+            self.findings.append(Finding(Ruling.TARGET_RED, 0, verdict))
             self.lineup[:0] = sorted(self.suspects)
             self.suspects.clear()
-            self._postponed.forget()
-            self.running = {j: s for j, s in self.running.items() if j.purpose != Purpose.RERUN}
-            return Ruling.TARGET_RED
-        for suspect in witnessed:
-            suspect.cleared.add(gate)
-        if self.red_gate:
-            self._new_target(keep=(Purpose.CHECK,))
-            return Ruling.TARGET_GREEN
-        return None
+            self._red_batches.clear()
+            self.running = {
+                j: at for j, at in self.running.items() if j.purpose is not Purpose.RERUN
+            }
+            return
+        for suspect in witnesses:
+            suspect.works_on_target.add(job.step)
+        if self.red_step:
+            self._note_new_target(keep=(Purpose.CHECK,))
 
-    def _judge_suspect(self, submission: int, verdict: Verdict) -> Ruling | None:
-        suspect = self.suspects[submission]
-        if verdict.failed and verdict.failed not in suspect.cleared:
-            self.suspects[submission] = _Suspect(verdict.failed, suspect.waited, suspect.cleared)
-            return None
-        flakes = self._flakes[submission] = self._flakes.get(submission, 0) + 1
-        if verdict.failed or flakes > MAX_FLAKES:
-            self.remove(submission)
-            return Ruling.GUILTY
-        # At the front it is the very candidate that has just passed.
-        del self.suspects[submission]
-        self.lineup.insert(0, submission)
-        return Ruling.FLAKE
+    def _note_rerun(self, job: Job, verdict: Verdict, had_others_ahead: bool) -> None:
+        if not (finding := self.suspects.judge_rerun(job, verdict, had_others_ahead)):
+            return
+        self.findings.append(finding)
+        if finding.ruling is Ruling.GUILTY:
+            self.remove(job.submission)
+        elif finding.ruling is not Ruling.SUSPECTED:
+            # At the front, it is the very candidate that has just passed.
+            self.lineup.insert(0, job.submission)
+
+    # What to do next
+
+    def limits(self, job: Job) -> Limits:
+        """Only the queue's own runs are cut short. A run that can blame always goes to its end."""
+        if job.purpose is not Purpose.PREFIX or self.red_step:
+            return Limits()
+        has_hung = any(batch.is_hanging for batch in self._red_batches)
+        can_search = self.odds.do_probes_pay and not self._unreproduced
+        is_searching_whole = any(not batch.tests for batch in self._red_batches)
+        return Limits(
+            can_search and not is_searching_whole,
+            SEARCH_OVERDUE_SECONDS if has_hung else OVERDUE_SECONDS,
+        )
+
+    @property
+    def batch_size(self) -> float:
+        return batch_size(self._fault_rate)
+
+    @property
+    def _fault_rate(self) -> float:
+        return self.odds.fault_rate(
+            [len(batch.members) for batch in self._red_batches if not batch.tests]
+        )
 
     def plan(
         self, chain: Sequence[Link], coming: int = 0, paused: bool = False, in_order: bool = False
     ) -> Decision:
-        """`chain` follows the lineup, with gaps; `coming` more links are about to be built.
+        """`chain` follows the lineup, with gaps, and `coming` more links are about to be built.
 
         With `in_order`, no batch is sent to the back.
         """
-        checks = [(Job(Purpose.CHECK, submission=c), waited) for c, waited in self._checks.items()]
+        checks = [
+            (Job(Purpose.CHECK, submission=id), waited >= PATIENCE)
+            for id, waited in self._checks.items()
+        ]
         if paused:
-            return Decision(self._start([*self.running, *(job for job, _ in checks)]))
-        chain = [*map(self._postponed.recall, chain)]
-        green, red = _frontier(chain)
-        if red == green + 1 and (culprit := self._single_out(chain[green], green)):
-            return Decision(culprit=culprit, again=True)
-        positions = {link.candidate: at for at, link in enumerate(chain, 1)}
-        busy = sorted(
-            at
-            for job in self.running
-            if job.purpose is Purpose.PREFIX
-            and green < (at := positions.get(job.name, 0))
-            and (self.red_gate or at < (red or math.inf))
+            return Decision(self._start([*self.running, *(job for job, _ in checks)], chain))
+        if refused := next((at for at, link in enumerate(chain, 1) if link.is_refused), None):
+            chain, coming = chain[: refused // 2], 0
+        green = max((at for at, link in enumerate(chain, 1) if link.is_green), default=0)
+        if self._narrow_down([link.submission for link in chain[:green]]):
+            return Decision(again=True)
+        kept = self._useful_runs(chain, green)
+        if self.red_step:
+            fixes = [] if green else self._attempts_to_fix(chain if not (coming or kept) else ())
+            return Decision(
+                self._start([*kept.values(), *fixes, *(job for job, _ in checks)], chain), green
+            )
+        if not (kept or in_order) and self._give_way(chain[green:], coming):
+            return Decision(again=True)
+        chores = [*self.suspects.jobs({link.submission for link in chain}), *checks]
+        chores.sort(key=lambda chore: chore[0] not in self.running)
+
+        def unless_landing(job: Job) -> Job | None:
+            """A job on the target would be wasted while the target is about to move."""
+            return (
+                None
+                if green and job not in self.running and job.purpose is not Purpose.CHECK
+                else job
+            )
+
+        urgent = [unless_landing(job) for job, is_urgent in chores if is_urgent]
+        free = max(0, self.slots - len(kept) - len(urgent))
+        own = self._next_runs(chain, green, sorted(kept), coming, free)
+        idle = [unless_landing(job) for job, is_urgent in chores if not is_urgent]
+        return Decision(self._start([*kept.values(), *urgent, *own, *idle], chain), green)
+
+    def _narrow_down(self, green: Sequence[int]) -> bool:
+        """Set aside whoever the evidence now points to. Return whether the lineup changed."""
+        for batch in list(self._red_batches):
+            left = [member for member in batch.members if member not in green]
+            if not self.odds.do_probes_pay:
+                batch.tests = ()
+            named = [member for member in batch.named if member in left]
+            if not left or (batch.tests and not batch.in_doubt):
+                self._red_batches.remove(batch)
+                self._unreproduced = batch if left else self._unreproduced
+                continue
+            if batch.tests and (
+                len(left) == 1 or (len(batch.in_doubt) == 1 and batch.is_reproduced)
+            ):
+                culprits = left[-1:]
+            elif not batch.tests and len(left) == 1:
+                culprits = left
+            elif not batch.tests and named and self.odds.trusts_hints:
+                culprits = named
+            else:
+                continue
+            for culprit in culprits:
+                ahead = set(batch.members[: batch.members.index(culprit)])
+                is_named = culprit in named and not batch.tests
+                is_silent = (
+                    not (is_named or batch.tests) and batch.failure.how is not Failing.SILENCED
+                )
+                self.set_aside(
+                    culprit, Suspect(batch.failure, ahead, batch.tests, is_named, is_silent)
+                )
+            return True
+        return False
+
+    def _useful_runs(self, chain: Sequence[Link], green: int) -> dict[int, Job]:
+        """Return, by length, the running prefixes that can still turn out green."""
+        useful = {}
+        members: set[int] = set()
+        for length, link in enumerate(chain, 1):
+            members.add(link.submission)
+            if any(members.issuperset(batch.members) for batch in self._red_batches):
+                break
+            if length > green and (job := Job(Purpose.PREFIX, link.candidate)) in self.running:
+                useful[length] = job
+        return useful
+
+    def _batch_of(self, link: Link) -> RedBatch | None:
+        return next(
+            (batch for batch in self._red_batches if link.submission in batch.members), None
         )
 
-        def prefix(at: int) -> Job | None:
-            return Job(Purpose.PREFIX, chain[at - 1].candidate) if at <= len(chain) else None
-
-        kept = [prefix(at) for at in busy]
-        if self.red_gate:
-            whole = chain and not (chain[-1].verdict or coming or busy)
-            remedies = [] if green else self._remedies(prefix(len(chain)) if whole else None)
-            return Decision(self._start([*kept, *remedies, *(job for job, _ in checks)]), green)
-        clear = len(chain) + coming  # Nothing is known against the links up to here.
-        if red:
-            postponed = (at for at, link in enumerate(chain) if link.submission in self._postponed)
-            clear = next(postponed, clear)
-        if red and red <= clear:
-            if not (busy or in_order) and self._postpone(chain[green:red], behind=clear - red):
-                return Decision(again=True)
-            clear = 0
-        chores = self._confirmations(landing=bool(green)) + checks
-        chores.sort(key=lambda chore: (chore[0] not in self.running, -chore[1]))
-        overdue = [job for job, waited in chores if waited >= PATIENCE]
-        free = self.slots - len(kept) - len(overdue)
-        fresh = self._spread([green, *busy], red, clear, free)
-        wanted = [*kept, *overdue, *map(prefix, fresh), *(job for job, _ in chores)]
-        return Decision(self._start(wanted), green)
-
-    def _postpone(self, batch: Sequence[Link], behind: int) -> bool:
-        if batch[-1].refused or not self._postponed.admit(batch, behind):
+    def _give_way(self, links: Sequence[Link], coming: int) -> bool:
+        """Send a red batch to the back, once. A run on fresh work lands more than a search does."""
+        batch = self._batch_of(links[0]) if links else None
+        if (
+            not batch
+            or batch.tests
+            or batch.has_given_way
+            or len(self._red_batches) > MAX_RED_BATCHES
+        ):
             return False
-        for link in batch:
-            self.lineup.remove(link.submission)
-            self.lineup.append(link.submission)
+        if coming + sum(not self._batch_of(link) for link in links) < ENOUGH_BEHIND:
+            return False
+        batch.has_given_way = True
+        for link in links:
+            if link.submission in batch.members:
+                self.lineup.remove(link.submission)
+                self.lineup.append(link.submission)
         return True
 
-    def _single_out(self, link: Link, ahead: int) -> Link | None:
-        if link.refused:
-            if ahead:
-                return None
-            self.remove(link.submission)
-        elif self.red_gate:
-            return None
+    def _next_runs(
+        self, chain: Sequence[Link], green: int, busy: list[int], coming: int, free: int
+    ) -> list[Job | None]:
+        """Choose runs for the free slots. None stands for one whose candidate is being built."""
+        rest = chain[green:]
+        fresh = next(
+            (at for at, link in enumerate(rest) if self._batch_of(link)), len(rest) + coming
+        )
+        if fresh or not rest:
+            lengths = self._spread(max([green, *busy]), green + fresh, free)
         else:
-            assert link.verdict and link.verdict.failed
-            self.lineup.remove(link.submission)
-            self._postponed.left(link.submission)
-            self.suspects[link.submission] = _Suspect(link.verdict.failed)
-        self._failures.append(True)
-        return link
+            batch = self._batch_of(rest[0])
+            assert batch
+            places = {
+                link.submission: at
+                for at, link in enumerate(chain, 1)
+                if link.submission in batch.members
+            }
+            if any(member not in places for member in batch.members):
+                # One of them is not built, so the others may be green without it.
+                lengths = [] if coming or busy else [max(places.values())]
+            elif batch.tests:
+                member = batch.next_probe(self.odds.are_known_flaky(batch.tests))
+                candidate = chain[places[member] - 1].candidate
+                return [Job(Purpose.PROBE, candidate, step=batch.failure.failed, tests=batch.tests)]
+            else:
+                lengths = self._split([green, *busy, max(places.values())], free)
+        return [
+            Job(Purpose.PREFIX, chain[at - 1].candidate) if at <= len(chain) else None
+            for at in lengths
+        ]
 
-    def _confirmations(self, landing: bool) -> list[tuple[Job | None, int]]:
-        """Return each suspect's next job and its age; None while the target is about to move."""
-        doubted = [s for s in self.suspects.values() if s.gate not in s.cleared]
-        alarm = sum(not s.proofs for s in doubted) >= SUSPICIOUS
-        chores: list[tuple[Job | None, int]] = []
-        for submission, suspect in self.suspects.items():
-            job, waited = Job(Purpose.RERUN, submission=submission), suspect.waited
-            if suspect.gate not in suspect.cleared:
-                job, waited = Job(Purpose.CONTROL, suspect.gate), PATIENCE if alarm else waited
-            chores.append((None if landing and job not in self.running else job, waited))
-        return chores
+    def _spread(self, start: int, end: int, free: int) -> list[int]:
+        """Choose prefixes of fresh work in even steps, so that no short rest needs its own run."""
+        lengths = []
+        for slots_left in range(free, 0, -1):
+            if start < end:
+                steps = max(
+                    slots_left if self._fault_rate else 1, round((end - start) / self.batch_size)
+                )
+                start += math.ceil((end - start) / steps)
+                lengths.append(start)
+        return lengths
 
-    def _remedies(self, whole_chain: Job | None) -> list[Job]:
-        """On a red target: see if it healed, then try all together, then the newest alone."""
-        assert self.red_gate
-        controls = [Job(Purpose.CONTROL, self.red_gate)] if self._recheck and self.lineup else []
-        untried = (each for each in reversed(self.lineup) if each not in self._tried)
-        trials = [Job(Purpose.TRIAL, submission=each) for each in untried]
-        jobs = [*controls, *filter(None, [whole_chain]), *trials]
+    def _split(self, points: list[int], free: int) -> list[int]:
+        """Choose prefixes inside a red batch, each in the widest gap that is left."""
+        lengths: list[int] = []
+        for _ in range(free):
+            low, high = max(pairwise(sorted([*points, *lengths])), key=lambda gap: gap[1] - gap[0])
+            if high - low > 1:
+                lengths.append(low + search_size(self._fault_rate, high - low))
+        return lengths
+
+    def _attempts_to_fix(self, whole_chain: Sequence[Link]) -> list[Job]:
+        """On a red target: see if it has healed, then try all together, then the newest alone."""
+        jobs = (
+            [Job(Purpose.CONTROL, step=self.red_step)]
+            if self._wants_recheck and self.lineup
+            else []
+        )
+        if len(whole_chain) > 1 and whole_chain[-1].candidate not in self._chains_tried_as_fix:
+            jobs.append(Job(Purpose.PREFIX, whole_chain[-1].candidate))
+        jobs += [
+            Job(Purpose.TRIAL, submission=id)
+            for id in reversed(self.lineup)
+            if id not in self._tried_as_fix
+        ]
         return sorted(jobs, key=lambda job: job not in self.running)
 
-    def _spread(self, points: list[int], red: int | None, clear: int, free: int) -> list[int]:
-        """Choose prefixes for free slots: stride up to `clear`, or else halve the widest gap."""
-        chosen = []
-        for left in range(free, 0, -1):
-            last = max(points)
-            if last < clear:
-                # Even steps, so that no short remainder needs a run of its own.
-                steps = max(left, round((clear - last) / self.stride))
-                at = last + math.ceil((clear - last) / steps)
-            else:
-                gaps = pairwise(sorted([*points, *filter(None, [red])]))
-                low, high = max(gaps, key=lambda gap: gap[1] - gap[0], default=(0, 0))
-                # Without a red there is nothing to find, and side work can use the slot.
-                if red is None or high - low < 2:
-                    break
-                at = (low + high) // 2
-            points.append(at)
-            chosen.append(at)
-        return chosen
-
-    @property
-    def stride(self) -> int:
-        """How many submissions to add to a run, so that it has a fair chance of being green.
-
-        A green run also costs a push, so where gates are cheap, longer and riskier prefixes pay.
-        """
-        rate = (sum(self._failures) + PRIOR_FAILURES) / (len(self._failures) + PRIOR_OUTCOMES)
-        chance = GREEN_CHANCE * self.gate_seconds / (self.gate_seconds + self.push_seconds / 2)
-        return max(1, round(math.log(chance) / math.log(1 - rate)))
-
-    def _start(self, wanted: Sequence[Job | None]) -> list[Job]:
+    def _start(self, wanted: Sequence[Job | None], chain: Sequence[Link]) -> list[Job]:
         """Fill the slots in this order. None keeps a slot free for a job that is not ready."""
         slots: list[Job | None] = []
         for job in wanted:
             if len(slots) < self.slots and not (job and job in slots):
                 slots.append(job)
-        jobs = [job for job in slots if job]
-        suspects = list(self.suspects.values())
-        self.running = {job: self.running.get(job, suspects) for job in jobs}
-        return jobs
+        self.running = {
+            job: self.running.get(job) or self._started(job, chain) for job in slots if job
+        }
+        return list(self.running)
 
-
-def _frontier(chain: Sequence[Link]) -> tuple[int, int | None]:
-    """Return the length of the longest prefix that can land, and of the next that cannot."""
-    green, red = 0, None
-    for at, link in enumerate(chain, 1):
-        if link.refused:
-            return green, red or at
-        if link.verdict and link.verdict.failed:
-            red = red or at
-        elif link.verdict:
-            green, red = at, None
-    return green, red
+    def _started(self, job: Job, chain: Sequence[Link]) -> Started:
+        members = [link.submission for link in chain]
+        if job.candidate:
+            members = members[: [link.candidate for link in chain].index(job.candidate) + 1]
+        elif suspect := self.suspects.get(job.submission):
+            members = [member for member in members if member in suspect.ahead]
+        return Started(members, list(self.suspects.values()))

@@ -4,21 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import Enum, StrEnum, auto
+from enum import Enum, auto
 from typing import NamedTuple
 
-
-@dataclass(frozen=True)
-class Verdict:
-    failed: str | None = None
-    """The gate that failed, if one did."""
-    ran: frozenset[str] = frozenset()
-    """The gates that really ran and passed, unlike those skipped or known from the cache."""
-    seconds: float = 0.0
-    ending: str = ""
-    output: str = ""
-    surroundings: str | None = None
-    """For a pass: a digest of all that the gates could see outside the candidate."""
+from coordinatord.landing.verdicts import Purpose, Step, Verdict
 
 
 class Link(NamedTuple):
@@ -26,39 +15,44 @@ class Link(NamedTuple):
 
     submission: int
     candidate: str
-    verdict: Verdict | None = None
-    refused: bool = False
-
-
-class Purpose(StrEnum):
-    PREFIX = "prefix"  # a candidate of the chain
-    RERUN = "rerun"  # a suspect, alone on the target
-    CONTROL = "control"  # one gate on the target itself
-    TRIAL = "trial"  # a submission alone on a red target, which it may fix
-    CHECK = "check"  # an agent's question; lands nothing
+    is_green: bool = False
+    is_refused: bool = False
+    """A push that ended with it was refused."""
 
 
 class Job(NamedTuple):
+    """One run. It is on a `candidate` of the chain, on one `submission` alone, or on the target."""
+
     purpose: Purpose
-    name: str = ""
-    """A prefix's candidate, or a control's gate."""
+    candidate: str = ""
     submission: int = 0
+    step: Step | None = None
+    """For a control or a probe: the one step that is in question."""
+    tests: tuple[str, ...] = ()
+    """If there are any, only these tests are run."""
 
 
 class Ruling(Enum):
-    GUILTY = auto()
+    SUSPECTED = auto()
+    CLEARED = auto()
     FLAKE = auto()
+    GUILTY = auto()
     TARGET_RED = auto()
-    TARGET_GREEN = auto()
+
+
+class Finding(NamedTuple):
+    """Something that the planner has concluded, and that others must be told."""
+
+    ruling: Ruling
+    submission: int
+    failure: Verdict
 
 
 @dataclass(frozen=True)
 class Decision:
     jobs: Sequence[Job] = ()
-    """All that should be running; anything else is to be cancelled."""
+    """All that should be running. Anything else is to be cancelled."""
     land: int = 0
     """How many links to push."""
-    culprit: Link | None = None
-    """A link that has just left the lineup."""
     again: bool = False
-    """The lineup has changed: build its chain, and plan again."""
+    """The lineup has changed, so build its chain and plan again."""

@@ -5,12 +5,13 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from agents_shim.protocol import Error
 from agents_shim.text import redact
 from coordinatord.config import Target
-from coordinatord.core import Core
+from coordinatord.git.clean_room import CleanRoom
 from coordinatord.system import processes
 
 COMMAND_SECONDS = 120.0
@@ -27,8 +28,11 @@ class View(NamedTuple):
 class PullRequest:
     """The pull request, if any, from one branch of the queue's own."""
 
-    def __init__(self, core: Core, target: Target, branch: str, commit: str) -> None:
-        self._core, self._target, self.branch, self._commit = core, target, branch, commit
+    def __init__(
+        self, room: CleanRoom, checkout: Path, target: Target, branch: str, commit: str
+    ) -> None:
+        self._room, self._checkout, self._target = room, checkout, target
+        self.branch, self._commit = branch, commit
 
     async def view(self) -> View:
         if forge := self._target.forge:
@@ -69,7 +73,7 @@ class PullRequest:
 
     async def _repository(self) -> str:
         """Leave a sole remote to gh, which then knows SSH aliases. Of several it may pick wrong."""
-        git, remote = self._core.room.git, self._core.room.address(self._target.remote)
+        git, remote = self._room.git, self._room.address(self._target.remote)
         if await git.text("remote") == remote:
             return ""
         url = await git.text("ls-remote", "--get-url", remote)
@@ -93,11 +97,11 @@ class PullRequest:
             "COORDINATORD_TITLE": title,
         }
         if not target.forge:
-            env = {"GH_REPO": await self._repository(), **_PLAIN_GH, **self._core.room.env}
+            env = {"GH_REPO": await self._repository(), **_PLAIN_GH, **self._room.env}
         done = await processes.run(
             command,
             # The operator's commands may be scripts in their checkout. gh reads the remotes.
-            self._core.layout.checkout if target.forge else self._core.room.path,
+            self._checkout if target.forge else self._room.path,
             timeout=COMMAND_SECONDS,
             env=env,
             stdin=body,

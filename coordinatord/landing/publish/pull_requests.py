@@ -14,13 +14,16 @@ import msgspec
 from agents_shim.protocol import Error
 from agents_shim.text import some
 from coordinatord.config import Target
-from coordinatord.core import Core
 from coordinatord.git import trees
 from coordinatord.landing.publish.forge import PullRequest, View
-from coordinatord.landing.publish.routes import LOOK_SECONDS, Arrival, RemoteTarget
-from coordinatord.store.outcomes import RESUBMIT, Refusal
-from coordinatord.store.records import Push, State
+from coordinatord.landing.publish.routes import ASK_SECONDS, Arrival, RemoteTarget
+from coordinatord.store.database import Store
+from coordinatord.store.facts import Breach
+from coordinatord.store.outcomes import RESUBMIT, Reason, Refusal, State
+from coordinatord.store.records import Push
 from coordinatord.system.waiting import Backoff
+from coordinatord.worklog.log import WorkLog
+from coordinatord.worktrees.home import WorktreeHome
 from coordinatord.worktrees.workspace import Workspace
 
 # After this long the queue says that it is blocked, and goes on waiting.
@@ -35,8 +38,11 @@ class Closed(Exception):
 
 
 class PullRequests(RemoteTarget):
-    def __init__(self, core: Core, settings: Target, workspace: Workspace) -> None:
-        super().__init__(core, settings, workspace)
+    def __init__(
+        self, home: WorktreeHome, log: WorkLog, settings: Target, workspace: Workspace, store: Store
+    ) -> None:
+        super().__init__(home, log, settings, workspace)
+        self._store = store
         self.url: str | None = None
         self._failed_alone: int | None = None
         # Opening a request and withdrawing it must not cross.
@@ -44,7 +50,13 @@ class PullRequests(RemoteTarget):
         self._withdrawn = ""
 
     def _request(self, push: Push) -> PullRequest:
-        return PullRequest(self._core, self.settings, f"coordinatord/{_name(push)}", push.commit)
+        return PullRequest(
+            self._room,
+            self._operator_git.folder,
+            self.settings,
+            f"coordinatord/{_name(push)}",
+            push.commit,
+        )
 
     async def see_through(
         self, push: Push, wanted: Callable[[], bool], look: Callable[[], Awaitable[object]]
@@ -52,7 +64,7 @@ class PullRequests(RemoteTarget):
         """Return once the target has moved or the push is not wanted. Forges must be polled."""
         request, backoff, tries = self._request(push), Backoff(), 0
         deadline = time.monotonic() + PATIENCE_SECONDS
-        while self._core.store.pushes.count(id=push.id):
+        while self._store.pushes.get(push.id):
             async with self._lock:
                 view = await request.view()
                 if _name(push) == self._withdrawn or view.state == "merged":
@@ -73,11 +85,11 @@ class PullRequests(RemoteTarget):
                     f"The pull request {view.url} has not reached {self.settings} in an hour.",
                     "Approve or close it, or see why its checks do not end.",
                 )
-            if self._core.store.pushes.count(id=push.id):
+            if self._store.pushes.get(push.id):
                 await anyio.sleep(backoff.next())
 
     async def move(self, push: Push) -> None:
-        request, table = self._request(push), self._core.store.submissions
+        request, table = self._request(push), self._store.submissions
         await self._deliver(push, f"refs/heads/{request.branch}", lease="")
         tasks = [table[landing.submission].task for landing in push.landings]
         rows = (
@@ -88,7 +100,7 @@ class PullRequests(RemoteTarget):
             rows
         )
         await request.open(f"Land {some(tasks, 3)}"[:200], body)
-        self._core.record(
+        self._log.record(
             "requested", f"Opened a pull request for {some(tasks)}.", commit=push.commit
         )
 
@@ -96,28 +108,28 @@ class PullRequests(RemoteTarget):
         """Make sure that the request can never be merged. Return False if it already was."""
         if (view := await request.view()).state in ("open", "failed"):
             # Noted first, so that a new daemon does not take our closing for a person's.
-            self._core.store.set_fact("withdrawing", _name(push))
+            self._store.facts.withdrawn_request.set(_name(push))
             await request.close()
             view = await request.view()
         self._withdrawn = _name(push)
         self.url = None
         await self._git.run(
             *("push", "--no-verify", "--delete", self._remote, request.branch),
-            timeout=LOOK_SECONDS,
+            timeout=ASK_SECONDS,
             check=False,
         )
         return view.state != "merged"
 
     def _give_up(self, push: Push, view: View | None) -> None:
-        store = self._core.store
+        store = self._store
         with store.transaction():
-            store.pushes.delete(id=push.id)
-        if view and view.state == "closed" and store.fact("withdrawing") != _name(push):
+            store.pushes.delete(push.id)
+        if view and view.state == "closed" and store.facts.withdrawn_request.get() != _name(push):
             raise Closed(
                 Refusal(
-                    "request_closed",
+                    Reason.REQUEST_CLOSED,
                     f"Its pull request {view.url} was closed without being merged.",
-                    "Ask the operator why; `coordinatord approve` opens another.",
+                    "Ask the operator why it was closed.",
                     State.HELD,
                 )
             )
@@ -128,12 +140,12 @@ class PullRequests(RemoteTarget):
         """Two tasks that fail alone, with no merge between, may both be victims of the forge."""
         text, state = f"The forge's checks failed on {view.url}.", State.REJECTED
         if len(push.landings) == 1:
-            task = self._core.store.submissions[push.landings[0].submission].task_id
+            task = self._store.submissions[push.landings[0].submission].task_id
             if self._failed_alone not in (None, task):
                 text, state = f"{text} They failed for another task too.", State.HELD
             self._failed_alone = self._failed_alone or task
         return Refusal(
-            "check_failed", text, f"Fix the cause, {RESUBMIT}.", state, output=view.detail
+            Reason.CHECK_FAILED, text, f"Fix the cause, {RESUBMIT}.", state, output=view.detail
         )
 
     async def arrival(self, push: Push, tip: str) -> Arrival | None:
@@ -172,12 +184,10 @@ class PullRequests(RemoteTarget):
 
     def _report_breach(self, commit: str) -> None:
         text = f"The forge merged onto a target that had moved, so {commit[:10]} was never gated."
-        with self._core.store.transaction():
-            self._core.store.set_fact(
-                "breach", {"at": time.time(), "text": text, "next": _UP_TO_DATE}
-            )
-            self._core.record("breach", text, commit=commit)
-        self._core.notify("breach", text, next=_UP_TO_DATE)
+        with self._store.transaction():
+            self._store.facts.breach.set(Breach(time.time(), text, _UP_TO_DATE))
+            self._log.record("breach", text, commit=commit)
+        self._log.notify("breach", text, next=_UP_TO_DATE)
 
 
 def _name(push: Push) -> str:

@@ -9,25 +9,27 @@ from pathlib import Path
 from typing import NamedTuple
 
 from agents_shim.protocol import Error
+from agents_shim.text import tail
 from coordinatord import config
-from coordinatord.core import Core
 from coordinatord.git.clean_room import QUIET_FETCH, parse_refs
 from coordinatord.git.commands import TIMEOUT_SECONDS, Git, Result
 from coordinatord.landing import messages
 from coordinatord.store.outcomes import Refusal
 from coordinatord.store.records import Landing, Push
 from coordinatord.system.waiting import unstoppable
+from coordinatord.worklog.log import WorkLog
+from coordinatord.worktrees.home import WorktreeHome
 from coordinatord.worktrees.repository_hooks import HOOK_SECONDS, RepositoryHooks
 from coordinatord.worktrees.workspace import Workspace
 
-LOOK_SECONDS = 60.0
+ASK_SECONDS = 60.0
 _CHATTER = ("hint:", "Please ", "and the repository exists", "Aborting")
 _PROTECTED = re.compile(r"(?i)protected|GH006|GH013|pull request|merge request|\b403\b")
 # Servers refuse a name with one level, so an atomic push that includes it changes nothing.
 _IMPOSSIBLE_REF = "refs/coordinatord-probe"
 
 
-class Doubt(Error):
+class UnexplainedRefusal(Error):
     """A push was refused, and nothing shows whether any other would be taken."""
 
     def __init__(self, cause: Error, refusal: Refusal, may_blame: bool = True) -> None:
@@ -63,13 +65,14 @@ async def fast_forward(git: Git, ref: str, commit: str) -> Result:
 
 
 class Route(ABC):
-    """A way to the target."""
+    """Owns the git commands that read and move the target, for one kind of target."""
 
-    def __init__(self, core: Core, settings: config.Target) -> None:
-        self._core, self._room, self._git, self.settings = core, core.room, core.room.git, settings
+    def __init__(self, home: WorktreeHome, log: WorkLog, settings: config.Target) -> None:
+        self._room, self._git, self._operator_git = home.room, home.room.git, home.operator_git
+        self._log, self.settings = log, settings
 
     @abstractmethod
-    async def look(self, known: str) -> str:
+    async def fetch_tip(self, known: str) -> str:
         """Return the target's tip, with its objects at hand."""
 
     @abstractmethod
@@ -82,13 +85,13 @@ class Route(ABC):
         return Arrival(push.landings, push.commit) if held else None
 
     async def _require_tip(self, tip: str) -> None:
-        if await self.look(tip) != tip:
+        if await self.fetch_tip(tip) != tip:
             raise Error("target_moved", f"{self.settings} moved.", "coordinatord status")
 
 
 class LocalTarget(Route):
-    async def look(self, known: str) -> str:
-        listing = await self._core.operator_git.text(
+    async def fetch_tip(self, known: str) -> str:
+        listing = await self._operator_git.text(
             "for-each-ref", "--format=%(objectname) %(refname)", self.settings.ref, "refs/tags"
         )
         tags = parse_refs(listing)
@@ -106,7 +109,7 @@ class LocalTarget(Route):
     async def move(self, push: Push) -> None:
         await self._require_tip(push.base)
         await self._room.hand_out(push.commit)
-        moved = await fast_forward(self._core.operator_git, self.settings.ref, push.commit)
+        moved = await fast_forward(self._operator_git, self.settings.ref, push.commit)
         if not moved.ok:
             raise Error(
                 "checkout_in_the_way",
@@ -117,19 +120,21 @@ class LocalTarget(Route):
 
 
 class RemoteTarget(Route):
-    def __init__(self, core: Core, settings: config.Target, workspace: Workspace) -> None:
-        super().__init__(core, settings)
+    def __init__(
+        self, home: WorktreeHome, log: WorkLog, settings: config.Target, workspace: Workspace
+    ) -> None:
+        super().__init__(home, log, settings)
         self._workspace = workspace
-        self._hooks = RepositoryHooks(core.room, core.layout.checkout)
+        self._hooks = RepositoryHooks(home.room, home.layout.checkout)
 
     @property
     def _remote(self) -> str:
         return self._room.address(self.settings.remote)
 
-    async def look(self, known: str) -> str:
+    async def fetch_tip(self, known: str) -> str:
         ref, room = self.settings.ref, self._room
         listing = await self._ask(
-            "ls-remote", "--heads", "--tags", self._remote, ref, "refs/tags/*", timeout=LOOK_SECONDS
+            "ls-remote", "--heads", "--tags", self._remote, ref, "refs/tags/*", timeout=ASK_SECONDS
         )
         refs = parse_refs(listing)
         if not (tip := refs.get(ref)):
@@ -173,17 +178,17 @@ class RemoteTarget(Route):
             return
         if "\n \t" in pushed.text:
             text = f"One of the URLs of {self.settings} did not take a push that another took."
-            self._core.record("warning", text, output=_said(pushed, ref))
+            self._log.record("warning", text, output=_said(pushed, ref))
         # Status 1 is an answer. Anything else leaves open whether the push arrived.
         if pushed.status != 1 or "[remote failure]" in pushed.text:
             raise self._blocked("push_failed", "failed", pushed, ref)
         await self._require_tip(push.base)
         refusal = messages.push_refused(self.settings, _said(pushed, ref))
         if not _status(pushed, ref) and (trouble := await self._lfs_trouble(push.commit)):
-            raise Doubt(trouble, refusal, may_blame=False)
+            raise UnexplainedRefusal(trouble, refusal, may_blame=False)
         if not await self._would_take_another(push, ref, lease, pushed):
             cause = self._blocked("push_forbidden", "is refused, even for no change", pushed, ref)
-            raise cause if _PROTECTED.search(pushed.stderr) else Doubt(cause, refusal)
+            raise cause if _PROTECTED.search(pushed.stderr) else UnexplainedRefusal(cause, refusal)
         # As with a gate: refused, seen to work without the submission, and refused again.
         pushed = await self._push(push.commit, ref, lease)
         if pushed.status == 1 and "stale info" not in pushed.text:
@@ -215,7 +220,7 @@ class RemoteTarget(Route):
         )
 
     async def _lfs_trouble(self, commit: str) -> Error | None:
-        """Its hook fails alike for a store that is away and for an object that is lost."""
+        """Ask Git LFS directly, since its hook fails alike for an outage and for a lost object."""
         if not await self._git.lfs_filter():
             return None
         upload = await self._git.run("lfs", "push", self._remote, commit, check=False)
@@ -246,7 +251,7 @@ class RemoteTarget(Route):
             *("commit-tree", *["-S"] * await self._git.signs(), "-p", tip, f"{tip}^{{tree}}"),
             stdin=os.fsencode(message),
             env={"GIT_AUTHOR_NAME": name or "unknown", "GIT_AUTHOR_EMAIL": email},
-            timeout=LOOK_SECONDS,
+            timeout=ASK_SECONDS,
         )
         return made.text
 
@@ -264,10 +269,13 @@ def _status(pushed: Result, ref: str) -> str:
 
 
 def _said(pushed: Result, ref: str) -> str:
-    return f"{pushed.stderr}\n{_status(pushed, ref)}".strip()
+    """Return what hooks and the server said. A hook's stdout is mixed with git's own rows."""
+    is_gits = re.compile(r"To \S|Done\Z|.\t\S+\t").match
+    from_hook = [line for line in pushed.text.split("\n") if not is_gits(line)]
+    return tail("\n".join([*from_hook, pushed.stderr, _status(pushed, ref)]).strip())
 
 
 def _remarks(pushed: Result) -> set[str]:
-    """What hooks and the server said, without the ids and times that differ on every push."""
-    lines = pushed.stderr.split("\n")
+    """Return the lines that were said, without the ids and times that differ on every push."""
+    lines = _said(pushed, "").split("\n")
     return {re.sub(r"[0-9a-f]*\d[0-9a-f]*", "#", line).strip() for line in lines}

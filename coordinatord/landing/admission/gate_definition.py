@@ -1,0 +1,49 @@
+"""Finds out whether a change alters what the gates run, through every level that can be read."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+
+from coordinatord.git.commands import Git
+from coordinatord.landing.change import ProposedChange
+from coordinatord.toolchains.commands import CommandPart, Unread, parts_of
+
+Reader = Callable[[str], Awaitable[bytes | None]]
+
+
+class GateDefinitions:
+    """Owns the list of files that the gates' definition is read from, at the target's tip."""
+
+    def __init__(self, git: Git) -> None:
+        self._git = git
+        self._read_for: object = None
+        self._files: set[str] = set()
+
+    async def changed_parts(self, change: ProposedChange) -> list[CommandPart]:
+        git, commands = self._git, [gate.run for gate in change.config.gates]
+
+        def reader_at(commit: str) -> Reader:
+            async def read(path: str) -> bytes | None:
+                return (await git.read([f"{commit}:{path}"]))[0]
+
+            return read
+
+        if self._read_for != (change.tip, commands):
+            _, self._files = await _definition(commands, reader_at(change.tip))
+            self._read_for = change.tip, commands
+        if self._files.isdisjoint(change.changes):
+            return []
+        before, _ = await _definition(commands, reader_at(change.base))
+        after, _ = await _definition(commands, lambda path: change.read_new(git, path))
+        return [part for part, text in before.items() if after.get(part) != text]
+
+
+async def _definition(commands: list[str], read: Reader) -> tuple[dict[CommandPart, str], set[str]]:
+    """Return the text of each part of the commands, and the files that were looked at."""
+    files: dict[str, str | None] = {}
+    while True:
+        try:
+            return parts_of(commands, files), set(files)
+        except Unread as unread:
+            content = await read(unread.path)
+            files[unread.path] = None if content is None else content.decode("utf-8-sig", "replace")

@@ -1,0 +1,132 @@
+"""Settles the conflicts that need no judgement, and those that need a tool."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import anyio
+
+from agents_shim.protocol import Error
+from agents_shim.supervisor import NOT_FOUND
+from coordinatord import toolchains
+from coordinatord.git import trees
+from coordinatord.git.clean_room import CleanRoom
+from coordinatord.git.commands import Git, TreeEntry, terminated
+from coordinatord.git.trees import BASE, OURS, THEIRS, File
+from coordinatord.landing.candidates.merged import Merged
+from coordinatord.landing.candidates.resolve import resolve
+from coordinatord.system.processes import Finished
+from coordinatord.toolchains.base import LockVersions
+from coordinatord.worktrees.setup import SETUP, SetUpFailed
+from coordinatord.worktrees.workspace import Workspace
+
+LOCK_SECONDS = 600.0
+_MAX_REMEMBERED = 1000
+_NETWORK_TROUBLE = re.compile(
+    r"(?i)ECONN|ENOTFOUND|ETIMEDOUT|EAI_AGAIN|connection (refused|reset|error)|timed out"
+    r"|could(n't| not) (resolve|connect)|failed to (fetch|connect)|dial tcp|\b50[234]\b"
+)
+
+
+class ConflictSettler:
+    """Owns the workspace in which merge drivers and lock-file tools run."""
+
+    def __init__(self, room: CleanRoom, workspace: Workspace) -> None:
+        self._room, self._git = room, room.git
+        self._workspace, self._lock = workspace, anyio.Lock()
+        # A candidate is often rebuilt with the same three versions of a file.
+        self._remembered: dict[object, TreeEntry | None] = {}
+
+    async def merge_with_drivers(
+        self, tip: str, ours: str, theirs: str, options: Sequence[str]
+    ) -> trees.Merge:
+        async with self._lock:
+            try:
+                await self._workspace.prepare(tip)
+            except SetUpFailed as failure:
+                # Few drivers need the set-up, and the repair of a set-up has to be merged too.
+                if failure.stage != SETUP:
+                    raise
+            with self._workspace.git_for_programs(
+                GIT_OBJECT_DIRECTORY=str(self._room.objects)
+            ) as git:
+                return await trees.merge(git, ours, theirs, *options)
+
+    async def settle(self, merged: Merged, attributes: Git, runs_tools: bool) -> None:
+        """Without `runs_tools`, a lock file is assumed to be mergeable, and is left as it is."""
+        both_changed = {
+            path: versions
+            for path, versions in merged.git_merge.conflicts.items()
+            if path in merged.conflicts and _can_be_merged(versions)
+        }
+        locks = [path for path in both_changed if toolchains.owner_of_lock_file(path)]
+        for path in await _merged_as_text(attributes, [p for p in both_changed if p not in locks]):
+            await self._settle_file(merged, path)
+        # A lock file is made from the manifests, so those must have merged.
+        if merged.conflicts == set(locks):
+            if not runs_tools:
+                merged.conflicts.clear()
+            for path in locks if runs_tools else ():
+                await self._settle_file(merged, path)
+
+    async def _settle_file(self, merged: Merged, path: str) -> None:
+        versions = merged.git_merge.conflicts[path]
+        base, ours, theirs = (versions.get(stage) for stage in (BASE, OURS, THEIRS))
+        key = path, base, ours, theirs
+        if key not in self._remembered:
+            contents = [content or b"" for content in await self._git.read((base, ours, theirs))]
+            if toolchains.owner_of_lock_file(path):
+                content = await self._merge_lock_file(merged, path, LockVersions(*contents))
+            else:
+                content = await resolve(self._git, path, *contents) if base else None
+            if len(self._remembered) > _MAX_REMEMBERED:
+                self._remembered.clear()
+            mode = versions[OURS].mode
+            self._remembered[key] = (
+                None if content is None else await trees.store(self._git, File(mode, content))
+            )
+        if entry := self._remembered[key]:
+            merged.settle(path, entry)
+            merged.resolved.append(path)
+
+    async def _merge_lock_file(
+        self, merged: Merged, path: str, versions: LockVersions
+    ) -> bytes | None:
+        toolchain, workspace = toolchains.owner_of_lock_file(path), self._workspace
+        assert toolchain
+
+        async def run(argv: Sequence[str], folder: Path) -> Finished:
+            return await workspace.run(argv, LOCK_SECONDS, folder=folder)
+
+        unmerged = {other: merged.on_target(other) for other in merged.conflicts}
+        tree = await trees.edit(self._git, merged.git_merge.tree, {**merged.settled, **unmerged})
+        async with self._lock:
+            await workspace.prepare(
+                await trees.scaffold(self._git, tree, [merged.onto]), with_command=False
+            )
+            done = await toolchain.merge_lock_file(workspace.path / path, versions, run)
+            if done.ok:
+                return (workspace.path / path).read_bytes()
+        if done.status in (None, NOT_FOUND) or _NETWORK_TROUBLE.search(done.tail):
+            raise Error(
+                "missing_tool" if done.status == NOT_FOUND else "registry_unreachable",
+                f"{path} cannot be merged now, since its tool {done.ending}.\n{done.tail}",
+                "Check the tool and the network; the queue resumes by itself.",
+            )
+        return None
+
+
+def _can_be_merged(versions: dict[int, TreeEntry]) -> bool:
+    ours, theirs = versions.get(OURS), versions.get(THEIRS)
+    return bool(ours and theirs and ours.is_file and ours.mode == theirs.mode)
+
+
+async def _merged_as_text(git: Git, paths: Sequence[str]) -> list[str]:
+    """Leave out the files for which the repository has a merge driver, or forbids merging."""
+    if not paths:
+        return []
+    fields = (await git.run("check-attr", "-z", "--stdin", "merge", stdin=terminated(paths))).fields
+    values = zip(fields[::3], fields[2::3], strict=True)
+    return [path for path, value in values if value in ("unspecified", "set", "text")]

@@ -1,0 +1,93 @@
+"""Works out which part of a task's history has already landed, and in what form."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from coordinatord.git.commands import Git
+from coordinatord.landing.change import Work
+from coordinatord.store.database import Store
+from coordinatord.store.records import Landing, Rename, Submission
+
+# A draft is looked for in this many of a submission's newest commits.
+MAX_VERSIONS = 200
+
+
+class Prior(NamedTuple):
+    """A landing that holds some of the work."""
+
+    commit: str
+    """The newest of the work's own commits that it holds."""
+    landing: Landing
+    is_own: bool
+
+
+class LandedDraft(NamedTuple):
+    rename: Rename
+    commit: str
+    """The commit in which the draft stands as it was when it landed."""
+
+
+class LandedHistory:
+    """Answers questions about one target's landings. `ahead` are those of the candidates before."""
+
+    def __init__(
+        self, store: Store, git: Git, target: str, onto: str, ahead: Sequence[Submission]
+    ) -> None:
+        self._store, self._git, self._target = store, git, target
+        self._onto, self._ahead = onto, ahead
+
+    async def _landed_here(self, stored: Sequence[Submission]) -> list[tuple[Submission, Landing]]:
+        """Leave out what landed on an earlier target, unless this one has it too."""
+        found = {}
+        for each in stored:
+            if not each.landing:
+                continue
+            is_here = each.target in (None, self._target)
+            if is_here or await self._git.contains(self._onto, each.landing.commit):
+                found[each.id] = each, each.landing
+        found |= {each.id: (each, each.landing) for each in self._ahead if each.landing}
+        return [found[id] for id in sorted(found)]
+
+    async def priors(self, work: Work) -> list[Prior]:
+        """Return the task's own landings, and those that first landed any of its commits."""
+        history = [commit.id for commit in work.commits]
+        shared: defaultdict[int, set[str]] = defaultdict(set)
+        for row in self._store.carried.of_commits(history):
+            shared[row.submission].add(row.commit)
+        table = self._store.submissions
+        priors: list[Prior] = []
+        landed: set[str] = set()
+        for each, landing in await self._landed_here(
+            [*table.of_task(work.task.id), *table.with_ids(shared)]
+        ):
+            if each.task_id == work.task.id:
+                priors.append(Prior(each.commit, landing, is_own=True))
+            elif first_landed_here := shared[each.id] - landed:
+                priors.append(
+                    Prior(min(first_landed_here, key=history.index), landing, is_own=False)
+                )
+            landed |= shared[each.id]
+        return priors
+
+    async def copied_drafts(self, work: Work, paths: Collection[str]) -> dict[str, LandedDraft]:
+        """Find the drafts that another task has landed, where the work has a copy of the same text.
+
+        A cherry-pick or a rebase gives a commit a new id, but keeps its files' ids.
+        """
+        found = {}
+        own_commits = [commit.id for commit in work.commits[:MAX_VERSIONS]]
+        for each, landing in await self._landed_here(self._store.submissions.that_numbered(paths)):
+            if not (same_names := landing.renames.keys() & set(paths)):
+                continue
+            their_commits = [each.commit, *self._store.carried.commits_of(each.id)[:MAX_VERSIONS]]
+            for path in same_names:
+                theirs = await self._git.describe(f"{commit}:{path}" for commit in their_commits)
+                ours = await self._git.describe(f"{commit}:{path}" for commit in own_commits)
+                for commit, version in zip(own_commits, ours, strict=True):
+                    if version and version in theirs:
+                        found[path] = LandedDraft(landing.renames[path], commit)
+                        break
+        return found

@@ -1,0 +1,89 @@
+"""What is known against a batch that was red, and against one submission that is suspected."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from coordinatord.landing.planner.terms import Job
+from coordinatord.landing.verdicts import Failing, Purpose, Step, Verdict
+
+
+@dataclass(eq=False)
+class RedBatch:
+    """Submissions that failed together, in their order in the chain. One of them is at fault."""
+
+    failure: Verdict
+    members: list[int]
+    named: list[int]
+    """The members that changed a file which the failure names."""
+    tests: tuple[str, ...]
+    """The tests to search with. Without any, the search needs whole runs."""
+    cleared: set[int] = field(default_factory=set)
+    """The members up to which a probe was green."""
+    is_reproduced: bool = False
+    """Whether a probe has failed on exactly these members."""
+    has_given_way: bool = False
+
+    @property
+    def is_hanging(self) -> bool:
+        return self.failure.how in (Failing.TIMED_OUT, Failing.OVERDUE)
+
+    @property
+    def in_doubt(self) -> list[int]:
+        return [member for member in self.members if member not in self.cleared]
+
+    def next_probe(self, is_known_flaky: bool) -> int:
+        """Return the member up to which to probe next. A flaky test is first tried on them all."""
+        if is_known_flaky and not self.is_reproduced:
+            return self.members[-1]
+        return self.in_doubt[(len(self.in_doubt) - 1) // 2]
+
+
+@dataclass(eq=False)
+class Suspect:
+    """A submission that was red. It is blamed once the target is green, and it is red again."""
+
+    failure: Verdict
+    ahead: set[int]
+    """The submissions that were ahead of it. It may fail only together with them."""
+    tests: tuple[str, ...] = ()
+    """The tests to confirm with. Without any, that needs whole runs."""
+    was_named: bool = False
+    was_searched_for: bool = False
+    """Whether whole runs were spent on finding it."""
+    failures: int = 0
+    """How often it has failed again."""
+    other_failures: int = 0
+    passed_alone: bool = False
+    waited: int = 0
+    """For how many of the queue's own runs it has given way."""
+    works_on_target: set[Step] = field(default_factory=set)
+    tests_pass_on_target: bool = False
+    green_without: dict[str, frozenset[Step]] = field(default_factory=dict)
+    """The steps that passed on each later candidate. They count once that candidate lands."""
+
+    @property
+    def step(self) -> Step:
+        assert self.failure.failed
+        return self.failure.failed
+
+    @property
+    def is_target_cleared(self) -> bool:
+        return self.step in self.works_on_target or (bool(self.tests) and self.tests_pass_on_target)
+
+    def next_job(self, submission: int, others_are_ahead: bool) -> Job | None:
+        """Return None while it has to wait for those ahead of it to land or leave."""
+        if not self.is_target_cleared:
+            return Job(Purpose.CONTROL, step=self.step, tests=self.tests)
+        # A probe is cheap enough to try at once, in case it fails all by itself.
+        if others_are_ahead and (self.passed_alone or not self.tests):
+            return None
+        return Job(
+            Purpose.RERUN,
+            submission=submission,
+            step=self.step if self.tests else None,
+            tests=self.tests,
+        )
+
+    def use_whole_runs(self) -> None:
+        self.tests, self.failures = (), 0

@@ -1,0 +1,73 @@
+"""Brings the operator's repository along when a remote target moves, where that loses nothing."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+import anyio
+
+from agents_shim.protocol import Error
+from coordinatord.config import Target
+from coordinatord.git.clean_room import TIP_REF, CleanRoom
+from coordinatord.git.commands import Git, GitError
+from coordinatord.landing.publish.routes import fast_forward, one_line
+from coordinatord.system.workers import Warnings, Workers
+from coordinatord.worklog.log import WorkLog
+
+# The checkout is usually updated before anyone is told, but a slow hook must not hold up the queue.
+CHECKOUT_SECONDS = 1.0
+_NOT_UPDATED = "ref_not_updated"
+
+
+class LocalCopy:
+    """Owns the daemon's updates of the operator's tracking ref and local branch."""
+
+    def __init__(
+        self, room: CleanRoom, operator_git: Git, log: WorkLog, workers: Workers, warnings: Warnings
+    ) -> None:
+        self._room, self._git, self._log = room, operator_git, log
+        self._workers, self._warnings = workers, warnings
+        self._handed_out: tuple[Target, str] | None = None
+        self._why_behind: str | None = None
+        self._lock = anyio.Lock()
+
+    async def hand_out(self, target: Target, tip: str) -> None:
+        """Give the shared repository a new tip, for tasks to start from."""
+        if not target.remote or self._handed_out == (target, tip):
+            return
+        refs = (
+            [TIP_REF, f"refs/remotes/{target}"] if self._room.is_named(target.remote) else [TIP_REF]
+        )
+        try:
+            await self._room.hand_out(*(f"+{tip}:{ref}" for ref in refs))
+            self._handed_out = target, tip
+            self._warnings.set(_NOT_UPDATED, None)
+        except GitError as error:
+            # A stale lock on one of the operator's refs must not stop the queue.
+            text = f"Your repository's {target} was not updated: {one_line(error.output)}"
+            self._warnings.set(_NOT_UPDATED, Error(_NOT_UPDATED, text, "Remove the cause."))
+
+    async def fast_forward(self, target: Target, tip: str) -> None:
+        if target.remote:
+            done = anyio.Event()
+            self._workers.spawn(self._update_branch, target, tip, done)
+            with anyio.move_on_after(CHECKOUT_SECONDS):
+                await done.wait()
+
+    async def _update_branch(self, target: Target, tip: str, done: anyio.Event) -> None:
+        try:
+            async with self._lock:
+                moved = await fast_forward(self._git, target.ref, tip)
+            cause = None if moved.ok else one_line(moved.stderr)
+            if cause and not self._why_behind:
+                self._log.record("warning", f"Your checkout was left as it is: {cause}")
+            self._why_behind = cause
+        finally:
+            done.set()
+
+    async def why_behind(self, target: Target) -> str | None:
+        """Say why the operator's branch was not brought along, unless they have since done so."""
+        with suppress(Error):
+            if self._why_behind and await self._git.contains(target.ref, self._room.tip.commit):
+                self._why_behind = None
+        return self._why_behind
