@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import os
+import sys
+import time
 
 from agents_shim.client import Client
 from agents_shim.protocol import USAGE, Error, Json
+from agents_shim.rendering import say
 from agents_shim.text import TAIL_CHARACTERS, redact, tail
 
 RUN_SECONDS = 600.0
@@ -18,9 +21,23 @@ def start(client: Client, name: str, series: str | None, spec: str | None, read_
 
 def submit(client: Client, wait: bool, timeout: float) -> Json:
     answer = client.call("submit")
-    if wait:
-        return client.call("wait", submission=answer["id"], timeout=timeout)
-    return answer
+    return wait_for_outcome(client, timeout, answer["id"]) if wait else answer
+
+
+def wait_for_outcome(client: Client, timeout: float, submission: int | None = None) -> Json:
+    """Wait for the decision. A failure that is not confirmed yet is shown on stderr at once."""
+    deadline, suspicion = time.monotonic() + timeout, ""
+    while True:
+        left = max(0.0, deadline - time.monotonic())
+        answer = client.call("wait", submission=submission, timeout=left, known_suspicion=suspicion)
+        if (
+            answer["state"] != "queued"
+            or answer.get("suspicion", suspicion) == suspicion
+            or not left
+        ):
+            return answer
+        submission, suspicion = answer["id"], answer["suspicion"]
+        print(say(answer | {"next": None}), file=sys.stderr, flush=True)
 
 
 def evidence(

@@ -85,7 +85,7 @@ def submit(wait: bool, timeout: float) -> Json:
 @timeout_option
 def wait(timeout: float) -> Json:
     """Wait for the outcome of this task's last submission."""
-    return client().call("wait", timeout=timeout)
+    return actions.wait_for_outcome(client(), timeout)
 
 
 @command("agents-shim check")

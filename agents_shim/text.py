@@ -4,28 +4,42 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cache
 
 TAIL_CHARACTERS = 4000
 TAIL_LINES = 40
 
 
-@cache
-def _secret_pattern() -> re.Pattern[str]:
+def secret_variables(variables: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables whose names say that they hold a secret."""
     secret_name = re.compile(r"(?i)(^|_)((API)?KEY|TOKEN|SECRET|PASSWORD|PASSWD|PAT)(_|$)")
-    values = {
-        value
-        for name, value in os.environ.items()
+    return {
+        name: value
+        for name, value in variables.items()
         if secret_name.search(name)
         and not name.startswith("GIT_CONFIG_")
         and len(value) >= 8
         and not os.path.exists(value)
     }
-    longest_first = sorted(values, key=len, reverse=True)
+
+
+def is_ordinary_text(value: str) -> bool:
+    """Say whether a value could also occur by chance, as the password `postgres` does."""
+    return bool(re.fullmatch(r"([A-Z]?[a-z]{1,14}|[A-Z]{1,14})([-_. ][A-Za-z]{1,14}){0,2}", value))
+
+
+@cache
+def _secret_pattern() -> re.Pattern[str]:
+    secrets = sorted(secret_variables(os.environ).items(), key=lambda item: -len(item[1]))
+    # An ordinary word is hidden only where it stands as the variable's value.
+    values = [
+        (f"(?<={re.escape(name)}=)" if is_ordinary_text(value) else "") + re.escape(value)
+        for name, value in secrets
+    ]
     # A user name alone is no secret, except over HTTP, where it is often a token.
     in_urls = r"(?:(?<=http://)|(?<=https://)|(?<=://)(?=[^/\s@]*:))[^/\s]+(?=@)"
-    return re.compile("|".join([*map(re.escape, longest_first), in_urls]))
+    return re.compile("|".join([*values, in_urls]))
 
 
 def redact(text: str) -> str:

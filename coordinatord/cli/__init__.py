@@ -14,7 +14,7 @@ _COMMANDS = {
     "connect": "connect disconnect",
     "run": "run",
     "report": "report",
-    "queue": "pause resume approve cancel gc",
+    "queue": "pause resume approve cancel accept gc",
     "doctor": "doctor",
     "service": "service",
 }

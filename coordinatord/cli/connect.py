@@ -22,10 +22,10 @@ from coordinatord.cli.claude_settings import (
 from coordinatord.cli.daemon import ensure_running
 from coordinatord.cli.settings_file import SettingsFile
 from coordinatord.config import in_force
-from coordinatord.config.base import matcher
 from coordinatord.git.commands import Git, forget_callers_repository
 from coordinatord.system import processes
 from coordinatord.system.layout import Layout
+from coordinatord.system.patterns import matcher
 
 LOCAL_SETTINGS = ".claude/settings.local.json"
 _CONNECT = "coordinatord connect claude"

@@ -34,7 +34,7 @@ def demo() -> Json:
 
     from coordinatord.demo.night import play
     from coordinatord.git.commands import forget_callers_repository
-    from coordinatord.store.outcomes import as_error
+    from coordinatord.system.failures import as_error
 
     forget_callers_repository()
     try:

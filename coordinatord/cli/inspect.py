@@ -6,6 +6,7 @@ import json
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import TYPE_CHECKING, NoReturn
 
 import click
@@ -72,7 +73,7 @@ def _watch() -> NoReturn:
         raise Error("usage", "--watch needs a terminal.", "coordinatord log --follow", USAGE)
     with Live(console=console, screen=True, auto_refresh=False) as live:
         while True:
-            seen = open_store().entries.highest("seq")
+            seen = open_store().entries.last_number()
             live.update(Text.from_ansi(_render_status(_status())), refresh=True)
             time.sleep(0.25)
             # Woken by any news; otherwise only the ages need redrawing.
@@ -96,15 +97,17 @@ def log(task: str | None, follow: bool, markdown: bool, verify: bool) -> Json:
     store, cells = open_store(), terminal.width()
     if verify:
         return chain.verify(store)
-    narrowed = {"task": find_task(store, task).name} if task else {}
+    task_ids = (
+        [each.id for each in store.tasks.named(find_task(store, task).name)] if task else None
+    )
     if wants_json() and not follow:
-        return {"entries": [msgspec.structs.asdict(e) for e in store.entries.scan(**narrowed)]}
+        return {"entries": [msgspec.structs.asdict(e) for e in store.entries.after(0, task_ids)]}
 
     def pages() -> Iterator[list[LogEntry]]:
         seen = 0
         while True:
-            end = store.entries.highest("seq")
-            if page := store.entries.find(1000, seq__above=seen, **narrowed):
+            end = store.entries.last_number()
+            if page := list(islice(store.entries.after(seen, task_ids), 1000)):
                 yield page
                 seen = page[-1].seq
             elif not follow:
@@ -124,17 +127,17 @@ def log(task: str | None, follow: bool, markdown: bool, verify: bool) -> Json:
     return {}
 
 
-def _render_story(answer: Json) -> str:
+def _render_history(answer: Json) -> str:
     from coordinatord.views import task_history
 
     return task_history.render(answer) if answer else ""
 
 
-@command("coordinatord show intro --follow", render=_render_story)
+@command("coordinatord show intro --follow", render=_render_history)
 @task_argument
 @click.option("--follow", is_flag=True, help="Follow its gates' output until it is decided.")
 def show(task: str, follow: bool) -> Json:
-    """Tell a task's whole story, with its gate output and findings."""
+    """Show a task's history, with its gate output and findings."""
     from coordinatord.tasks.names import find_task
     from coordinatord.views import task_history
 
@@ -147,7 +150,7 @@ def show(task: str, follow: bool) -> Json:
             click.echo(line, err=wants_json())
         if not wants_json():
             return {}
-    return task_history.story(store, layout, found)
+    return task_history.gather(store, layout, found)
 
 
 def _render_tickets(answer: Json) -> str:
@@ -175,6 +178,7 @@ def tickets(series: str | None, release: str | None) -> Json:
 
     if release:
         return client().call("release", ticket=release)
-    found = open_store().tickets.find(-1, **({"series": series} if series else {}))
+    table = open_store().tickets
+    found = table.of_series(series) if series else table.all()
     found.sort(key=lambda ticket: (ticket.series, ticket.number))
     return {"tickets": [msgspec.structs.asdict(ticket) for ticket in found]}

@@ -5,9 +5,9 @@ from __future__ import annotations
 import click
 
 from agents_shim.console import command
-from agents_shim.protocol import Json
+from agents_shim.protocol import NO_DAEMON, REFUSED, Error, Json
 from coordinatord.cli import client
-from coordinatord.cli.stored_state import task_argument
+from coordinatord.cli.stored_state import task_argument, task_names
 
 
 @command("coordinatord pause")
@@ -22,18 +22,46 @@ def resume() -> Json:
     return client().call("resume")
 
 
-@command("coordinatord approve intro")
-@task_argument
-def approve(task: str) -> Json:
-    """Let a held submission go on to the gates, for that commit only."""
-    return client().call("approve", name=task)
+@command("coordinatord accept git-settings\ncoordinatord accept config")
+@click.argument("what", type=click.Choice(["git-settings", "config"]))
+def accept(what: str) -> Json:
+    """Put in force the changed settings that `status` has named."""
+    return client().call("accept", what=what)
 
 
-@command("coordinatord cancel intro")
+@command("coordinatord approve intro@3f2a9c1\ncoordinatord approve intro faq")
+@click.argument(
+    "tasks", metavar="TASK[@COMMIT]...", nargs=-1, required=True, shell_complete=task_names
+)
+def approve(tasks: tuple[str, ...]) -> Json:
+    """Let held submissions go on to the gates, each with the diff that it was held for."""
+    if len(tasks) == 1:
+        return client().call("approve", name=tasks[0])
+    answers = []
+    for task in tasks:
+        try:
+            answers.append(client().call("approve", name=task))
+        except Error as error:
+            if error.status == NO_DAEMON:
+                raise
+            answers.append(
+                {"task": task, "error": error.as_json(), "message": f"{error.message} {error.next}"}
+            )
+    approved = sum("error" not in answer for answer in answers)
+    return {
+        "approvals": answers,
+        "message": f"Approved {approved} of {len(tasks)}.",
+        "lines": [f"{answer['task']}: {answer['message']}" for answer in answers],
+        "exit": 0 if approved == len(tasks) else REFUSED,
+    }
+
+
+@command('coordinatord cancel intro --reason "Keep the old title"')
 @task_argument
-def cancel(task: str) -> Json:
+@click.option("--reason", help="What to tell the task's agent.")
+def cancel(task: str, reason: str | None) -> Json:
     """Take a task's submission out of the queue; its work is kept."""
-    return client().call("cancel", name=task)
+    return client().call("cancel", name=task, reason=reason)
 
 
 @command("coordinatord gc --dry-run")

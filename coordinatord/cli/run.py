@@ -46,7 +46,7 @@ def run(path: Path, jobs: int, dry_run: bool) -> Json:
     from coordinatord.cli.daemon import ensure_running
     from coordinatord.config import in_force
     from coordinatord.plans import plan_file
-    from coordinatord.store.outcomes import as_error
+    from coordinatord.system.failures import as_error
 
     layout = Layout(locate())
     settings = in_force.load(layout)

@@ -20,11 +20,11 @@ def open_store() -> Store:
     return Store(Layout(locate()).database)
 
 
-def _task_names(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
+def task_names(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
     try:
-        return [t.name for t in open_store().tasks.find(finished=None) if t.name.startswith(start)]
+        return [t.name for t in open_store().tasks.live() if t.name.startswith(start)]
     except Error:
         return []
 
 
-task_argument = click.argument("task", shell_complete=_task_names)
+task_argument = click.argument("task", shell_complete=task_names)

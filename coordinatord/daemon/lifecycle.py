@@ -19,25 +19,25 @@ from agents_shim import __version__
 from agents_shim.protocol import NO_DAEMON, USAGE, Error
 from agents_shim.text import printable, redact
 from coordinatord.config.in_force import Settings
-from coordinatord.core import Core
 from coordinatord.daemon import file_events
 from coordinatord.daemon.server import MAX_CONNECTIONS, Server
 from coordinatord.daemon.wiring import Parts
 from coordinatord.git import commands
 from coordinatord.store.database import Store, is_whole
-from coordinatord.store.outcomes import as_error
 from coordinatord.system import children
+from coordinatord.system.failures import as_error
 from coordinatord.system.layout import Layout
 from coordinatord.system.waiting import Bell, first_of
 
 LOG_BYTES, OLD_LOGS = 5 * 1024 * 1024, 3
 # Editors save in several steps.
 SETTLE_SECONDS = 0.02
-_RUNNING = "running"
 log = logging.getLogger("coordinatord")
 
 
 class Daemon:
+    """Owns the lock, the state file and the socket, from start to stop."""
+
     def __init__(self, layout: Layout, on_ready: Callable[[], None]) -> None:
         self._layout, self._on_ready = layout, on_ready
         self._settings = Settings(layout)
@@ -95,26 +95,28 @@ class Daemon:
         self._stop = Bell()
         if commands.installed_version() < commands.OLDEST_VERSION:
             raise Error("old_git", "This git is too old.", "Install git 2.38 or later.", USAGE)
-        if store.fact(_RUNNING):
+        if store.facts.is_running.get():
             log.warning("The last daemon did not stop cleanly")
         children.take_over(self._layout.state / "children")
         await self._settings.open()
-        store.set_fact(_RUNNING, True)
+        store.facts.is_running.set(True)
         with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
             async with anyio.create_task_group() as group:
-                daemon = Parts(Core(self._layout, self._settings, store, group))
+                daemon = Parts(self._layout, self._settings, store, group)
                 server = Server(daemon, self._fence)
                 await first_of(
-                    lambda: self._attend(daemon, server), signals.__anext__, self._stop.wait
+                    lambda: self._start_and_watch(daemon, server),
+                    signals.__anext__,
+                    self._stop.wait,
                 )
                 # Not after a failure: a socket that is left tells `run` to start a new daemon.
                 server.unbind()
                 group.cancel_scope.cancel()
         if not self._lost:
-            store.set_fact(_RUNNING, False)
+            store.facts.is_running.set(False)
         log.info("Stopped")
 
-    async def _attend(self, daemon: Parts, server: Server) -> None:
+    async def _start_and_watch(self, daemon: Parts, server: Server) -> None:
         await daemon.start()
         await server.bind()
         log.info(
@@ -125,8 +127,8 @@ class Daemon:
             await self._react_to_files(daemon, server)
 
     async def _react_to_files(self, daemon: Parts, server: Server) -> None:
-        """Return when the target is another, since then there is another ref to watch."""
-        layout, target, bell = self._layout, daemon.core.config.target, Bell()
+        """Return when the settings name another target, since then another ref must be watched."""
+        layout, target, bell = self._layout, daemon.config.target, Bell()
         ref = f"refs/remotes/{target}" if target.remote else target.ref
         # Git keeps a ref in a file of its name or, with reftable, in the tables of this list.
         changed = {layout.common / ref, layout.common / "reftable/tables.list"}
@@ -137,8 +139,8 @@ class Daemon:
                 stack.enter_context(file_events.watching(changed, removed, refs, bell.ring))
             except OSError as error:
                 text = f"Files cannot be watched ({error}); changes are seen at the next request."
-                daemon.core.warn("deaf", Error("deaf", text, "Raise the inotify limits."))
-            while daemon.core.config.target == target:
+                daemon.warnings.set("deaf", Error("deaf", text, "Raise the inotify limits."))
+            while daemon.config.target == target:
                 await bell.wait()
                 await anyio.sleep(SETTLE_SECONDS)
                 with suppress(Error):
@@ -147,12 +149,12 @@ class Daemon:
                         log.warning("The socket was deleted; listening again")
                         await server.bind()
                     await daemon.reload(surely=True)
-                    # Our own pushes move this ref too, and need no second look.
-                    if await daemon.core.operator_git.resolve(ref) not in {
+                    # Our own pushes move this ref too, and need no fetch.
+                    if await daemon.home.operator_git.resolve(ref) not in {
                         None,
                         *daemon.publisher.expected,
                     }:
-                        daemon.publisher.ask()
+                        daemon.tip.request_refresh()
 
 
 def tell_systemd(address: str) -> None:

@@ -27,7 +27,7 @@ from agents_shim.protocol import (
 )
 from coordinatord.daemon.api.base import Call, Operation, Word, all_operations
 from coordinatord.daemon.wiring import Parts
-from coordinatord.store.outcomes import as_error
+from coordinatord.system.failures import as_error
 
 MAX_CONNECTIONS = 2048
 SILENT_SECONDS = 300.0
@@ -44,8 +44,10 @@ class Request(msgspec.Struct):
 
 
 class Server:
+    """Owns the socket and its connections."""
+
     def __init__(self, daemon: Parts, fence: Callable[[], None]) -> None:
-        self._daemon, self._fence, self._path = daemon, fence, daemon.core.layout.socket
+        self._daemon, self._fence, self._path = daemon, fence, daemon.layout.socket
         self._operations = all_operations()
         self._connections = 0
         self._accepting = anyio.CancelScope()
@@ -66,7 +68,7 @@ class Server:
         self._inode = self._path.stat().st_ino
         raw.listen(MAX_CONNECTIONS)
         self._accepting = anyio.CancelScope()
-        self._daemon.core.spawn(
+        self._daemon.workers.spawn(
             self._accept, await SocketListener.from_socket(raw), self._accepting
         )
 
@@ -79,7 +81,7 @@ class Server:
             with scope:
                 while True:
                     try:
-                        self._daemon.core.spawn(self._serve, await listener.accept())
+                        self._daemon.workers.spawn(self._serve, await listener.accept())
                     except (OSError, anyio.BrokenResourceError):
                         log.exception("Could not accept a connection")
                         await anyio.sleep(0.5)

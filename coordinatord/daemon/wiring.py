@@ -1,70 +1,129 @@
-"""Puts the daemon's parts together."""
+"""Makes the daemon's parts, and gives each the others that it needs."""
 
 from __future__ import annotations
 
 import logging
+from pathlib import Path
 
-from coordinatord.core import Core
-from coordinatord.guard import pushes
+from anyio.abc import TaskGroup
+
+from coordinatord.config import Config
+from coordinatord.config.in_force import Settings
+from coordinatord.git.clean_room import CleanRoom
+from coordinatord.landing.admission import Admission
+from coordinatord.landing.candidates.merging import Merger
+from coordinatord.landing.git_settings import GitSettings
+from coordinatord.landing.publish.local_copy import LocalCopy
+from coordinatord.landing.publish.publisher import Publisher
 from coordinatord.landing.queue import Queue
+from coordinatord.landing.state import QueueState
+from coordinatord.landing.submissions import Submissions
 from coordinatord.store.batch import Batcher
-from coordinatord.tasks import recovery
+from coordinatord.store.database import Store
+from coordinatord.system.layout import Layout
+from coordinatord.system.workers import Warnings, Workers
+from coordinatord.tasks import push_guard, recovery
 from coordinatord.tasks.activity import TaskActivity
 from coordinatord.tasks.cleanup import Cleanup
 from coordinatord.tasks.finish import Finisher
 from coordinatord.tasks.handover import Handover
+from coordinatord.tasks.pool import Pool
 from coordinatord.tasks.registry import Tasks
 from coordinatord.tasks.sync import Syncer
 from coordinatord.tickets.allocator import TicketAllocator
+from coordinatord.worklog.log import WorkLog
+from coordinatord.worktrees.home import WorktreeHome
+from coordinatord.worktrees.workspace import FOR_MERGING, Workspace
 
-log = logging.getLogger("coordinatord")
+FIRST_FETCH_SECONDS = 3.0
+logger = logging.getLogger("coordinatord")
 
 
 class Parts:
-    def __init__(self, core: Core) -> None:
-        self.core, self.store = core, core.store
-        self.batcher = Batcher(core.store)
-        self.allocator = TicketAllocator(core)
-        self.queue = Queue(core, self.allocator)
-        self.publisher, self.submissions = self.queue.publisher, self.queue.submissions
-        self.tasks = Tasks(core, self.allocator, self.publisher, self.queue.git_settings)
-        merger, self.git_settings = self.queue.merger, self.queue.git_settings
-        self.handover = Handover(core, merger, self.publisher, self.tasks)
-        self.syncer = Syncer(core, merger, self.publisher, self.tasks)
-        self.finisher = Finisher(core, self.tasks, self.handover, self.submissions)
-        self.activity = TaskActivity(core, self.tasks, self.handover)
-        self.cleanup = Cleanup(core, self.tasks, self.finisher, self.submissions)
+    """Owns one of each part. Only the daemon's own folder sees them all."""
+
+    def __init__(self, layout: Layout, settings: Settings, store: Store, group: TaskGroup) -> None:
+        self.layout, self.settings, self.store = layout, settings, store
+        self.batcher = Batcher(store)
+        self.warnings = warnings = Warnings()
+        self.workers = workers = Workers(group, warnings)
+        self.log = log = WorkLog(store, settings, workers, layout.checkout)
+        self.room = room = CleanRoom(layout)
+        self.tip = room.tip
+        if not store.facts.worktree_folder.get():
+            store.facts.worktree_folder.set(str(layout.choose_worktrees()))
+        self.home = home = WorktreeHome(
+            Path(store.facts.worktree_folder.get()), layout, settings, room, workers.spawn
+        )
+        self.allocator = allocator = TicketAllocator(store, log, room.git)
+
+        self.state = state = QueueState(store, log)
+        self.submissions = submissions = Submissions(store, log, allocator)
+        self.git_settings = git_settings = GitSettings(room, store, log, warnings, state)
+        self.local_copy = LocalCopy(room, home.operator_git, log, workers, warnings)
+        self.publisher = Publisher(
+            home, store, log, workers, state, allocator, submissions, git_settings, self.local_copy
+        )
+        merger = Merger(room, store, settings, allocator, Workspace(home, FOR_MERGING))
+        admission = Admission(room, home.operator_git, store)
+        self.queue = Queue(
+            home,
+            store,
+            log,
+            state,
+            allocator,
+            submissions,
+            merger,
+            admission,
+            git_settings,
+            self.publisher,
+        )
+
+        self.pool = Pool(home, store, warnings)
+        self.tasks = tasks = Tasks(
+            home, store, log, self.pool, allocator, submissions, git_settings
+        )
+        self.handover = handover = Handover(home, store, tasks, merger, admission)
+        self.syncer = Syncer(home, store, log, tasks, handover, merger)
+        self.finisher = Finisher(home, store, log, tasks, handover, submissions)
+        self.activity = TaskActivity(store, workers, tasks, handover)
+        self.cleanup = Cleanup(home, store, log, tasks, self.finisher)
+
+    @property
+    def config(self) -> Config:
+        return self.settings.config
 
     async def start(self) -> None:
-        """Recover from however the last daemon ended, and set the workers going."""
-        recovery.follow_move(self.core)
+        """Recover from however the last daemon ended, and start the workers."""
+        recovery.follow_move(self.home, self.store)
         await self._guard_pushes()
         await self.git_settings.open()
-        await self.core.home.submodules.note_declined()
-        self.core.settings.on_change = self._use_new_settings
-        await self.tasks.pool.recover()
+        await self.home.submodules.note_declined()
+        self.settings.on_change = self._use_new_settings
+        await self.pool.recover()
         with self.store.transaction():
-            for run in self.store.runs.find(result="running"):
+            for run in self.store.runs.running():
                 self.store.runs.update(run.id, result="cancelled")
-        await self.publisher.open(self.core.config)
-        await recovery.adopt_strays(self.core, self.tasks.pool, self.publisher.tip)
-        self.core.spawn(self.publisher.keep_watch)
-        await self.publisher.catch_up(3)
-        for worker in (self.queue.run, self.tasks.pool.keep_full, self.cleanup.keep_watch):
-            self.core.spawn(worker)
+        await self.publisher.open(self.config)
+        await recovery.adopt_unknown_worktrees(self.home, self.store, self.log, self.pool)
+        self.workers.keep_running("fetching of the target", self.publisher.serve_refreshes)
+        await self.tip.refresh(FIRST_FETCH_SECONDS)
+        self.workers.keep_running("queue", self.queue.run)
+        self.workers.keep_running("pool of worktrees", self.pool.keep_full)
+        self.workers.keep_running("watch on agents", self.cleanup.keep_watch)
 
     async def reload(self, surely: bool = False) -> None:
         """Take up any change to coordinator.toml, and return once tickets follow it."""
-        await self.core.settings.reload(surely)
+        await self.settings.reload(surely)
         await self.queue.restarted()
 
     def _use_new_settings(self, reason: str) -> None:
-        log.info("%s", reason)
+        logger.info("%s", reason)
         self.queue.restart()
-        self.tasks.pool.refill()
-        self.core.record("config", reason, None, "operator")
-        self.core.spawn(self._guard_pushes)
+        self.pool.refill()
+        self.log.record("config", reason, None, "operator")
+        self.workers.spawn(self._guard_pushes)
 
     async def _guard_pushes(self) -> None:
-        problem = await pushes.install(self.core.operator_git, self.core.layout.state)
-        self.core.warn(pushes.UNGUARDED, problem)
+        problem = await push_guard.install(self.home.operator_git, self.layout.state)
+        self.warnings.set(push_guard.UNGUARDED, problem)

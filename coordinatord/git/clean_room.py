@@ -24,6 +24,7 @@ from coordinatord.git.recorded_settings import (
     RecordedSettings,
     absolute_url,
 )
+from coordinatord.git.target_tip import TargetTip
 from coordinatord.system.children import Lifetime
 from coordinatord.system.files import replace_file, write_files
 from coordinatord.system.layout import REFS, Layout
@@ -47,8 +48,7 @@ class CleanRoom:
         self.objects = self.path / "objects"
         self.settings = RecordedSettings(layout)
         self.env = {"GIT_DIR": str(self.path), **self.settings.env}
-        self.tip = ""
-        """The target's tip, as last seen."""
+        self.tip = TargetTip()
         self.git = Git(self.path, self.env)
         # It also sees the objects of the shared repository. Git would not store an object that
         # it finds there, so this one is never used to make any.
@@ -131,7 +131,7 @@ class CleanRoom:
     @property
     def lacks_history(self) -> bool:
         """Whether it was made from a shallow clone. A fresh clone would have all the history."""
-        return (self.path / "history-missing").exists()
+        return (self.path / "history-missing").exists() and (self.path / "shallow").exists()
 
     def note_history_complete(self) -> None:
         (self.path / "history-missing").unlink()
@@ -172,12 +172,11 @@ class CleanRoom:
             await anyio.sleep(0.05 * attempt)
         raise GitError("fetch", fetched.stderr)
 
-    def set_tip(self, commit: str) -> None:
+    def keep_tip(self, commit: str) -> None:
         """Point a ref at the target's tip, so that a fetch asks only for what is newer."""
         (self.path / TIP_REF).parent.mkdir(exist_ok=True)
         replace_file(self.path / "tip", f"{commit}\n".encode())
         (self.path / "tip").replace(self.path / TIP_REF)
-        self.tip = commit
 
     def set_tags(self, tags: Mapping[str, str]) -> None:
         if tags != self.tags:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from coordinatord.system.children import Environment, Lifetime
 OLDEST_VERSION = (2, 38)
 TIMEOUT_SECONDS = 600.0
 TIMED_OUT = -1
+_MAX_PATH_ARGUMENTS = 200
 ABSENT, SYMLINK, GITLINK = "000000", "120000", "160000"
 # For commits that only steer a merge or hold a snapshot, and need no one's identity.
 NOBODY = {
@@ -100,6 +102,11 @@ class TreeEntry(NamedTuple):
 class Change(NamedTuple):
     old: TreeEntry | None
     new: TreeEntry | None
+
+
+class ObjectFacts(NamedTuple):
+    id: str
+    size: int
 
 
 class Status(NamedTuple):
@@ -208,6 +215,15 @@ class Git:
         rows = (row.split("\t", 1) for row in listing.fields)
         return {path: TreeEntry(about[:6], about.rpartition(" ")[2]) for about, path in rows}
 
+    async def names_in(self, tree: str, folders: Collection[str]) -> set[str]:
+        """Return the paths that lie directly in these folders. An empty name is the top folder."""
+        command = ["--literal-pathspecs", "ls-tree", "-t", "-z", "--name-only", tree]
+        if len(folders) > _MAX_PATH_ARGUMENTS:
+            return set((await self.run(*command, "-r")).fields)
+        return set(
+            (await self.run(*command, "--", *(f"{name or '.'}/" for name in folders))).fields
+        )
+
     async def diff(self, old: str, new: str) -> dict[str, Change]:
         raw = await self.run("diff-tree", "-r", "-z", "--ignore-submodules=none", old, new)
         return dict(raw_changes(raw.fields))
@@ -225,6 +241,25 @@ class Git:
                 *facts, path = row.split(" ", before_path)
                 rows.append((path, facts))
         return Status(head, rows)
+
+    async def ignored(self) -> list[str]:
+        """List the ignored files and folders, but not what is in those. A folder ends with `/`."""
+        listing = await self.run(
+            *("status", "--porcelain", "-z", "--no-renames", "--ignore-submodules"),
+            *("--ignored=matching", "--untracked-files=all"),
+        )
+        return [row[3:] for row in listing.fields if row.startswith("!! ")]
+
+    async def describe(self, names: Iterable[str]) -> list[ObjectFacts | None]:
+        """Look up objects by id or as TREE:PATH, without reading them. A missing one is None."""
+        # A line break in a name would end the question early, and such a file is never asked for.
+        wanted = [name.replace("\n", "?") for name in names]
+        if not wanted:
+            return []
+        question = os.fsencode("".join(f"{name}\n" for name in wanted))
+        answer = await self.run("cat-file", "--batch-check", stdin=question)
+        rows = (re.fullmatch(r"([0-9a-f]+) \w+ (\d+)", line) for line in answer.text.split("\n"))
+        return [row and ObjectFacts(row[1], int(row[2])) for row in rows]
 
     async def read(self, names: Iterable[str | TreeEntry | None]) -> list[bytes | None]:
         """Return each blob, named by id, entry or TREE:PATH; None where there is none."""

@@ -60,7 +60,7 @@ async def read_hooks(git: Git, common: Path) -> tuple[Hooks, set[Path]]:
         place = str(folder.relative_to(checkout))
         tracked = (await git.run("--literal-pathspecs", "ls-files", "-z", "--", place)).fields
         paths = [
-            path for path in folder.glob("*") if str(path.relative_to(checkout)) not in tracked
+            path for path in folder.rglob("*") if str(path.relative_to(checkout)) not in tracked
         ]
     else:
         return Hooks(str(folder)), set()

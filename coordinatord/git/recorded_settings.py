@@ -18,16 +18,17 @@ from typing import NamedTuple
 import anyio
 import msgspec
 
+from agents_shim.place import TASK_PREFIX
 from coordinatord.git.commands import Git
 from coordinatord.git.hooks import Hooks, read_hooks
 from coordinatord.system.files import replace_file, stamp
 from coordinatord.system.layout import Layout
 
 _RECORDED = re.compile(
-    r"(remote\..+\.(url|pushurl|vcs)|(url|author|committer|merge|filter|hook)\..+"
-    r"|user\.(name|email)|commit\.gpgsign|push\.(gpgsign|pushoption)|lfs\.(url|pushurl)"
+    r"(remote\..+\.(url|pushurl|vcs)|(url|author|committer|merge|filter|hook|gpg)\..+"
+    r"|user\.(name|email|signingkey)|commit\.gpgsign|push\.(gpgsign|pushoption)|lfs\.(url|pushurl)"
     r"|lfs\.fetch(in|ex)clude|diff\.(renames|renamelimit|algorithm)"
-    r"|core\.(autocrlf|eol|safecrlf|symlinks|filemode|attributesfile))"
+    r"|core\.(autocrlf|eol|safecrlf|symlinks|filemode|attributesfile|excludesfile|whitespace))"
 )
 # These describe the operator's own repository, or would let git overlook a changed file.
 _LEFT_OUT = re.compile(
@@ -67,10 +68,14 @@ class Recording(msgspec.Struct, frozen=True):
     def added_safeguards(self, newer: Recording) -> set[str]:
         """Name the changes that only add a check: signing switched on, or a hook where none was."""
         names = set()
-        if [e.value for e in newer.entries if e.key == "commit.gpgsign"][-1:] == ["true"]:
-            names.add("commit.gpgsign")
+        ours, theirs = self.by_name(), newer.by_name()
+        if theirs.get("commit.gpgsign") == ["true"] and ours.get("commit.gpgsign") != ["true"]:
+            signing = ("commit.gpgsign", "user.signingkey", "gpg.")
+            names = {name for name in theirs if name.startswith(signing)}
         old, new = self.hooks, newer.hooks
-        if not old.exist or (old.folder == new.folder and old.files.items() <= new.files.items()):
+        only_adds = old.folder == new.folder and old.files.items() <= new.files.items()
+        # An installer that ran in a task's worktree writes that worktree's path into the hook.
+        if only_adds and TASK_PREFIX not in ascii(new):
             names.add(HOOKS)
         return names
 
@@ -146,7 +151,7 @@ class RecordedSettings:
     async def accept(self, is_wanted: Callable[[str], bool]) -> list[str]:
         """Take over pending changes on the operator's word, and return their names."""
         async with self._lock:
-            current = await self._read()
+            current = self.current  # Not read again, so that only announced changes are accepted.
             names = set(filter(is_wanted, current.differences(self.recorded)))
             self._store(self.recorded.updated(current, names), current)
             return sorted(names)

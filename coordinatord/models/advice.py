@@ -11,13 +11,13 @@ import anyio
 import anyio.to_thread
 
 from agents_shim.protocol import Json
-from agents_shim.rendering import say
 from agents_shim.text import redact
 from coordinatord.config import Config
-from coordinatord.core import Core
 from coordinatord.models import calls
 from coordinatord.models.prompts import compose, ending_of, start_of
+from coordinatord.store.database import Store
 from coordinatord.store.records import Task
+from coordinatord.worklog.log import WorkLog
 from coordinatord.worktrees.checkout import Checkout
 
 MAX_ADVICE_CHARACTERS = 32 * 1024
@@ -43,23 +43,14 @@ def knows(config: Config, name: str, topic: str | None) -> bool:
     return (topic or "").casefold() in map(str.casefold, config.agent(name).topics)
 
 
-async def situation(core: Core, task: Task, checkout: Checkout, tip: str) -> dict[str, str]:
+async def situation(task: Task, checkout: Checkout, tip: str) -> dict[str, str]:
     path = task.agent.transcript if task.agent else None
     return {
         "SPEC": task.spec,
-        "LAST FAILURE": _last_failure(core, task),
+        "LAST FAILURE": task.last_failure,
         "DIFF": await _diff(checkout, tip),
         "TRANSCRIPT": await anyio.to_thread.run_sync(_transcript, Path(path)) if path else "",
     }
-
-
-def _last_failure(core: Core, task: Task) -> str:
-    """A refused submission, a sync that conflicted, or a command that the agent ran as evidence."""
-    kinds = ("rejected", "held", "synced", "evidence")
-    for entry in core.store.entries.newest(200, task=task.name, kind=kinds, at__above=task.started):
-        if entry.data.get("reason") or entry.data.get("files") or entry.data.get("status", 0) != 0:
-            return say(entry.data | {"message": entry.text})
-    return ""
 
 
 async def _diff(checkout: Checkout, tip: str) -> str:
@@ -102,13 +93,22 @@ def _prompt(question: str, known: dict[str, str], most: int) -> str:
     return compose(_INSTRUCTIONS, {title: shown[title] for title in (*known, "QUESTION")})
 
 
-async def ask(core: Core, task: Task, name: str, question: str, known: dict[str, str]) -> Json:
+async def ask(
+    config: Config,
+    store: Store,
+    log: WorkLog,
+    checkout: Path,
+    task: Task,
+    name: str,
+    question: str,
+    known: dict[str, str],
+) -> Json:
     """Return the log's facts about the call; `advice` is None if there is none."""
-    adapter = calls.judge_for(core.config.agent(name))
+    adapter = calls.judge_for(config.agent(name))
     reply, advice = adapter.reply, None
     try:
         prompt = _prompt(question, known, adapter.profile.max_input)
-        await calls.consult(adapter, prompt, core.layout.checkout, None)
+        await calls.consult(adapter, prompt, checkout, None)
         if not reply.stop:
             advice = start_of(redact(reply.text.strip()), MAX_ADVICE_CHARACTERS) or None
             reply.ending = "advised" if advice else "said nothing"
@@ -116,5 +116,7 @@ async def ask(core: Core, task: Task, name: str, question: str, known: dict[str,
         facts = calls.spending(name, reply)
         text = f"{name} {reply.ending} ({calls.took(reply.seconds, reply.cost)})."
         asked = [f"Asked: {redact(question)}"]
-        core.record("advice", text, task.name, lines=asked, output=advice or reply.output, **facts)
+        with store.transaction():
+            store.tasks.add_judging_cost(task.id, reply.cost or 0)
+            log.record("advice", text, task, lines=asked, output=advice or reply.output, **facts)
     return facts | {"advice": advice, "message": text}

@@ -121,6 +121,5 @@ def _why_not_landed(row: Json, cells: int) -> Iterator[str]:
     if output:
         yield from terminal.quote("\n".join(output.split("\n")[-OUTPUT_LINES:]), 2, cells)
     if row["path"]:
-        verb = "approve" if row["outcome"] == "held" else "show"
         yield f"  {dim('worktree')} {plain(row['path'])}"
-        yield f"  → coordinatord {verb} {plain(shlex.quote(row['name']))}"
+        yield f"  → coordinatord show {plain(shlex.quote(row['name']))}"

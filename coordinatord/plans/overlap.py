@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import product
 
-from coordinatord.config.base import Paths, floats, matcher, relative
+from coordinatord.config.base import Paths
+from coordinatord.system.patterns import floats, matcher, relative
 
 
 def overlap(ours: Paths, theirs: Paths) -> bool:

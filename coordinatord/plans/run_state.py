@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -50,7 +49,6 @@ class RunState:
     on_change: Callable[[TaskProgress], None]
     hooks: Json
     servers: Json
-    began: float = field(default_factory=time.time)
     reserved: dict[str, dict[str, float]] = field(default_factory=dict)
     """The dollars and turns reserved for each running call, by task name."""
 

@@ -20,9 +20,9 @@ from coordinatord.plans.budget import Budget
 from coordinatord.plans.plan_file import Step
 from coordinatord.plans.run_state import RunState
 from coordinatord.plans.writer import Writer
-from coordinatord.store.outcomes import as_error
+from coordinatord.store.outcomes import Reason
+from coordinatord.system.failures import as_error
 from coordinatord.system.waiting import Backoff
-from coordinatord.views.stages import stage_of
 
 CONTEXT_SECONDS = 120.0
 WAIT_STEP_SECONDS = 30.0
@@ -66,7 +66,7 @@ class TaskRunner:
         self._opening: dict[str, str] = {}
         self._setbacks: list[tuple[Setback, object]] = []
         self._advised = self._has_slot = False
-        self._judging_cost = 0.0
+        self._judging_cost: float | None = None
 
     def show(self, stage: str, message: str = "") -> None:
         if (stage, message) != (self.row.stage, self.row.message):
@@ -87,13 +87,12 @@ class TaskRunner:
 
     async def fetch_history(self) -> Json:
         """Ask the daemon for the task's history, and charge new review and advice costs to it."""
-        step, began = self.step, self._state.began
-        history = await self._connection.call(
-            "plan_task", name=step.name, spec=step.full_spec, since=began
-        )
-        if extra := history["judging_cost"] - self._judging_cost:
-            self._judging_cost = history["judging_cost"]
-            self._writer.spend("dollars", extra)
+        step = self.step
+        history = await self._connection.call("plan_task", name=step.name, spec=step.full_spec)
+        before, self._judging_cost = self._judging_cost, history["judging_cost"]
+        # The first answer holds only what earlier runs have spent.
+        if before is not None and history["judging_cost"] > before:
+            self._writer.spend("dollars", history["judging_cost"] - before)
         return history
 
     def landed(self, submission: Json, message: str | None = None) -> None:
@@ -264,7 +263,7 @@ class TaskRunner:
         elif answer["state"] == "cancelled":
             await self.fail("queue", "cancelled", "Its submission was cancelled.")
         else:
-            stage, files = stage_of(reason), tuple(answer.get("files", ()))
+            stage, files = Reason(reason).stage, tuple(answer.get("files", ()))
             output = "\n".join(answer.get("lines", ())) or answer.get("output", "")
             return Setback(stage, reason, answer["message"], say(answer), files, output)
         return None

@@ -1,4 +1,4 @@
-"""Keeps a recent picture of which files each live task is changing."""
+"""Keeps track of which files each live task is changing."""
 
 from __future__ import annotations
 
@@ -9,8 +9,9 @@ from dataclasses import dataclass
 import anyio
 
 from agents_shim.protocol import Error
-from coordinatord.core import Core
-from coordinatord.store.records import State, Task
+from coordinatord.store.database import Store
+from coordinatord.store.records import Task
+from coordinatord.system.workers import Workers
 from coordinatord.tasks.handover import Handover
 from coordinatord.tasks.registry import Tasks
 from coordinatord.tasks.snapshot import snapshot
@@ -18,7 +19,7 @@ from coordinatord.tasks.snapshot import snapshot
 # Up to this many tasks are looked at while the caller waits; more, in the background.
 FEW = 16
 PATIENCE_SECONDS = 1.0
-# A long survey is followed by a rest this many times as long, so that it stays in the background.
+# A long round is followed by a rest this many times as long, so that it stays in the background.
 REST = 5
 
 
@@ -26,6 +27,7 @@ REST = 5
 class ChangedFiles:
     head: str
     landed: int
+    """The id of the task's last landed submission, when this was worked out."""
     committed: frozenset[str]
     """Files changed by commits that have not landed."""
     uncommitted: frozenset[str]
@@ -36,15 +38,18 @@ class ChangedFiles:
 
 
 class TaskActivity:
-    def __init__(self, core: Core, tasks: Tasks, handover: Handover) -> None:
-        self._core, self._tasks, self._handover = core, tasks, handover
+    """Owns the last known list of the files that each live task is changing."""
+
+    def __init__(self, store: Store, workers: Workers, tasks: Tasks, handover: Handover) -> None:
+        self._store, self._workers, self._tasks, self._handover = store, workers, tasks, handover
         self._changes: dict[int, ChangedFiles] = {}
         self._round: anyio.Event | None = None
         self._rest_until = 0.0
 
     async def changed_files(self, task: Task) -> ChangedFiles:
-        state = await snapshot(self._tasks.intact(task))
-        landed = self._core.store.submissions.count(task_id=task.id, state=State.LANDED)
+        state = await snapshot(self._tasks.intact_checkout(task))
+        last_landed = self._store.submissions.last_landed_of_task(task.id)
+        landed = last_landed.id if last_landed else 0
         old = self._changes.get(task.id)
         committed: frozenset[str] = frozenset()
         if old and (old.head, old.landed) == (state.head, landed):
@@ -57,10 +62,10 @@ class TaskActivity:
 
     async def of_live_tasks(self, patience: float = PATIENCE_SECONDS) -> dict[int, ChangedFiles]:
         """Return what is known, by task id: fresh if the tasks are few, and else recent."""
-        live = self._tasks.live()
+        live = self._store.tasks.live()
         if not self._round and (len(live) <= FEW or time.monotonic() >= self._rest_until):
             self._round = anyio.Event()
-            self._core.spawn(self._look_at_all, live, self._round)
+            self._workers.spawn(self._update_all, live, self._round)
         if self._round and len(live) <= FEW:
             with anyio.move_on_after(patience):
                 await self._round.wait()
@@ -68,7 +73,7 @@ class TaskActivity:
         self._changes = {id: picture for id, picture in self._changes.items() if id in ids}
         return dict(self._changes)
 
-    async def _look_at_all(self, live: list[Task], done: anyio.Event) -> None:
+    async def _update_all(self, live: list[Task], done: anyio.Event) -> None:
         began, remaining = time.monotonic(), iter(live)
 
         async def work() -> None:

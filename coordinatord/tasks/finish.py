@@ -1,18 +1,18 @@
-"""Ends a task and removes its worktree, having first put away whatever else it holds."""
+"""Ends a task and removes its worktree, having first saved whatever else it holds."""
 
 from __future__ import annotations
 
 import shlex
 import time
+from dataclasses import dataclass
 
-import anyio
 import anyio.to_thread
 
 from agents_shim.protocol import Error, Json
 from agents_shim.text import some
-from coordinatord.core import Core
 from coordinatord.landing.submissions import Submissions
-from coordinatord.store.records import Task
+from coordinatord.store.database import Store
+from coordinatord.store.records import Removal, Task
 from coordinatord.system import inspection
 from coordinatord.system.waiting import unstoppable
 from coordinatord.tasks import salvage
@@ -20,26 +20,33 @@ from coordinatord.tasks.handover import Handover
 from coordinatord.tasks.registry import Tasks
 from coordinatord.tasks.restore import restore
 from coordinatord.tasks.snapshot import Snapshot, snapshot
+from coordinatord.worklog.log import WorkLog
 from coordinatord.worktrees.checkout import Checkout
+from coordinatord.worktrees.home import WorktreeHome
 
 
+@dataclass
 class Finisher:
-    def __init__(
-        self, core: Core, tasks: Tasks, handover: Handover, submissions: Submissions
-    ) -> None:
-        self._core, self._store, self._tasks = core, core.store, tasks
-        self._handover, self._submissions = handover, submissions
+    """Owns the one way in which a task's worktree is removed."""
+
+    home: WorktreeHome
+    store: Store
+    log: WorkLog
+    tasks: Tasks
+    handover: Handover
+    submissions: Submissions
 
     async def finish(
         self, task: Task, force: bool = False, caller: int | None = None, dry_run: bool = False
     ) -> Json:
-        async with self._tasks.locks[task.name]:
-            if self._store.tasks[task.id].finished:
-                return self._answer(task)
-            if not (checkout := self._tasks.checkout(task)).exists:
-                await restore(self._core, task, checkout)
+        async with self.tasks.locks[task.name]:
+            if removal := self.store.tasks[task.id].removal:
+                return _answer(task, removal)
+            if not (checkout := self.tasks.checkout(task)).exists:
+                await restore(self.home, self.store, self.log, task, checkout)
             state = await snapshot(checkout)
-            branch = await self._core.operator_git.resolve(f"refs/heads/{task.branch}")
+            branch = await self.home.operator_git.resolve(f"refs/heads/{task.branch}")
+            await self._require_no_nested_work(checkout, state)
             unlanded = await self._unlanded(task, state, branch)
             if unlanded and not force:
                 raise Error(
@@ -48,26 +55,25 @@ class Finisher:
                     "Land it with `agents-shim submit --wait`, or save it under a ref with "
                     f"`agents-shim finish --force {shlex.quote(task.name)}`.",
                 )
-            await self._require_removable(checkout, state, caller)
+            await self._require_idle(checkout, caller)
             if dry_run:
                 return {"task": task.name}
-            await unstoppable(self._remove(task, checkout, state, branch, bool(unlanded)))
-            return self._answer(task)
+            return _answer(
+                task, await unstoppable(self._remove(task, checkout, state, branch, bool(unlanded)))
+            )
 
     async def _unlanded(self, task: Task, state: Snapshot, branch: str | None) -> str | None:
         if state.dirty or state.operation:
             return f"uncommitted changes: {some(state.dirty) or state.operation}"
-        if waiting := self._submissions.open_for(task):
+        if waiting := self.store.submissions.open_of_task(task.id):
             return f"a submission that is {waiting[-1].state}"
         for commit in {state.head, branch or state.head}:
-            _, merged = await self._handover.preview(task, commit)
+            _, merged = await self.handover.preview(task, commit)
             if not (merged and merged.empty):
                 return f"commits that have not landed, up to {commit[:10]}"
         return None
 
-    async def _require_removable(
-        self, checkout: Checkout, state: Snapshot, caller: int | None
-    ) -> None:
+    async def _require_idle(self, checkout: Checkout, caller: int | None) -> None:
         if users := await anyio.to_thread.run_sync(inspection.working_in, checkout.path, caller):
             raise Error(
                 "busy",
@@ -76,16 +82,10 @@ class Finisher:
             )
         if (checkout.private / "locked").exists():
             raise Error("busy", "The worktree is locked.", f"git worktree unlock {checkout.path}")
-        # A ref of ours cannot hold another repository's files or commits.
-        nested = [path for path in state.untracked if path.endswith("/")]
-        if (checkout.path / ".gitmodules").exists():
-            unpushed = await checkout.git.text(
-                *("submodule", "--quiet", "foreach", "--recursive"),
-                'test -z "$(git status --porcelain -uall; git rev-list -1 --all --not --remotes'
-                ' --tags)" || echo "$displaypath"',
-            )
-            nested += unpushed.splitlines()
-        if nested:
+
+    async def _require_no_nested_work(self, checkout: Checkout, state: Snapshot) -> None:
+        """A ref of ours cannot hold another repository's files or commits."""
+        if nested := await salvage.repositories_with_own_work(checkout, state):
             raise Error(
                 "unlanded_work",
                 f"{some(nested)} is a repository of its own, with work that exists nowhere else.",
@@ -94,44 +94,56 @@ class Finisher:
 
     async def _remove(
         self, task: Task, checkout: Checkout, state: Snapshot, branch: str | None, unlanded: bool
-    ) -> None:
+    ) -> Removal:
         # While this task is still live, so that a change by its agent is not taken for trusted.
-        await self._tasks.git_settings.refresh()
-        self._submissions.cancel(task)
-        saved = await salvage.save_commits(self._core, task, checkout, state, branch, unlanded)
-        leftovers = await salvage.put_aside(self._core, task, checkout)
+        await self.tasks.git_settings.refresh()
+        self.submissions.cancel(task)
+        pinned = [each.commit for each in self.store.submissions.of_task(task.id)]
+        target_ref = self.home.settings.config.target.ref
+        saved = await salvage.save_commits(
+            task, checkout, state, branch, pinned, target_ref, unlanded
+        )
+        provided = [*self.store.worktrees[task.worktree].provided, *checkout.copied_hooks()]
+        leftovers = await salvage.keep_ignored_files(task, checkout, provided)
         if await snapshot(checkout) != state:
             raise Error("busy", "The worktree changed just now.", "Finish it once it is idle.")
         text = f"Finished {task.name}."
         if saved:
-            what = "Its unlanded work is saved" if unlanded else "Commits it had abandoned are kept"
+            what = (
+                "Its unlanded work is saved"
+                if unlanded
+                else "Commits that it had set aside are kept"
+            )
             text += f" {what} as {saved}."
-        facts: Json = {"saved": saved, "unlanded": unlanded, "leftovers": leftovers}
+        removal = Removal(text, saved, unlanded, leftovers)
         # Nothing is deleted until the end is stored, so a crash leaves the task whole or finished.
         checkout.path.rename(checkout.withdrawn)
         try:
-            with self._store.transaction():
-                self._store.tasks.update(task.id, finished=time.time())
-                spent = self._store.worktrees.update(
+            with self.store.transaction():
+                self.store.tasks.update(task.id, finished=time.time(), removal=removal)
+                spent = self.store.worktrees.update(
                     task.worktree, state="making", commit=branch or ""
                 )
-                self._core.record("finished", text, task.name, **facts)
+                self.log.record(
+                    "finished", text, task, saved=saved, unlanded=unlanded, leftovers=leftovers
+                )
         except Error:
             checkout.withdrawn.rename(checkout.path)
             raise
-        await self._tasks.pool.discard(spent)
+        await self.tasks.pool.discard(spent)
+        return removal
 
-    def _answer(self, task: Task) -> Json:
-        """From the log, so that a repeated request is told where the work is too."""
-        entry = self._store.entries.last(task=task.name, kind="finished")
-        assert entry
-        saved, leftovers = entry.data["saved"], entry.data["leftovers"]
-        way_back = f"To get it back, in any task: git merge {saved}"
-        return {
-            "task": task.name,
-            "saved": saved,
-            "leftovers": leftovers,
-            "message": entry.text,
-            "lines": [f"Files that git does not track are in {leftovers}."] if leftovers else [],
-            "next": way_back if entry.data["unlanded"] else None,
-        }
+
+def _answer(task: Task, removal: Removal) -> Json:
+    return {
+        "task": task.name,
+        "saved": removal.saved,
+        "leftovers": removal.leftovers,
+        "message": removal.message,
+        "lines": [f"Files that git does not track are in {removal.leftovers}."]
+        if removal.leftovers
+        else [],
+        "next": f"To get it back, in any task: git merge {removal.saved}"
+        if removal.unlanded
+        else None,
+    }

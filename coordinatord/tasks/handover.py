@@ -2,96 +2,121 @@
 
 from __future__ import annotations
 
-import re
+from dataclasses import dataclass, replace
 
 import anyio
+import msgspec
 
 from agents_shim.protocol import Error
 from agents_shim.text import some
-from coordinatord.core import Core
-from coordinatord.git.commands import Git, GitError
-from coordinatord.landing.candidates.merging import REMOVED, Merged, Merger
-from coordinatord.landing.candidates.work import Work, read_work
-from coordinatord.landing.publish.publisher import Publisher
-from coordinatord.store.outcomes import Refusal, as_error
-from coordinatord.store.records import State, Task
+from coordinatord.git.commands import GitError
+from coordinatord.landing.admission import Admission, rules
+from coordinatord.landing.candidates.merged import Merged
+from coordinatord.landing.candidates.merging import Merger
+from coordinatord.landing.change import Work, read_work
+from coordinatord.review import labels
+from coordinatord.store.database import Store
+from coordinatord.store.outcomes import Refusal
+from coordinatord.store.records import Submission, Task
+from coordinatord.system.failures import as_error
+from coordinatord.tasks.provenance import Tracer
 from coordinatord.tasks.registry import Tasks
 from coordinatord.tasks.snapshot import Snapshot, snapshot
-from coordinatord.tickets.series import is_attachment
+from coordinatord.worktrees.home import WorktreeHome
 
 
+@dataclass
 class Handover:
-    def __init__(self, core: Core, merger: Merger, publisher: Publisher, tasks: Tasks) -> None:
-        self._core, self._publisher, self._tasks = core, publisher, tasks
-        self._merger = merger
+    """Turns a task's worktree into a submission that is not stored yet."""
 
-    async def preview(self, task: Task, revision: str | None = None) -> tuple[Work, Merged | None]:
-        """Return what a commit, or HEAD, adds to the target; None if the queue would refuse it."""
-        git, room = self._tasks.intact(task).git, self._core.room
-        head = revision or await git.text("rev-parse", "--verify", "HEAD")
+    home: WorktreeHome
+    store: Store
+    tasks: Tasks
+    merger: Merger
+    admission: Admission
+
+    async def read(self, task: Task, commit: str) -> Work:
+        room = self.home.room
+        draft = Submission(task_id=task.id, task=task.name, commit=commit, submitted=0)
         try:
-            work = await read_work(room, task, tip := self._publisher.tip, head)
+            return await read_work(room, task, draft, room.tip.commit)
         except GitError:
             # After a shallow fetch, part of its history may be on the target and nowhere here.
-            await self._publisher.catch_up()
-            work = await read_work(room, task, tip := self._publisher.tip, head)
+            await room.tip.refresh()
+            return await read_work(room, task, draft, room.tip.commit)
+
+    async def preview(self, task: Task, commit: str | None = None) -> tuple[Work, Merged | None]:
+        """Return what a commit, or HEAD, adds to the target, or None if it cannot be merged."""
+        git = self.tasks.intact_checkout(task).git
+        work = await self.read(task, commit or await git.text("rev-parse", "--verify", "HEAD"))
         try:
-            return work, await self._merger.merge(tip, work)
+            return work, await self.merger.merge(self.home.room.tip.commit, work, runs_tools=False)
         except Refusal:
             return work, None
 
     async def collect(self, task: Task, command: str) -> tuple[Work, Merged | None]:
         """Return a task's work, provided that it is all committed and has something to land."""
-        checkout, seen = self._tasks.intact(task), list[Snapshot]()
+        checkout, snapshots = self.tasks.intact_checkout(task), list[Snapshot]()
 
-        async def look() -> None:
-            seen.append(await snapshot(checkout))
+        async def take_snapshot() -> None:
+            snapshots.append(await snapshot(checkout))
 
         try:
             async with anyio.create_task_group() as group:
-                group.start_soon(look)
+                group.start_soon(take_snapshot)
                 work, merged = await self.preview(task)
+                work = await self._with_provenance(work, merged)
         except ExceptionGroup as failure:
             raise as_error(failure) from failure
-        seen[0].require_committed(seen[0].dirty, command)
-        if seen[0].head != work.commit:
-            raise Error("dirty", "A commit was made at that very moment.", command)
-        if merged and merged.empty:
-            last = self._core.store.submissions.last(task_id=task.id, state=State.LANDED)
-            cause = f"{self._core.config.target} already has all that this branch holds"
-            if last and last.landing and last.commit == work.commit:
-                cause = f"this commit has landed, as {last.landing.commit[:10]}"
-                if last.landing.commit in self._core.store.fact(REMOVED, ()):
-                    cause += (
-                        ", and was then removed; to land it again, cherry-pick it in a new task"
-                    )
-            elif merged.settled:
-                cause = f"only the queue changes {some(merged.settled)}"
-            raise Error(
-                "nothing_to_land",
-                f"There is nothing to land: {cause}.",
-                "Commit a change first, or run `agents-shim finish`.",
-            )
-        if merged and any(len(commit.parents) > 1 for commit in merged.commits):
-            await self._require_resolved(self._core.room.git, merged, command)
+        [state] = snapshots
+        state.require_committed(state.dirty, command)
+        if state.head != work.commit:
+            raise Error("dirty", "A commit was made while this was being read.", command)
+        if merged:
+            await self._require_landable(work, merged, command)
         return work, merged
 
-    async def _require_resolved(self, git: Git, merged: Merged, command: str) -> None:
-        """Look for the markers that merging the target leaves; a tutorial's have other labels."""
-        label = f"[0-9a-f]{{40,}}|(.*/)?{re.escape(self._core.config.target.branch)}"
-        marker = re.compile(rf"(?m)^>{{7}} ({label})\r?$".encode())
-        paths = [
-            p for p, c in merged.changes.items() if c.new and c.new.is_file and not is_attachment(p)
-        ]
-        blobs = await git.read(
-            f"{t}:{p}" for p in paths for t in (merged.onto, merged.git_merge.tree)
+    async def _with_provenance(self, work: Work, merged: Merged | None) -> Work:
+        config, room = self.home.settings.config, self.home.room
+        tracer = Tracer(room, self.home.operator_git, self.store)
+        found = await tracer.trace(
+            work, merged.commits if merged else work.commits, config.target, room.tip.commit
         )
-        counts = [len(marker.findall(blob or b"")) for blob in blobs]
-        if left := [
-            p for p, old, new in zip(paths, counts[::2], counts[1::2], strict=True) if new > old
-        ]:
+        review = labels.expected(config, work.task, merged.changes if merged else ())
+        return replace(
+            work,
+            submission=msgspec.structs.replace(work.submission, review=review, **found._asdict()),
+        )
+
+    async def _require_landable(self, work: Work, merged: Merged, command: str) -> None:
+        try:
+            merged.require_clear_intent()
+        except Refusal as refusal:
+            raise refusal.as_error() from None
+        if merged.empty and not merged.merged_branches(work):
             raise Error(
-                "dirty",
-                f"Conflict markers were committed in {some(left)}.",
-                f"Resolve them and commit, then run `{command}`.",
+                "nothing_to_land",
+                f"There is nothing to land: {self._why_empty(work, merged)}.",
+                "Commit a change first, or run `agents-shim finish`.",
             )
+        # The queue would refuse markers too. After a merge they are likely enough to look at once.
+        if merged.clean and any(len(commit.parents) > 1 for commit in merged.commits):
+            change = merged.as_change(self.home.settings.config, work, merged.onto)
+            objection = await rules.conflict_markers(await self.admission.case_of(change))
+            if objection and not objection.is_hold:
+                raise Error(
+                    "dirty", objection.message, f"Resolve them and commit, then run `{command}`."
+                )
+
+    def _why_empty(self, work: Work, merged: Merged) -> str:
+        last = self.store.submissions.last_landed_of_task(work.task.id)
+        if last and last.landing and last.commit == work.commit:
+            cause = f"this commit has landed, as {last.landing.commit[:10]}"
+            if last.landing.commit in self.store.facts.removed_commits.get():
+                return (
+                    f"{cause}, and was then removed; to land it again, cherry-pick it in a new task"
+                )
+            return cause
+        if merged.settled:
+            return f"only the queue changes {some(merged.settled)}"
+        return f"{self.home.settings.config.target} already has all that this branch holds"

@@ -26,6 +26,6 @@ def tidy_name(name: str) -> str:
 
 def find_task(store: Store, name: str) -> Task:
     """Return the newest task of this name, finished or not."""
-    if task := store.tasks.last(name=tidy_name(name)):
-        return task
+    if tasks := store.tasks.named(tidy_name(name)):
+        return tasks[0]
     raise Error("unknown_task", f"There is no task named {name}.", "coordinatord status", USAGE)

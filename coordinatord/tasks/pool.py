@@ -1,6 +1,6 @@
 """Makes worktrees for tasks, and keeps a few ready.
 
-A worktree is never moved, since set-up output holds absolute paths, and never used twice.
+A worktree is never moved, since a set-up's output holds absolute paths, and it is never used twice.
 """
 
 from __future__ import annotations
@@ -16,138 +16,147 @@ import anyio.to_thread
 
 from agents_shim.place import TASK_PREFIX
 from agents_shim.protocol import Error
+from agents_shim.text import some
 from coordinatord.config import MAX_SLOTS
-from coordinatord.core import Core
-from coordinatord.landing.publish.publisher import Publisher
-from coordinatord.store.outcomes import as_error
+from coordinatord.store.database import Store
 from coordinatord.store.records import Worktree
+from coordinatord.system.failures import as_error
 from coordinatord.system.waiting import Bell, first_of
+from coordinatord.system.workers import Warnings
 from coordinatord.worktrees.checkout import Checkout
+from coordinatord.worktrees.home import WorktreeHome
 from coordinatord.worktrees.shielded_repository import unshield
 from coordinatord.worktrees.workspace import remove_workspaces
 
+# The blocks of ports below this one belong to the daemon's own workspaces.
 FIRST_BLOCK = MAX_SLOTS + 4
 QUIET_SECONDS = 1.0
 MIN_FREE_BYTES = 1 << 30
-# Abandoned commits and skipped merges are found by the reflog. Once there is one, git keeps it up.
+# The reflog shows abandoned commits and skipped merges. Once there is one, git keeps writing it.
 WITH_REFLOG = ("-c", "core.logAllRefUpdates=true")
 
 
-def checkout_of(core: Core, worktree: Worktree) -> Checkout:
-    return Checkout(core.home, f"{TASK_PREFIX}{worktree.id}", worktree.block)
-
-
 class Pool:
-    def __init__(self, core: Core, publisher: Publisher) -> None:
-        self._core, self._store, self._publisher = core, core.store, publisher
-        self._table = core.store.worktrees
+    """Owns every worktree that has no task: the spares, and those being made or removed."""
+
+    def __init__(self, home: WorktreeHome, store: Store, warnings: Warnings) -> None:
+        self._home, self._store, self._table = home, store, store.worktrees
+        self._warnings, self._tip = warnings, home.room.tip
         self._bell = Bell()
-        self._taking = 0
+        self._being_taken = 0
+
+    def checkout(self, worktree: Worktree) -> Checkout:
+        return Checkout(self._home, f"{TASK_PREFIX}{worktree.id}", worktree.block)
 
     async def recover(self) -> None:
         """Undo what a crash cut short: the making of a worktree, or the finishing of a task."""
-        home = self._core.home
-        home.trash.empty()
-        home.git_trash.empty()
-        remove_workspaces(home)
-        for worktree in self._table.find():
-            unshield(checkout_of(self._core, worktree).private)
+        self._home.trash.empty()
+        self._home.git_trash.empty()
+        remove_workspaces(self._home)
+        for worktree in self._table.all():
+            checkout = self.checkout(worktree)
+            unshield(checkout.private)
             if worktree.state == "making":
                 await self.discard(worktree)
-            elif (checkout := checkout_of(self._core, worktree)).withdrawn.exists():
+            elif checkout.withdrawn.exists():
                 if checkout.path.exists():  # Something has since written where it was.
                     os.renames(checkout.path, checkout.leftovers.with_suffix(".late"))
                 checkout.withdrawn.rename(checkout.path)
 
-    async def take(self, label: str) -> Worktree:
-        """Return a worktree on a new branch at the tip. Mark it taken, or discard it."""
-        tip = self._publisher.tip
+    async def take(self, label: str, commit: str) -> Worktree:
+        """Return a worktree on a new branch. The caller marks it as taken, or discards it."""
         with self._store.transaction():
-            spare = min(
-                self._table.find(state="spare"), key=lambda s: s.commit != tip, default=None
-            )
+            spare = min(self._table.spares(), key=lambda each: each.commit != commit, default=None)
             worktree = spare or self._add()
             branch = f"task-{worktree.id}-{label}"
-            self._table.update(worktree.id, state="making", branch=branch, commit=tip)
-        self._taking += 1
+            self._table.update(worktree.id, state="making", branch=branch, commit=commit)
+        self._being_taken += 1
         try:
-            await self._bring_to(worktree, tip)
-            checkout = checkout_of(self._core, worktree)
+            await self._bring_to(worktree, commit)
+            checkout, ref = self.checkout(worktree), f"refs/heads/{branch}"
             await checkout.install_hooks()
-            git = checkout.git
-            # Plumbing, because checkout would look at every file.
-            await git.run("update-ref", f"refs/heads/{branch}", tip, "")
-            await git.run(
-                *WITH_REFLOG, "symbolic-ref", "-m", "Start", "HEAD", f"refs/heads/{branch}"
-            )
+            # Plumbing, because `git checkout` would look at every file.
+            await checkout.git.run("update-ref", ref, commit, "")
+            await checkout.git.run(*WITH_REFLOG, "symbolic-ref", "-m", "Start", "HEAD", ref)
         except Exception:
             await self.discard(self._table[worktree.id])
             raise
         finally:
-            self._taking -= 1
+            self._being_taken -= 1
             self.refill()
         return self._table[worktree.id]
 
     def free_block(self) -> int:
-        used = {worktree.block for worktree in self._table.find()}
+        used = {worktree.block for worktree in self._table.all()}
         return next(block for block in count(FIRST_BLOCK) if block not in used)
 
     def _add(self) -> Worktree:
         while True:
-            worktree = self._table.add(block=self.free_block())
-            checkout = checkout_of(self._core, worktree)
+            worktree = self._table.add(Worktree(block=self.free_block()))
+            checkout = self.checkout(worktree)
             if not (checkout.path.exists() or checkout.private.exists()):
                 return worktree
-            self._table.delete(id=worktree.id)  # Left from earlier state, and may hold work.
+            self._table.delete(
+                worktree.id
+            )  # The folder is from an earlier state, and may hold work.
 
-    async def _bring_to(self, worktree: Worktree, tip: str) -> None:
-        checkout = checkout_of(self._core, worktree)
-        if worktree.commit != tip or not checkout.exists:
-            await checkout.move_to(tip)
-        if await checkout.set_up(tip, from_clean=True):
-            self._core.warn("set_up", await checkout.untracked_set_up_files())
-            provided = await checkout.ignored()
-            with self._store.transaction():
-                self._table.update(worktree.id, provided=provided)
+    async def _bring_to(self, worktree: Worktree, commit: str) -> None:
+        checkout = self.checkout(worktree)
+        if worktree.commit != commit or not checkout.exists:
+            await checkout.move_to(commit)
+        if not await checkout.set_up(commit, from_clean=True):
+            return
+        untracked = await checkout.untracked_after_set_up()
+        provided = [name.rstrip("/") for name in (*await checkout.git.ignored(), *untracked)]
+        with self._store.transaction():
+            self._table.update(worktree.id, provided=provided)
+        text = (
+            f"The set-up makes {some(untracked)}, which git does not ignore, so tasks start with "
+            "uncommitted files."
+        )
+        warning = Error("set_up", text, "Add that to .gitignore, or to .git/info/exclude.")
+        self._warnings.set(warning.code, warning if untracked else None)
 
     async def discard(self, worktree: Worktree) -> None:
         """Remove a worktree that no task has, with its branch unless that has moved since."""
-        git, branch = self._core.operator_git, worktree.branch
-        await checkout_of(self._core, worktree).discard()
+        git, branch = self._home.operator_git, worktree.branch
+        await self.checkout(worktree).discard()
         if branch and await git.resolve(f"refs/heads/{branch}") == worktree.commit:
             await git.run("branch", "-D", branch, check=False)
         with self._store.transaction():
-            self._table.delete(id=worktree.id)
+            self._table.delete(worktree.id)
 
     def refill(self) -> None:
         self._bell.ring()
 
     async def keep_full(self) -> None:
         while True:
-            # Agents and gates come first: wait for a quiet moment.
-            while await self._bell.wait(QUIET_SECONDS) or self._taking:
+            # Agents and gates come first, so wait for a quiet moment.
+            while await self._bell.wait(QUIET_SECONDS) or self._being_taken:
                 pass
-            seen = self._publisher.tip
+            tip = self._tip.commit
             try:
-                await self._fill(seen)
-                self._core.warn("pool", None)
+                await self._fill(tip)
+                self._warnings.set("pool", None)
             except Exception as failure:
-                self._core.warn("pool", as_error(failure))
-            if seen == self._publisher.tip:
-                await first_of(self._bell.wait, self._publisher.moved.wait)
+                self._warnings.set("pool", as_error(failure))
+            if tip == self._tip.commit:
+                await first_of(self._bell.wait, self._tip.moved.wait)
 
     async def _fill(self, tip: str) -> None:
-        size = self._core.config.worktree.pool
-        for id in [spare.id for spare in self._table.find(state="spare")]:
-            for spare in self._table.find(id=id, state="spare"):
-                surplus = self._table.count(state="spare") > size
-                if surplus or spare.commit != tip:
-                    with self._store.transaction():
-                        self._table.update(id, state="making")
-                    await (self.discard(spare) if surplus else self._make_spare(spare, tip))
-        while self._table.count(state="spare") < size and not self._taking:
-            self._core.home.create()
-            if shutil.disk_usage(self._core.worktrees).free < MIN_FREE_BYTES:
+        size = self._home.settings.config.worktree.pool
+        for id in [spare.id for spare in self._table.spares()]:
+            # A task may have taken it while the one before was being updated.
+            if not (spare := self._table.get(id)) or spare.state != "spare":
+                continue
+            is_surplus = len(self._table.spares()) > size
+            if is_surplus or spare.commit != tip:
+                with self._store.transaction():
+                    self._table.update(id, state="making")
+                await (self.discard(spare) if is_surplus else self._make_spare(spare, tip))
+        while len(self._table.spares()) < size and not self._being_taken:
+            self._home.create()
+            if shutil.disk_usage(self._home.folder).free < MIN_FREE_BYTES:
                 raise Error("disk_low", "Under 1 GiB of disk is free.", "coordinatord gc")
             with self._store.transaction():
                 worktree = self._add()
@@ -159,8 +168,9 @@ class Pool:
         except Exception:
             await self.discard(worktree)
             raise
-        folder = checkout_of(self._core, worktree).path
-        size = worktree.size or await anyio.to_thread.run_sync(disk_use, folder)
+        size = worktree.size or await anyio.to_thread.run_sync(
+            disk_use, self.checkout(worktree).path
+        )
         with self._store.transaction():
             self._table.update(worktree.id, state="spare", commit=tip, size=size)
 

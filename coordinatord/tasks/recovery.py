@@ -1,4 +1,4 @@
-"""Brings the state and the worktrees together again, after a move or after the state was lost."""
+"""Reconnects the state and the worktrees, after the repository was moved or the state was lost."""
 
 from __future__ import annotations
 
@@ -8,17 +8,19 @@ from pathlib import Path
 
 from agents_shim.place import TASK_PREFIX
 from agents_shim.protocol import USAGE, Error
-from coordinatord.core import Core
 from coordinatord.store.database import Store
+from coordinatord.store.records import Task, Worktree
 from coordinatord.tasks.pool import Pool
+from coordinatord.worklog.log import WorkLog
 from coordinatord.worktrees.checkout import Checkout
+from coordinatord.worktrees.home import WorktreeHome
 
 
-def follow_move(core: Core) -> None:
+def follow_move(home: WorktreeHome, store: Store) -> None:
     """Point the worktrees at the repository again, if it has been moved."""
-    layout, before = core.layout, core.store.fact("repository")
+    layout, before = home.layout, store.facts.git_folder.get()
     if before and before != str(layout.common):
-        if _is_original(Path(before, layout.database.relative_to(layout.common)), core):
+        if _claims_worktrees(Path(before, layout.database.relative_to(layout.common)), home.folder):
             raise Error(
                 "copied_state",
                 f"This repository is a copy of {before}, and both claim the same worktrees.",
@@ -27,37 +29,40 @@ def follow_move(core: Core) -> None:
                 USAGE,
             )
         for private in layout.common.glob(f"worktrees/{TASK_PREFIX}*"):
-            if (checkout := Checkout(core.home, private.name, block=0)).exists:
+            if (checkout := Checkout(home, private.name, block=0)).exists:
                 checkout.link()
-    core.store.set_fact("repository", str(layout.common))
+    store.facts.git_folder.set(str(layout.common))
 
 
-def _is_original(database: Path, core: Core) -> bool:
-    """A new clone in the old place is not."""
+def _claims_worktrees(database: Path, folder: Path) -> bool:
+    """The original of a copy claims them. A new clone in the old place does not."""
     with suppress(Error), closing(Store(database)) as other:
-        return bool(other.fact("worktrees") == str(core.worktrees))
+        return other.facts.worktree_folder.get() == str(folder)
     return False
 
 
-async def adopt_strays(core: Core, pool: Pool, tip: str) -> None:
+async def adopt_unknown_worktrees(
+    home: WorktreeHome, store: Store, log: WorkLog, pool: Pool
+) -> None:
     """Make a task of each task's worktree that the state does not know."""
-    store = core.store
-    for folder in sorted(core.worktrees.glob(f"{TASK_PREFIX}*")):
+    git, tip = home.operator_git, home.room.tip.commit
+    for folder in sorted(home.folder.glob(f"{TASK_PREFIX}*")):
         id = folder.name.removeprefix(TASK_PREFIX)
-        if not id.isdecimal() or store.worktrees.count(id=int(id)):
+        if not id.isdecimal() or store.worktrees.get(int(id)):
             continue
-        pattern = f"refs/heads/task-{id}-*"
-        branch = await core.operator_git.text(
-            "for-each-ref", "--count=1", "--format=%(refname:lstrip=2)", pattern
+        branch = await git.text(
+            "for-each-ref", "--count=1", "--format=%(refname:lstrip=2)", f"refs/heads/task-{id}-*"
         )
         if not branch:
             continue
-        base = (await core.operator_git.run("merge-base", tip, branch, check=False)).text or tip
+        base = (await git.run("merge-base", tip, branch, check=False)).text or tip
         label = branch.split("-", 2)[2]
-        name = branch if store.tasks.count(name=label, finished=None) else label
+        name = branch if store.tasks.live_named(label) else label
         with store.transaction():
-            store.worktrees.add(id=int(id), block=pool.free_block(), state="taken", branch=branch)
-            store.tasks.add(
+            store.worktrees.add(
+                Worktree(id=int(id), block=pool.free_block(), state="taken", branch=branch)
+            )
+            task = Task(
                 name=name,
                 worktree=int(id),
                 path=str(folder),
@@ -66,4 +71,4 @@ async def adopt_strays(core: Core, pool: Pool, tip: str) -> None:
                 started=time.time(),
             )
             text = f"Took {name} up again from its worktree. What it had submitted is forgotten."
-            core.record("warning", text, name)
+            log.record("warning", text, store.tasks.add(task))

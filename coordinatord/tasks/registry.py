@@ -1,4 +1,4 @@
-"""Starts and finds tasks, and knows who is working on them."""
+"""Starts and resumes tasks, and knows who is working on them."""
 
 from __future__ import annotations
 
@@ -6,69 +6,87 @@ import re
 import shlex
 import time
 from collections import defaultdict
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import anyio
-import msgspec
+from msgspec.structs import replace
 
 from agents_shim.protocol import Error
 from agents_shim.text import redact
-from coordinatord.core import Core
-from coordinatord.guard import pushes
 from coordinatord.landing.git_settings import GitSettings
 from coordinatord.landing.messages import stale_note
-from coordinatord.landing.publish.publisher import Publisher
+from coordinatord.landing.submissions import Submissions
+from coordinatord.store.database import Store
 from coordinatord.store.records import Agent, Task
 from coordinatord.system import inspection
 from coordinatord.system.waiting import Bell
+from coordinatord.tasks import push_guard
 from coordinatord.tasks.names import tidy_name
-from coordinatord.tasks.pool import Pool, checkout_of
+from coordinatord.tasks.pool import Pool
 from coordinatord.tasks.restore import restore
 from coordinatord.tickets.allocator import TicketAllocator
+from coordinatord.worklog.log import WorkLog
 from coordinatord.worktrees.checkout import Checkout
+from coordinatord.worktrees.home import WorktreeHome
 
 MAX_TASKS = 1000
 _RESTORED = "Its folder was gone. It now holds what git had; changes that git never saw are lost."
 
 
-class Start(NamedTuple):
+class StartRequest(NamedTuple):
+    name: str
+    series: str | None = None
+    spec: str | None = None
+    read_only: bool = False
+    caller: Task | None = None
+    """The task from whose worktree the request came, if any."""
+
+    @property
+    def caller_id(self) -> int | None:
+        return self.caller.id if self.caller else None
+
+
+class Started(NamedTuple):
     task: Task
     resumed: bool
     notes: list[str]
-    """Ways in which it is not quite what was asked for."""
+    """The ways in which it is not quite what was asked for."""
 
 
-class Tasks:
-    def __init__(
-        self,
-        core: Core,
-        allocator: TicketAllocator,
-        publisher: Publisher,
-        git_settings: GitSettings,
-    ) -> None:
-        self.git_settings = git_settings
-        self._core, self._store, self._allocator, self._publisher = (
-            core,
-            core.store,
-            allocator,
-            publisher,
+def require_may_act_on(caller: Task | None, task: Task) -> None:
+    """An agent may change its own task and those that it started. The operator may change any."""
+    if caller and caller.id not in (task.id, task.started_by):
+        raise Error(
+            "operator_only",
+            f"{task.name} is another agent's task, and this was asked from the worktree of "
+            f"{caller.name}.",
+            "Tell the operator what you need and why.",
         )
-        self.pool = Pool(core, publisher)
-        # One operation at a time on each task, by name.
+
+
+@dataclass
+class Tasks:
+    """Owns the live tasks: their start, their spec and their agent."""
+
+    home: WorktreeHome
+    store: Store
+    log: WorkLog
+    pool: Pool
+    allocator: TicketAllocator
+    submissions: Submissions
+    git_settings: GitSettings
+
+    def __post_init__(self) -> None:
+        # One operation at a time on each task. The key is its name, which exists before it does.
         self.locks: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)
         self.attached = Bell()
 
-    def live(self) -> list[Task]:
-        return self._store.tasks.find(finished=None)
-
-    def at(self, worktree: str) -> Task | None:
-        return self._store.tasks.last(path=worktree, finished=None)
-
     def checkout(self, task: Task) -> Checkout:
-        return checkout_of(self._core, self._store.worktrees[task.worktree])
+        return self.pool.checkout(self.store.worktrees[task.worktree])
 
-    def intact(self, task: Task) -> Checkout:
-        if not self._store.tasks[task.id].finished and (checkout := self.checkout(task)).exists:
+    def intact_checkout(self, task: Task) -> Checkout:
+        if not self.store.tasks[task.id].finished and (checkout := self.checkout(task)).exists:
             return checkout
         raise Error(
             "no_worktree",
@@ -76,87 +94,120 @@ class Tasks:
             f"agents-shim start {shlex.quote(task.name)}",
         )
 
-    async def start(
-        self, name: str, series: str | None, spec: str | None, read_only: bool
-    ) -> Start:
-        name, spec = tidy_name(name), spec and redact(spec)
-        async with self.locks[name]:
+    async def start(self, request: StartRequest) -> Started:
+        request = request._replace(
+            name=tidy_name(request.name), spec=request.spec and redact(request.spec)
+        )
+        async with self.locks[request.name]:
             await self.git_settings.refresh()
-            existing = self._store.tasks.last(name=name, finished=None)
-            fresh = bool(existing and not series) or await self._publisher.catch_up()
-            if series:
-                self._allocator.ready(series)
-            notes = [] if fresh else [stale_note(self._core.config.target)]
+            existing = self.store.tasks.live_named(request.name)
+            needs_tip = not existing or request.series
+            is_fresh = not needs_tip or await self.home.room.tip.refresh()
+            if request.series:
+                self.allocator.ready(request.series)
+            notes = [] if is_fresh else [stale_note(self.home.settings.config.target)]
             if not existing:
-                return Start(await self._create(name, series, spec or "", read_only), False, notes)
-            notes += [] if self.checkout(existing).path.exists() else [_RESTORED]
-            return Start(await self._resume(existing, series, spec, read_only), True, notes)
+                return Started(await self._create(request), False, notes)
+            if not self.checkout(existing).path.exists():
+                notes.append(_RESTORED)
+            return Started(await self._resume(existing, request), True, notes)
 
-    async def _create(self, name: str, series: str | None, spec: str, read_only: bool) -> Task:
-        if self._store.worktrees.count() >= MAX_TASKS:
+    async def _create(self, request: StartRequest) -> Task:
+        if self.store.worktrees.count() >= MAX_TASKS:
             raise Error("too_many_tasks", f"There are {MAX_TASKS} live tasks.", "coordinatord gc")
-        worktree = await self.pool.take(re.sub(r"\W+", "-", name)[:40].strip("-") or "task")
+        label = re.sub(r"\W+", "-", request.name)[:40].strip("-") or "task"
+        worktree = await self.pool.take(label, self.home.room.tip.commit)
+        checkout, caller = self.pool.checkout(worktree), request.caller_id
         try:
-            pushes.guard(checkout_of(self._core, worktree).private)
-            with self._store.transaction():
-                self._store.worktrees.update(worktree.id, state="taken")
-                task = self._store.tasks.add(
-                    name=name,
+            push_guard.guard(checkout.private)
+            with self.store.transaction():
+                self.store.worktrees.update(worktree.id, state="taken")
+                task = Task(
+                    name=request.name,
                     worktree=worktree.id,
-                    path=str(checkout_of(self._core, worktree).path),
-                    branch=worktree.branch,
+                    path=str(checkout.path),
+                    branch=worktree.branch or "",
                     base=worktree.commit,
                     started=time.time(),
-                    spec=spec,
-                    read_only=read_only,
+                    spec=request.spec or "",
+                    read_only=request.read_only,
+                    started_by=caller,
+                    spec_by=caller,
                 )
-                text = f"Started {'read-only ' * read_only}from {task.base[:10]} on {task.branch}."
-                self._core.record("started", text, name, commit=task.base)
-                return self._with_ticket(task, series)
+                task = self.store.tasks.add(task)
+                kind = "Started read-only" if task.read_only else "Started"
+                self.log.record(
+                    "started",
+                    f"{kind} from {task.base[:10]} on {task.branch}.",
+                    task,
+                    commit=task.base,
+                )
+                return self._with_ticket(task, request.series)
         except Error:
             await self.pool.discard(worktree)
             raise
 
-    async def _resume(
-        self, task: Task, series: str | None, spec: str | None, read_only: bool
-    ) -> Task:
+    async def _resume(self, task: Task, request: StartRequest) -> Task:
+        has_new_spec = request.spec and request.spec != task.spec
+        if has_new_spec or request.series or request.read_only:
+            require_may_act_on(request.caller, task)
+        if has_new_spec and task.spec and request.caller and request.caller.id != task.spec_by:
+            raise Error(
+                "operator_only",
+                "This task was given its spec, and is judged by it, so its agent cannot "
+                "replace it.",
+                "Tell the operator what should change and why.",
+            )
         if not (checkout := self.checkout(task)).exists:
-            emptied = not checkout.path.exists()
-            await restore(self._core, task, checkout)
-            # Only where there was no folder, so that there is no edit to overwrite.
-            if emptied:
-                head = await checkout.git.text("rev-parse", "HEAD")
-                await self._core.room.take_in([head], self._publisher.tip)
-                await checkout.complete(head)
-                await checkout.set_up(head, from_clean=False)
-                await checkout.install_hooks()
-        with self._store.transaction():
-            if spec and spec != task.spec:
-                self._store.tasks.update(task.id, spec=spec)
-                self._core.record("spec", "The spec was changed.", task.name, output=spec)
+            await self._restore(task, checkout)
+        with self.store.transaction():
+            if has_new_spec:
+                self._change_spec(task, request)
             if task.agent and task.agent.ended:
-                self._store.tasks.update(task.id, agent=Agent(task.agent.vendor))
-            task = self._store.tasks.update(task.id, read_only=task.read_only or read_only)
-            return self._with_ticket(task, series)
+                self.store.tasks.update(task.id, agent=Agent(task.agent.vendor))
+            task = self.store.tasks.update(task.id, read_only=task.read_only or request.read_only)
+            return self._with_ticket(task, request.series)
+
+    async def _restore(self, task: Task, checkout: Checkout) -> None:
+        had_folder = checkout.path.exists()
+        await restore(self.home, self.store, self.log, task, checkout)
+        # Only where there was no folder, so that there is no edit to overwrite.
+        if not had_folder:
+            head = await checkout.git.text("rev-parse", "HEAD")
+            await self.home.room.take_in([head], self.home.room.tip.commit)
+            await checkout.complete(head)
+            await checkout.set_up(head, from_clean=False)
+            await checkout.install_hooks()
+
+    def _change_spec(self, task: Task, request: StartRequest) -> None:
+        self.store.tasks.update(
+            task.id,
+            spec=request.spec,
+            spec_by=request.caller_id,
+            spec_revision=task.spec_revision + 1,
+            writer=None,
+        )
+        self.log.record("spec", "The spec was changed.", task, output=request.spec)
+        # A review holds for one spec only.
+        if self.home.settings.config.roles.reviewers:
+            self.submissions.judge_again(task)
 
     def _with_ticket(self, task: Task, series: str | None) -> Task:
         """Starting again gives the same ticket, for as long as it has not been used."""
         if not series:
             return task
-        unused = self._store.tickets.find(1, task=task.name, series=series, state="reserved")
-        ticket = unused[0] if unused else self._allocator.reserve(series, task.name)
-        return self._store.tasks.update(task.id, ticket=ticket.ticket)
+        unused = [each for each in self.store.tickets.reserved_by(task.id) if each.series == series]
+        ticket = unused[0] if unused else self.allocator.reserve(series, task)
+        return self.store.tasks.update(task.id, ticket=ticket.ticket)
 
     def attach(
         self, task: Task, pid: int | None, vendor: str | None, transcript: str | None = None
     ) -> Task:
-        """Note who works on a task; what is None stays as it was."""
-        old = self._store.tasks[task.id].agent or Agent()
-        new = msgspec.structs.replace(
-            old, vendor=vendor or old.vendor, transcript=transcript or old.transcript
-        )
+        """Note who works on a task. A value that is None stays as it was."""
+        old = self.store.tasks[task.id].agent or Agent()
+        new = replace(old, vendor=vendor or old.vendor, transcript=transcript or old.transcript)
         if pid:
-            new = msgspec.structs.replace(new, pid=pid, born=inspection.birth(pid), ended=None)
+            new = replace(new, pid=pid, born=inspection.birth(pid), ended=None)
         self.attached.ring()
-        with self._store.transaction():
-            return self._store.tasks.update(task.id, agent=new)
+        with self.store.transaction():
+            return self.store.tasks.update(task.id, agent=new)

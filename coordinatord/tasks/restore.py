@@ -7,18 +7,22 @@ import tempfile
 from pathlib import Path
 
 from agents_shim.protocol import Error
-from coordinatord.core import Core
 from coordinatord.git.commands import Git
-from coordinatord.guard import pushes
+from coordinatord.store.database import Store
 from coordinatord.store.records import Task
 from coordinatord.system.layout import registered_folder
+from coordinatord.tasks import push_guard
 from coordinatord.tasks.pool import WITH_REFLOG
+from coordinatord.worklog.log import WorkLog
 from coordinatord.worktrees.checkout import Checkout
+from coordinatord.worktrees.home import WorktreeHome
 
 _REASON = "coordinatord is restoring it"
 
 
-async def restore(core: Core, task: Task, checkout: Checkout) -> None:
+async def restore(
+    home: WorktreeHome, store: Store, log: WorkLog, task: Task, checkout: Checkout
+) -> None:
     """Overwrite nothing: whatever survives, in the folder or in git's index, is kept."""
     lock, place = checkout.private / "locked", registered_folder(checkout.private)
     if place and place != checkout.path and place.exists() and not _is_ours(lock):
@@ -28,8 +32,8 @@ async def restore(core: Core, task: Task, checkout: Checkout) -> None:
             shlex.join(["git", "worktree", "move", str(place), str(checkout.path)]),
         )
     if not (checkout.private / "HEAD").exists():
-        await _register(core, task, checkout)
-    pushes.guard(checkout.private)
+        await _register(home, store, task, checkout)
+    push_guard.guard(checkout.private)
     checkout.path.mkdir(parents=True, exist_ok=True)
     git = Git(checkout.path, {"GIT_DIR": str(checkout.private), "GIT_WORK_TREE": "."})
     if not (checkout.private / "index").exists():
@@ -41,23 +45,23 @@ async def restore(core: Core, task: Task, checkout: Checkout) -> None:
     if _is_ours(lock):
         lock.unlink()
     checkout.forget_set_up()
-    core.record("repaired", f"Restored the worktree {checkout.path}.", task.name)
+    log.record("repaired", f"Restored the worktree {checkout.path}.", task)
 
 
 def _is_ours(lock: Path) -> bool:
     return lock.exists() and lock.read_text().strip() == _REASON
 
 
-async def _register(core: Core, task: Task, checkout: Checkout) -> None:
-    if not await core.operator_git.resolve(f"refs/heads/{task.branch}"):
-        last = core.store.submissions.last(task_id=task.id)
-        await core.operator_git.run(
+async def _register(home: WorktreeHome, store: Store, task: Task, checkout: Checkout) -> None:
+    if not await home.operator_git.resolve(f"refs/heads/{task.branch}"):
+        last = store.submissions.last_of_task(task.id)
+        await home.operator_git.run(
             "branch", "--no-track", task.branch, last.commit if last else task.base
         )
-    # Git adds a worktree only in an empty folder; one of the same name gets the same private one.
+    # Git adds a worktree only in an empty folder. One of the same name gets the same git folder.
     with tempfile.TemporaryDirectory() as folder:
-        async with core.home.registration_lock:
-            await core.operator_git.run(
+        async with home.registration_lock:
+            await home.operator_git.run(
                 *(*WITH_REFLOG, "worktree", "add", "--quiet", "--force", "--no-checkout"),
                 # Until it has an index or its folder, any agent's automatic gc would prune it.
                 *("--lock", "--reason", _REASON),

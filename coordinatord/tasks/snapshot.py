@@ -46,10 +46,18 @@ async def snapshot(checkout: Checkout) -> Snapshot:
     git = checkout.git
     head, rows = await git.status()
     untracked = [path for path, facts in rows if facts[0] == "?"]
-    edited = {p: f[7] for p, f in rows if f[:2] == ["1", ".M"] and f[4] == f[5]}
+    edited = {path: blob for path, facts in rows if (blob := _blob_if_only_edited(facts))}
     same = await git.byte_for_byte(edited)
     modified = [path for path, facts in rows if facts[0] != "?" and path not in same]
     return Snapshot(head or "", modified, untracked, await _operation(checkout))
+
+
+def _blob_if_only_edited(facts: list[str]) -> str | None:
+    """Return the index's blob for a file whose content differs from it, and nothing else."""
+    if facts[:2] != ["1", ".M"]:
+        return None
+    *_, index_mode, file_mode, _, index_blob = facts
+    return index_blob if index_mode == file_mode else None
 
 
 async def _operation(checkout: Checkout) -> str | None:

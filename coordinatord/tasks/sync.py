@@ -2,45 +2,56 @@
 
 from __future__ import annotations
 
+import os
 from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import PurePosixPath
 
 from agents_shim.protocol import REFUSED, Error, Json
 from agents_shim.text import some
-from coordinatord.core import Core
 from coordinatord.git import trees
 from coordinatord.git.commands import Git, GitError, terminated
-from coordinatord.landing.candidates.merging import Merged, Merger
-from coordinatord.landing.candidates.work import read_work
+from coordinatord.landing.candidates.merged import Merged
+from coordinatord.landing.candidates.merging import Merger
 from coordinatord.landing.messages import stale_note
-from coordinatord.landing.publish.publisher import Publisher
+from coordinatord.store.database import Store
 from coordinatord.store.outcomes import RESUBMIT, Refusal
 from coordinatord.store.records import Task
 from coordinatord.system.waiting import unstoppable
+from coordinatord.tasks.handover import Handover
 from coordinatord.tasks.registry import Tasks
 from coordinatord.tasks.snapshot import snapshot
+from coordinatord.worklog.log import WorkLog
+from coordinatord.worktrees.home import WorktreeHome
 
 SYNC_SECONDS = 60.0
 
 
+@dataclass
 class Syncer:
-    def __init__(self, core: Core, merger: Merger, publisher: Publisher, tasks: Tasks) -> None:
-        self._core, self._publisher, self._tasks = core, publisher, tasks
-        self._merger = merger
+    """Merges the target into a worktree, with the same result that the queue would get."""
+
+    home: WorktreeHome
+    store: Store
+    log: WorkLog
+    tasks: Tasks
+    handover: Handover
+    merger: Merger
 
     async def sync(self, task: Task) -> Json:
-        checkout, target = self._tasks.intact(task), self._core.config.target
-        room, git, state = self._core.room, checkout.git, await snapshot(checkout)
+        checkout, target = self.tasks.intact_checkout(task), self.home.settings.config.target
+        room, git, state = self.home.room, checkout.git, await snapshot(checkout)
         # The mark stands while we merge, so a sync that a crash cut short is taken up again.
         mark = checkout.private / "coordinatord-syncing"
         if not (begun := mark.exists() and await git.resolve("MERGE_HEAD")):
             state.require_committed(state.modified, "agents-shim sync")
-        fresh = await self._publisher.catch_up(SYNC_SECONDS)
-        tip, note = begun or self._publisher.tip, "" if fresh else f" {stale_note(target)}"
+        fresh = await room.tip.refresh(SYNC_SECONDS)
+        tip, note = begun or room.tip.commit, "" if fresh else f" {stale_note(target)}"
         try:
-            work = await read_work(room, task, tip, state.head)
-            merged = await self._merger.merge(tip, work)
+            work = await self.handover.read(task, state.head)
+            merged = await self.merger.merge(tip, work)
         except Refusal as refusal:
-            raise Error(refusal.reason, refusal.message, refusal.detail["next"]) from None
+            raise refusal.as_error() from None
         answer = {"task": task.name, "target": tip, "files": [], "stale": not fresh}
         if merged.base == tip and await room.git.contains(state.head, tip):
             return answer | {"message": f"Nothing new on {target}.{note}"}
@@ -55,7 +66,12 @@ class Syncer:
             with suppress(Error):  # For example, the agent has edited files in one.
                 await checkout.update_submodules(merged.git_merge.tree)
         text = f"Merged {target} at {tip[:10]}" + (f"; {some(files)} conflict." if files else ".")
-        self._core.record("synced", text, task.name, commit=tip, files=files)
+        if merged.resolved:
+            text += f" A conflict in {some(merged.resolved, 10)} was merged for you."
+        with self.store.transaction():
+            self.log.record("synced", text, task, commit=tip, files=files)
+            if files:
+                self.store.tasks.update(task.id, last_failure=text)
         if not files:
             return answer | {"message": text + note}
         return answer | {
@@ -69,14 +85,14 @@ class Syncer:
 
     async def _hand_out(self, git: Git, merged: Merged, head: str) -> None:
         """Give the shared repository the objects and the history that the merge needs."""
-        room, needed = self._core.room, merged.base
+        room, needed = self.home.room, merged.base
         if merged.settled:
             tree = await room.git.text("rev-parse", f"{needed}^{{tree}}")
             tree = await trees.edit(room.git, tree, {**merged.settled})
             needed = await trees.scaffold(room.git, tree, [needed])
         if needed != merged.onto or not await git.resolve(f"{needed}^{{commit}}"):
             await room.hand_out(needed)
-        if (self._core.layout.common / "shallow").exists():
+        if (self.home.layout.common / "shallow").exists():
             asked = ("merge-base", head, merged.base)
             if (await git.run(*asked, check=False)).text != await room.git.text(*asked):
                 await room.hand_out(needed, options=["--unshallow"])
@@ -97,6 +113,8 @@ async def _merge_in(git: Git, merged: Merged, message: str, begun: bool) -> list
     kept = terminated(path for path, entry in merged.settled.items() if entry)
     await git.run("checkout-index", "--force", "--index", "-z", "--stdin", stdin=kept)
     files = (await git.run("diff", "--name-only", "-z", "--diff-filter=U")).fields
+    # After an amend, a conflict with the task's own landing is one that git does not see.
+    files += [path for path in merged.conflicts if path in merged.settled]
     if not files:
         await git.run("commit", "--quiet", "--no-verify", "-m", message)
     return files
@@ -108,7 +126,7 @@ async def _begin_merge(git: Git, merged: Merged, message: str) -> bool:
     added = await git.run(
         "diff-tree", "-r", "-z", "--name-only", "--diff-filter=A", "HEAD", merged.base
     )
-    if in_the_way := [path for path in added.fields if _is_file(git, path)]:
+    if in_the_way := await _untracked_at(git, added.fields):
         raise Error(
             "dirty",
             f"The merge would overwrite {some(in_the_way)}, which git does not track here.",
@@ -128,5 +146,16 @@ async def _begin_merge(git: Git, merged: Merged, message: str) -> bool:
     return bool(begun)
 
 
-def _is_file(git: Git, path: str) -> bool:
-    return (git.folder / path).is_file() or (git.folder / path).is_symlink()
+async def _untracked_at(git: Git, paths: list[str]) -> list[str]:
+    """List the untracked files at these paths, inside them, or in their folders' place."""
+    folders = {str(parent) for path in paths for parent in PurePosixPath(path).parents}
+    taken = [path for path in paths if os.path.lexists(git.folder / path)]
+    taken += [
+        name
+        for name in folders
+        if (git.folder / name).is_symlink() or (git.folder / name).is_file()
+    ]
+    if not taken:
+        return []
+    asked = ("ls-files", "-z", "--others", "--directory", "--no-empty-directory", "--", *taken)
+    return (await git.run("--literal-pathspecs", *asked)).fields

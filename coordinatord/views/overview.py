@@ -6,15 +6,17 @@ import os
 import shlex
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from agents_shim.protocol import Error, Json
+from agents_shim.text import some
 from coordinatord.config import Config
 from coordinatord.store.database import Store
-from coordinatord.store.records import OPEN, State, Submission, Task
-from coordinatord.views.entries import why_failed, with_caveat
-from coordinatord.views.stages import command_for
+from coordinatord.store.outcomes import State
+from coordinatord.store.records import Run, Submission, Task
+from coordinatord.views.answers import operator_command
+from coordinatord.views.entries import with_caveat
 
 RECENT = 50
 BREACH_SHOWN_SECONDS = 24 * 3600
@@ -31,25 +33,32 @@ class Live:
     problems: Sequence[Error] = ()
     checkout_behind: str | None = None
     tip: str | None = None
+    overdue: Collection[int] = ()
+    """The ids of the runs that have taken far longer than usual."""
 
 
 def overview(store: Store, config: Config | None, live: Live) -> Json:
-    tasks = store.tasks.find(finished=None)
-    latest = {task.id: last for task in tasks if (last := store.submissions.last(task_id=task.id))}
+    tasks = store.tasks.live()
+    latest = {task.id: last for task in tasks if (last := store.submissions.last_of_task(task.id))}
     wanted = (
         *latest.values(),
-        *store.submissions.newest(RECENT),
-        *store.submissions.find(state=OPEN),
+        *store.submissions.recent(RECENT),
+        *store.submissions.in_state(State.QUEUED),
+        *store.submissions.in_state(State.HELD),
     )
     listed = {each.id: each for each in wanted}
-    runs = store.runs.find(result="running") if live.tip else []
-    spares = store.worktrees.find(state="spare")
+    runs = store.runs.running() if live.tip else []
+    spares = store.worktrees.spares()
     rows = [_task(store, task, latest.get(task.id), live) for task in tasks]
     return {
         "target": str(config.target) if config else None,
         "tip": live.tip,
         "now": time.time(),
-        "attention": [*_breaches(store), *_attention(config, live, rows, latest)],
+        "attention": [
+            *_breaches(store),
+            *_overdue(runs, live),
+            *_attention(config, live, rows, latest),
+        ],
         "queue": live.queue
         | {
             "running": [
@@ -63,12 +72,12 @@ def overview(store: Store, config: Config | None, live: Live) -> Json:
         "counters": {
             name: {
                 "next": live.upcoming.get(name),
-                "reserved": store.tickets.count(series=name, state="reserved"),
+                "reserved": store.tickets.count_reserved(name),
             }
             for name in (config.series if config else ())
         },
-        "totals": {state.value: store.submissions.count(state=state) for state in State}
-        | {"flakes": store.submissions.total("flakes")},
+        "totals": {state.value: store.submissions.count_in_state(state) for state in State}
+        | {"flakes": store.submissions.count_flakes()},
         "worktrees": {
             "tasks": len(tasks),
             "spare": len(spares),
@@ -95,19 +104,19 @@ def _submission(submission: Submission, live: Live) -> Json:
 
 
 def _task(store: Store, task: Task, last: Submission | None, live: Live) -> Json:
-    evidence = store.entries.last(task=task.name, kind="evidence", at__above=task.started)
+    evidence = next(iter(store.entries.evidence_of(task.id, limit=1)), None)
     agent, changing = task.agent, live.changing.get(task.id)
     state = last.state.value if last else "working"
     if last and last.state in (State.LANDED, State.CANCELLED) and changing:
         state = "working"
-    failure = store.plan_failure(task) if state not in OPEN else None
+    failure = None if last and last.state.is_open else task.plan_failure
     return {
         "id": task.id,
         "task": task.name,
         "path": task.path,
         "branch": task.branch,
         "state": "failed" if failure else state,
-        "failure": failure and why_failed(failure),
+        "failure": failure and f"Failed at the {failure.stage} stage. {failure.message}",
         "ticket": (last and last.landing and ", ".join(last.landing.tickets)) or task.ticket,
         "read_only": task.read_only,
         "started": task.started,
@@ -135,8 +144,21 @@ def _item(kind: str, text: str, command: str | None, task: str | None = None) ->
 
 
 def _breaches(store: Store) -> Iterator[Json]:
-    if (breach := store.fact("breach")) and time.time() - breach["at"] < BREACH_SHOWN_SECONDS:
-        yield _item("breach", breach["text"], breach["next"])
+    if (breach := store.facts.breach.get()) and time.time() - breach.at < BREACH_SHOWN_SECONDS:
+        yield _item("breach", breach.text, breach.next)
+
+
+def _overdue(runs: Sequence[Run], live: Live) -> Iterator[Json]:
+    for run in (each for each in runs if each.id in live.overdue):
+        text = (
+            f"Gate {run.gate} has run far longer than usual on "
+            f"{some(run.tasks) or 'the target'}, and may hang."
+        )
+        yield _item(
+            "overdue",
+            text,
+            f"coordinatord show {shlex.quote(run.tasks[-1])} --follow" if run.tasks else None,
+        )
 
 
 def _attention(
@@ -148,7 +170,11 @@ def _attention(
     if queue["state"] == "paused":
         yield _item("paused", "Nothing lands while the queue is paused.", "coordinatord resume")
     for problem in live.problems:
-        kept = " The last good settings are in use." * (problem.code in ("bad_config", "no_config"))
+        kept = (
+            " The last good settings are in use."
+            if problem.code in ("bad_config", "no_config")
+            else ""
+        )
         yield _item(problem.code, problem.message + kept, problem.next)
     if config and not config.gates:
         yield _item("no_gate", "There is no gate: work lands untested.", "Add a [[gate]].")
@@ -157,7 +183,11 @@ def _attention(
         if task["failure"]:
             yield _item("failed", task["failure"], f"coordinatord show {word}", name)
         elif last and task["state"] in ("held", "rejected"):
-            yield _item(task["state"], last.message, command_for(last), name)
+            yield _item(task["state"], last.message, operator_command(last), name)
+        elif last and (suspicion := last.detail.get("suspicion")):
+            yield _item(
+                "suspected", f"It will be run again: {suspicion}", f"coordinatord show {word}", name
+            )
         if task["vanished"]:
             yield _item("vanished", "Its worktree is gone.", f"agents-shim start {word}", name)
         elif task["agent"] == "ended" and task["state"] == "working" and task["unlanded"]:

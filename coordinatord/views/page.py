@@ -27,15 +27,14 @@ class Mark(NamedTuple):
 
 def _lanes(store: Store, since: float, now: float) -> list[tuple[str, list[Mark]]]:
     slots: defaultdict[int, list[Mark]] = defaultdict(list)
-    for run in store.runs.find(started__above=since):
+    for run in store.runs.started_since(since):
         end = now if run.result == "running" else run.started + run.seconds
         title = f"{run.gate} {run.result} on {some(run.tasks) or 'the target'}, {span(run.seconds)}"
         slots[run.slot].append(Mark(run.result, run.started, end, title))
     lanes = [(f"gate slot {slot}", marks) for slot, marks in sorted(slots.items())]
-    tasks = [*store.tasks.find(finished__above=since), *store.tasks.find(finished=None)]
-    for task in sorted(tasks, key=lambda task: task.id)[-MAX_LANES:]:
+    for task in store.tasks.active_since(since)[-MAX_LANES:]:
         marks, free_from = [], task.started
-        for each in store.submissions.find(task_id=task.id):
+        for each in store.submissions.of_task(task.id):
             end = each.decided or now
             marks.append(Mark("working", free_from, each.submitted, "working"))
             marks.append(

@@ -11,10 +11,11 @@ from collections.abc import Iterator, Sequence
 
 from agents_shim.protocol import Json
 from coordinatord.store.database import Store
-from coordinatord.store.records import LogEntry, State, Submission
+from coordinatord.store.outcomes import State
+from coordinatord.store.records import LogEntry, Submission
 from coordinatord.views import terminal
+from coordinatord.views.answers import operator_command
 from coordinatord.views.entries import provenance, why_failed, with_caveat
-from coordinatord.views.stages import command_for, stage_of
 from coordinatord.views.terminal import bold, clock, coloured, counted, dim, plain, span
 
 EVIDENCE_SHOWN = 3
@@ -22,14 +23,14 @@ _NOTEWORTHY = ("blocked", "breach", "rewind", "warning", "plan")
 
 
 def report(store: Store, since: float, now: float) -> Json:
-    decided = store.submissions.find(decided__above=since)
+    decided = store.submissions.decided_since(since)
     landed = [each for each in decided if each.state is State.LANDED]
     failed = [each for each in decided if each.state in (State.REJECTED, State.HELD)]
-    queued = store.submissions.find(state=State.QUEUED)
-    runs = store.runs.find(started__above=since)
+    queued = store.submissions.in_state(State.QUEUED)
+    runs = store.runs.started_since(since)
     logged: defaultdict[str, list[LogEntry]] = defaultdict(list)
     kinds = ("flake", "review", "advice", "writer", "task_failed", "finished", *_NOTEWORTHY)
-    for entry in store.entries.scan(at__above=since, kind=kinds):
+    for entry in store.entries.of_kinds_since(kinds, since):
         logged[entry.kind].append(entry)
     waits = [each.decided - each.submitted for each in landed if each.decided]
     calls = [*logged["review"], *logged["advice"], *logged["writer"]]
@@ -57,6 +58,12 @@ def report(store: Store, since: float, now: float) -> Json:
             "cost": sum(costs) if costs else None,
         },
         "conflicts": _conflicts(failed),
+        "flaky_tests": [
+            {"test": test, "count": count}
+            for test, count in Counter(
+                t for e in logged["flake"] for t in e.data.get("lines", ())
+            ).most_common()
+        ],
         "events": [
             {"at": each.at, "kind": each.kind, "text": each.text}
             for each in sorted(events, key=lambda entry: entry.seq)
@@ -66,9 +73,11 @@ def report(store: Store, since: float, now: float) -> Json:
 
 def _landed(store: Store, submission: Submission) -> Json:
     assert submission.landing and submission.decided
-    began = store.tasks[submission.task_id].started
-    window = {"at__above": began, "at__below": submission.decided}
-    evidence = store.entries.find(-1, task=submission.task, kind="evidence", **window)
+    evidence = [
+        each
+        for each in store.entries.evidence_of(submission.task_id)
+        if each.at < submission.decided
+    ]
     return {
         "task": submission.task,
         "tickets": submission.landing.tickets,
@@ -77,6 +86,8 @@ def _landed(store: Store, submission: Submission) -> Json:
         "wait": submission.decided - submission.submitted,
         "review": submission.review,
         "flakes": submission.flakes,
+        "subject": submission.landing.subject,
+        "notes": submission.landing.notes,
         "evidence": [
             {
                 "text": with_caveat(each),
@@ -89,11 +100,12 @@ def _landed(store: Store, submission: Submission) -> Json:
 
 
 def _failed(store: Store, submission: Submission) -> Json:
-    later = store.submissions.last(task_id=submission.task_id, id__above=submission.id)
+    last = store.submissions.last_of_task(submission.task_id)
+    later = last if last and last.id != submission.id else None
     return {
         "task": submission.task,
         "state": submission.state.value,
-        "stage": stage_of(submission.reason),
+        "stage": submission.reason and submission.reason.stage,
         "reason": submission.reason,
         "at": submission.decided,
         "message": submission.message,
@@ -101,13 +113,14 @@ def _failed(store: Store, submission: Submission) -> Json:
             [*submission.detail.get("lines", ()), submission.detail.get("output") or ""]
         ).strip(),
         "later": later.state.value if later else None,
-        "command": None if later else command_for(submission),
+        "command": None if later else operator_command(submission),
     }
 
 
 def _gave_up(store: Store, entry: LogEntry) -> Json:
     message, _, output = why_failed(entry).partition("\n")
-    later = store.submissions.last(task=entry.task, submitted__above=entry.at)
+    task = store.tasks.get(entry.task_id or 0)
+    later = store.submissions.last_of_task(task.id) if task and not task.plan_failure else None
     return {
         "task": entry.task,
         "state": "failed",
@@ -130,8 +143,6 @@ def _advice(path: str) -> str:
     name, quoted = path.rpartition("/")[2].lower(), json.dumps(path, ensure_ascii=False)
     if re.search(r"count.*\.json\Z", name):
         return f"If it holds the next numbers: [counter] file = {quoted}"
-    if re.match(r"changelog|changes|news|authors|history", name):
-        return f"If lines are only ever added, in .gitattributes: {path} merge=union"
     if re.search(r"\.(json|xml|lock|map|sum)\Z|lock\.|index|generated", name):
         return f"If a command writes it: [[generated]] paths = [{quoted}]"
     return f"To keep a plan's tasks from changing it at once, give them: paths = [{quoted}]"
@@ -193,6 +204,8 @@ def _lines(facts: Json, cells: int) -> Iterator[str]:
         terminal.table(rows, (5, 14, 20, 7), cells), facts["landed"], strict=True
     ):
         yield line
+        for note in each["notes"]:
+            yield from paragraph(note, 9)
         for said in each["evidence"][-EVIDENCE_SHOWN:]:
             yield from terminal.quote(f"{said['text'][:300]} ({said['source'][:100]})", 9, cells)
     if facts["conflicts"]:
@@ -200,6 +213,10 @@ def _lines(facts: Json, cells: int) -> Iterator[str]:
     for each in facts["conflicts"]:
         yield f"  {plain(each['file'])}  {dim(counted(each['count'], 'conflict'))}"
         yield from paragraph(each["advice"], 4)
+    if facts["flaky_tests"]:
+        yield f"\n{bold('Flaky tests')}"
+    for each in facts["flaky_tests"]:
+        yield f"  {plain(each['test'])}  {dim(counted(each['count'], 'flake'))}"
     if facts["events"]:
         yield f"\n{bold('Also')}"
     for each in facts["events"][-10:]:

@@ -15,6 +15,7 @@ OUTPUT_LINES = 4
 _TASK_STATE_ORDER = ("held", "failed", "rejected", "working", "queued", "cancelled", "landed")
 _GATE_RUN_PHRASES = {
     "prefix": "on",
+    "probe": "with only the failed tests, on",
     "rerun": "again on",
     "trial": "as a possible fix, on",
     "check": "as a check, on",

@@ -1,4 +1,4 @@
-"""One task's whole story, for `show`."""
+"""Everything that happened to one task, for `show`."""
 
 from __future__ import annotations
 
@@ -14,17 +14,12 @@ from agents_shim.protocol import Error, Json
 from agents_shim.text import some, uncoloured
 from coordinatord.config import in_force
 from coordinatord.store.database import Store
-from coordinatord.store.records import LogEntry, Run, State, Task
+from coordinatord.store.outcomes import State
+from coordinatord.store.records import LogEntry, Submission, Task
 from coordinatord.system.layout import Layout
 from coordinatord.views import entries, terminal
+from coordinatord.views.answers import approval_command
 from coordinatord.views.terminal import bold, coloured, dim, plain, span
-
-RECENT_RUNS = 5000
-
-
-def runs_of(store: Store, task: Task) -> list[Run]:
-    recent = store.runs.newest(RECENT_RUNS, started__above=task.started)
-    return [run for run in reversed(recent) if task.name in run.tasks]
 
 
 def _target(layout: Layout) -> str | None:
@@ -33,23 +28,23 @@ def _target(layout: Layout) -> str | None:
     return None
 
 
-def story(store: Store, layout: Layout, task: Task) -> Json:
-    runs = runs_of(store, task)
-    submissions = store.submissions.find(task_id=task.id)
+def gather(store: Store, layout: Layout, task: Task) -> Json:
+    runs = store.runs.of_task(task.id)
+    submissions = store.submissions.of_task(task.id)
     # The run that decided its fate: its own failure, not that of a batch that it was in.
     own = [
         r
         for r in runs
-        if r.result != "cancelled" and (r.result != "failed" or r.tasks[-1] == task.name)
+        if r.result != "cancelled" and (r.result != "failed" or r.task_ids[-1] == task.id)
     ]
     log = layout.run_log(own[-1].id) if own else None
     return {
         "task": task.name,
-        "failed": bool(store.plan_failure(task)),
+        "failed": bool(task.plan_failure),
         "target": _target(layout) or task.base,
         "about": msgspec.to_builtins(task),
         "submissions": msgspec.to_builtins(submissions),
-        "entries": msgspec.to_builtins(store.entries.find(task=task.name)),
+        "entries": msgspec.to_builtins(list(store.entries.after(0, [task.id]))),
         "runs": [msgspec.to_builtins(r) | {"log": str(layout.run_log(r.id))} for r in runs],
         "last_run": own[-1].id if own else None,
         "output": log.read_text(errors="replace") if log and log.exists() else None,
@@ -63,10 +58,10 @@ def _output(text: str, cells: int) -> list[str]:
 
 def follow(store: Store, layout: Layout, task: Task, alive: Callable[[], object]) -> Iterator[str]:
     """Yield its gates' output as it is written, until it has nothing in the queue or running."""
-    read = {run.id: -1 for run in runs_of(store, task) if run.result != "running"}
+    read = {run.id: -1 for run in store.runs.of_task(task.id) if run.result != "running"}
     cells = terminal.width()
     while True:
-        last, runs = store.submissions.last(task_id=task.id), runs_of(store, task)
+        last, runs = store.submissions.last_of_task(task.id), store.runs.of_task(task.id)
         for run in (run for run in runs if read.get(run.id) != -1):
             if run.id not in read:
                 yield bold(plain(f"Gate {run.gate} on {some(run.tasks)}"))
@@ -100,7 +95,9 @@ def _lines(told: Json, cells: int) -> Iterator[str]:
         shown = f"git show {last['landing']['commit'][:10]}" if last["landing"] else None
         facts["Diff"] = shown or f"git diff {told['target']}...{last['commit'][:10]}"
         facts["Review"] = last["review"]
-        choice = f"coordinatord approve {word}, or coordinatord cancel {word}"
+        choice = (
+            f"{approval_command(msgspec.convert(last, Submission))}, or coordinatord cancel {word}"
+        )
         facts["Next"] = choice if state == "held" else last["detail"].get("next")
     for label, text in facts.items():
         if text:
@@ -108,7 +105,7 @@ def _lines(told: Json, cells: int) -> Iterator[str]:
     if about["spec"]:
         yield f"\n{bold('Spec')}"
         yield from terminal.quote(about["spec"], 2, cells)
-    yield f"\n{bold('Story')}"
+    yield f"\n{bold('History')}"
     for entry in msgspec.convert(told["entries"], list[LogEntry]):
         yield entries.as_text(entry, cells, with_task=False)
     if told["runs"]:

@@ -8,8 +8,6 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from agents_shim.protocol import Error
-from agents_shim.text import some
 from coordinatord import toolchains
 from coordinatord.git.commands import Git, GitError
 from coordinatord.git.recorded_settings import ConfigEntry, config_text
@@ -139,7 +137,7 @@ class Checkout:
         home, settings = self._home, self._home.settings.config.worktree
         if not (settings.setup or settings.copy):
             return False
-        files = (await self.git.run("ls-files", "-z")).fields if settings.setup else []
+        files = (await self.git.run("ls-files", "-z")).fields
         site = Site(Project(self.path, set(files)), self._tools, home.layout.checkout)
         set_up = SetUp(site, settings, home.port_variables(self.path, self.block))
         fingerprint, file = await set_up.fingerprint(commit), self._set_up_fingerprint
@@ -147,31 +145,26 @@ class Checkout:
             return False
         if file.exists() and from_clean:
             await self.create(commit)
-        await set_up.copy_files()
+        # An agent would commit a file that git does not ignore here, and a secret with it.
+        await set_up.copy_files(only_ignored=True)
         if settings.setup:
             hooks = home.room.settings.current.hooks
-            async with shielded(self.git, self.private, home.layout.common, hooks.exist):
+            async with shielded(self.git, self.private, home.layout.common, hooks):
                 await set_up.install(home.room.settings.global_file)
             await self.git.run("checkout-index", "--all", "--force", "--index")
         file.write_text(fingerprint)
         return True
 
-    async def untracked_set_up_files(self) -> Error | None:
-        """Return a warning if the set-up made files that git does not ignore."""
+    async def untracked_after_set_up(self) -> list[str]:
+        """List what the set-up made that git does not ignore."""
         listing = await self.git.run(
             *("ls-files", "-z", "--others", "--exclude-standard"),
             *("--directory", "--no-empty-directory"),
         )
-        if not listing.fields:
-            return None
-        # Moving a spare deletes these files, so it must then be set up again.
-        self._set_up_fingerprint.write_text("")
-        return Error(
-            "set_up",
-            f"The set-up makes {some(listing.fields)}, which git does not ignore, so tasks start "
-            "with uncommitted files.",
-            "Add that to .gitignore, or to .git/info/exclude.",
-        )
+        if listing.fields:
+            # Moving a spare deletes these files, so it must then be set up again.
+            self._set_up_fingerprint.write_text("")
+        return listing.fields
 
     async def install_hooks(self) -> None:
         """Make the hooks that run in the operator's checkout run here too."""
@@ -195,12 +188,10 @@ class Checkout:
             with (self.private / "config.worktree").open("ab") as file:
                 file.write(config_text([ConfigEntry("core.hookspath", str(wanted))]))
 
-    async def ignored(self) -> list[str]:
-        """List the ignored files and folders, without looking inside those folders."""
-        listing = await self.git.run(
-            "status", "--porcelain", "-z", "--no-renames", "--ignored=matching", "-uall"
-        )
-        return [row[3:].rstrip("/") for row in listing.fields if row.startswith("!! ")]
+    def copied_hooks(self) -> list[str]:
+        """Return the paths at which `install_hooks` may have put files."""
+        hooks = self._home.room.settings.current.hooks
+        return [os.path.join(hooks.folder, name) for name in hooks.files if hooks.is_in_checkout]
 
     def forget_set_up(self) -> None:
         self._set_up_fingerprint.unlink(missing_ok=True)

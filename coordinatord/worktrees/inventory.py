@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
 
-from coordinatord.config.base import matcher
+from coordinatord.system.patterns import matcher
 
 Signatures = dict[str, int]
 """Each path, with a number that changes when it does. A folder's path ends with a slash."""
@@ -48,8 +48,12 @@ class Inventory:
 
     def record_installed(self) -> None:
         is_cache = matcher(self.caches.anywhere)
-        found = _walk(self._root, "", lambda name: self._skip(name, is_cache))
-        self.installed = {name: value for name, value in found if name not in self.checked_out}
+        self.installed = {}
+        for name, signature in _walk(self._root, "", lambda name: self._skip(name, is_cache)):
+            if name not in self.checked_out:
+                self.installed[name] = signature
+            elif name.endswith("/"):
+                self.checked_out[name] = signature  # Git has no mode for a folder to go back to.
 
     def _skip(self, name: str, is_cache: Callable[[str], bool]) -> bool:
         return name in self.git_folders or (bool(self.caches.anywhere) and is_cache(name))
@@ -115,7 +119,7 @@ class _Sweep:
         if name not in inventory.checked_out and self._is_cache(name):
             return True
         if name in inventory.checked_out and not self._is_unchanged(name, entry):
-            raise PermissionError(f"The permissions of {name} were changed.")
+            os.chmod(entry.path, inventory.checked_out[name])  # A folder's signature is its mode.
         if (name in inventory.checked_out or inventory.caches.anywhere) and self.visit(name):
             return True
         try:

@@ -5,18 +5,18 @@ from __future__ import annotations
 import hashlib
 import os
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 import anyio.to_thread
 
 from agents_shim.protocol import Error
 from coordinatord import config, toolchains
-from coordinatord.config.base import relative
 from coordinatord.git.commands import Git, terminated
 from coordinatord.system import processes
 from coordinatord.system.children import Environment
 from coordinatord.system.files import stamp
+from coordinatord.system.patterns import fixed_start, matcher
 from coordinatord.toolchains.base import Site, Toolchain
 from coordinatord.worktrees.inventory import Signatures, signatures
 
@@ -51,14 +51,9 @@ class SetUp:
 
     async def fingerprint(self, commit: str) -> str:
         """Return a text that differs whenever the result of the set-up could differ."""
-        source = self._site.operator_checkout
-        if self._settings.copy:
-            found = await anyio.to_thread.run_sync(files_to_copy, source, self._settings.copy)
-            # Only ignored files: an agent would commit any other, and a secret with it.
-            ignored = await Git(self._folder).run(
-                "check-ignore", "--stdin", "-z", stdin=terminated(found), check=False
-            )
-            self._copies = {name: found[name] for name in ignored.fields}
+        found = await files_to_copy(self._site.operator_checkout, self._settings.copy)
+        tracked = self._site.project.files
+        self._copies = {name: each for name, each in found.items() if name not in tracked}
         return await anyio.to_thread.run_sync(self._fingerprint, commit)
 
     def _fingerprint(self, commit: str) -> str:
@@ -76,14 +71,21 @@ class SetUp:
             machine_state(self.toolchains),
         )
 
-    async def copy_files(self) -> None:
-        """Copy in the files that `fingerprint` found."""
+    async def copy_files(self, only_ignored: bool = False) -> list[str]:
+        """Copy in the files that `fingerprint` found, and return their names."""
+        names = list(self._copies)
+        if only_ignored and names:
+            asked = ("check-ignore", "--stdin", "-z")
+            names = (
+                await Git(self._folder).run(*asked, stdin=terminated(names), check=False)
+            ).fields
         try:
-            for name in self._copies:
+            for name in names:
                 source, destination = self._site.operator_checkout / name, self._folder / name
                 await anyio.to_thread.run_sync(_copy, source, destination)
         except OSError as error:
             raise SetUpFailed(SETUP, "could not copy a file", str(error)) from None
+        return names
 
     async def install(self, global_git_config: Path) -> None:
         """Prepare the toolchains and run the command, where no earlier set-up has left a file."""
@@ -104,14 +106,33 @@ class SetUp:
             raise SetUpFailed(SETUP, done.ending, done.tail)
 
 
-def files_to_copy(folder: Path, patterns: Iterable[str]) -> dict[str, Signatures]:
-    """Describe each file or folder that the patterns match. A folder's name ends with a slash."""
-    found = {path for pattern in patterns for path in folder.glob(relative(pattern))}
-    return {
-        f"{name}/" if path.is_dir() else str(name): signatures(path)
-        for path in sorted(found)
-        if ".git" not in (name := path.relative_to(folder)).parts and path.exists()
-    }
+async def files_to_copy(checkout: Path, patterns: tuple[str, ...]) -> dict[str, Signatures]:
+    """Describe each ignored file or folder that matches. A folder's name ends with a slash."""
+    if not patterns:
+        return {}
+    ignored = await Git(checkout).ignored()
+
+    def describe() -> dict[str, Signatures]:
+        names = sorted(_matching(checkout, ignored, patterns))
+        return {name: signatures(checkout / name) for name in names if (checkout / name).exists()}
+
+    return await anyio.to_thread.run_sync(describe)
+
+
+def _matching(checkout: Path, names: Iterable[str], patterns: tuple[str, ...]) -> Iterator[str]:
+    """An ignored folder can be huge, so it is searched only if a pattern names it."""
+    starts = [start for start in map(fixed_start, patterns) if start]
+    for name in names:
+        if matcher(patterns)(name):
+            yield name
+        elif name.endswith("/") and any(_leads_into(start, name) for start in starts):
+            children = (checkout / name).iterdir()
+            inside = [f"{name}{child.name}{'/' if child.is_dir() else ''}" for child in children]
+            yield from _matching(checkout, inside, patterns)
+
+
+def _leads_into(start: str, folder: str) -> bool:
+    return start.startswith(folder) or (start.endswith("/") and folder.startswith(start))
 
 
 def machine_state(used: Iterable[Toolchain]) -> object:

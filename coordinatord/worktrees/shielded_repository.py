@@ -13,6 +13,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from coordinatord.git.commands import Git
+from coordinatord.git.hooks import Hooks
 from coordinatord.git.recorded_settings import ConfigEntry, config_text
 from coordinatord.system.files import replace_file
 
@@ -24,11 +25,15 @@ _ALWAYS_LINKED = ("packed-refs", "shallow")
 
 @asynccontextmanager
 async def shielded(
-    git: Git, private: Path, common: Path, operator_has_hooks: bool
+    git: Git, private: Path, common: Path, operator_hooks: Hooks
 ) -> AsyncIterator[None]:
     """Afterwards, the set-up's new settings apply to this worktree alone."""
     stand_in = private / _STAND_IN
     _build(stand_in, common)
+    if operator_hooks.exist and not (
+        git.folder / await _hooks_folder(git)
+    ).resolve().is_relative_to(git.folder):
+        await _redirect_hooks(git, private, stand_in)
     config_before, hooks_before = await _entries(git, stand_in), _hook_names(stand_in)
     replace_file(private / "commondir", f"{_STAND_IN}\n".encode())
     try:
@@ -36,7 +41,7 @@ async def shielded(
     finally:
         unshield(private)
     added = [entry for entry in await _entries(git, stand_in) if entry not in config_before]
-    if operator_has_hooks:
+    if operator_hooks.exist:
         added = [entry for entry in added if entry.key != "core.hookspath"]
     elif _hook_names(stand_in) != hooks_before:
         added.insert(0, ConfigEntry("core.hookspath", str(stand_in / "hooks")))
@@ -62,6 +67,21 @@ def _build(stand_in: Path, common: Path) -> None:
             shutil.copy(source, stand_in / name)
         elif not name.endswith(".lock") and name not in _COPIED:
             (stand_in / name).symlink_to(source)
+
+
+async def _hooks_folder(git: Git) -> str:
+    return await git.text("rev-parse", "--git-path", "hooks")
+
+
+async def _redirect_hooks(git: Git, private: Path, stand_in: Path) -> None:
+    """`core.hooksPath` may name the operator's real folder, into which the set-up would write."""
+    if await git.config("core.hooksPath"):
+        await git.config(
+            "--file", str(private / "config.worktree"), "--unset-all", "core.hooksPath"
+        )
+        with (stand_in / "config").open("ab") as file:
+            file.write(config_text([ConfigEntry("core.hookspath", str(stand_in / "hooks"))]))
+        (stand_in / "hooks").mkdir(exist_ok=True)
 
 
 async def _entries(git: Git, folder: Path) -> list[ConfigEntry]:

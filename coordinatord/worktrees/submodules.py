@@ -73,7 +73,7 @@ class Submodules:
         outermost = Submodule(
             "", "", "", commit, url or str(self._operator_checkout), self._room.path
         )
-        return await self._inside(outermost, self._room.tip, MAX_DEPTH)
+        return await self._inside(outermost, self._room.tip.commit, MAX_DEPTH)
 
     async def _inside(self, outer: Submodule, on_target: str | None, depth: int) -> list[Submodule]:
         git = self._room.git_for(outer.mirror)

@@ -8,15 +8,17 @@ objects. The daemon's own git calls never read that folder, so a run cannot misl
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import anyio
 import anyio.to_thread
+from msgspec.structs import replace
 
 from agents_shim.place import OWN_PREFIX
 from coordinatord.config import MAX_SLOTS
@@ -29,7 +31,7 @@ from coordinatord.system.files import write_files
 from coordinatord.toolchains.base import Project, Site
 from coordinatord.worktrees.home import WorktreeHome
 from coordinatord.worktrees.inventory import Caches, Inventory
-from coordinatord.worktrees.setup import CHECKOUT, SetUp, SetUpFailed, digest
+from coordinatord.worktrees.setup import CHECKOUT, SETUP, SetUp, SetUpFailed, digest
 from coordinatord.worktrees.submodules import Submodule
 
 # The numbers of the workspaces that are not gate slots. Each number also picks a block of ports.
@@ -63,7 +65,8 @@ class Workspace:
         self._tools = self._private / "tools"
         self.is_unused = True
         """Whether nothing has run here since it was made from nothing."""
-        self._environment: Environment = {}
+        self.environment: Environment = {}
+        self.project = Project(self.path, ())
         self.forget()
 
     def forget(self) -> None:
@@ -78,16 +81,20 @@ class Workspace:
         self._files.installed, self._tool_files.installed = {}, {}
         # What the set-up made of .git/config, since it may have defined a merge driver there.
         self._git_config: bytes | None = None
+        self._copied: list[str] = []
 
     @property
     def git(self) -> Git:
         """A git that works on these files, and stores objects in the clean room."""
         return self._layers[""].git
 
-    async def prepare(self, commit: str, keep_set_up: bool = False) -> bool:
+    async def prepare(
+        self, commit: str, keep_set_up: bool = False, with_command: bool = True
+    ) -> bool:
         """Check out a commit and set it up. Return whether the set-up had to run.
 
-        With `keep_set_up`, the set-up of the last commit is kept if it is intact.
+        With `keep_set_up`, the set-up of the last commit is kept if it is intact. Without
+        `with_command`, files are copied in and nothing is installed.
         """
         submodules = await self._home.submodules.of(
             commit, self._home.settings.config.target.remote
@@ -95,9 +102,10 @@ class Workspace:
         is_intact = await self._check_out(commit, submodules)
         site = Site(Project(self.path, self._files.files), self._tools, self._home.layout.checkout)
         ports = self._home.port_variables(self._private, self.number)
-        set_up = SetUp(site, self._home.settings.config.worktree, ports)
+        settings = self._home.settings.config.worktree
+        set_up = SetUp(site, settings if with_command else replace(settings, setup=None), ports)
         fingerprint = await set_up.fingerprint(commit)
-        self._environment = set_up.environment
+        self.environment, self.project = set_up.environment, site.project
         self._files.caches = self._tool_files.caches = self._caches(set_up, site.project)
         last = self._set_up_fingerprint
         if is_intact and last and (keep_set_up or fingerprint == last):
@@ -106,10 +114,14 @@ class Workspace:
         self.forget_set_up()
         if has_leftovers or not is_intact:
             await self._check_out(commit, submodules)
+        runs_command = with_command and bool(settings.setup)
+        self.is_unused &= not runs_command
         await self._set_up(set_up)
         # This undoes the set-up's changes to tracked files.
-        if self._home.settings.config.worktree.setup:
+        if runs_command:
             await self._check_out(commit, submodules)
+            if self.is_unused:
+                raise SetUpFailed(SETUP, "damaged the checkout", "")
         self._set_up_fingerprint = fingerprint
         return True
 
@@ -119,7 +131,8 @@ class Workspace:
         return Caches((*known, *self._home.settings.config.worktree.keep), tuple(installed))
 
     async def _set_up(self, set_up: SetUp) -> None:
-        await set_up.copy_files()
+        self._copied = await set_up.copy_files()
+        self._write_ignore_rules()
         await set_up.install(self._room.settings.global_file)
         for inventory in (self._files, self._tool_files):
             await anyio.to_thread.run_sync(inventory.record_installed)
@@ -213,13 +226,20 @@ class Workspace:
         if not path:
             files["config"] = self._git_config or layer.config
             files["packed-refs"] = packed_refs({**self._target_refs(), **self._room.tags})
-            sources["info/exclude"] = self._home.layout.common / "info/exclude"
         files |= {name: source.read_bytes() for name, source in sources.items() if source.exists()}
         write_files(folder, files)
         for name in ("refs/heads", "refs/tags", "hooks", "info"):
             (folder / name).mkdir(parents=True, exist_ok=True)
         # With its time, by which git knows which of the entries to trust.
         shutil.copy2(layer.index, folder / "index")
+        if not path:
+            self._write_ignore_rules()
+
+    def _write_ignore_rules(self) -> None:
+        """The rule that ignores a copied file may be the operator's own, which a clone lacks."""
+        escaped = (re.sub(r"[*?\[\\ ]", r"\\\g<0>", name) for name in self._copied)
+        rules = "".join(f"/{name}\n" for name in escaped)
+        write_files(self.path / ".git", {"info/exclude": os.fsencode(rules)})
 
     def _target_refs(self) -> dict[str, str]:
         target = self._home.settings.config.target
@@ -227,7 +247,7 @@ class Workspace:
             target.ref,
             *([f"refs/remotes/{target}"] if self._room.is_named(target.remote) else []),
         ]
-        return dict.fromkeys(refs, self._room.tip)
+        return dict.fromkeys(refs, self._room.tip.commit)
 
     async def _require_lfs(self) -> None:
         """Pointers must never pass for content."""
@@ -245,15 +265,31 @@ class Workspace:
     def _run_environment(self) -> Iterator[Environment]:
         self.is_unused = False
         with tempfile.TemporaryDirectory(prefix="coord-", ignore_cleanup_errors=True) as scratch:
-            yield {**self._environment, "TMPDIR": scratch, "COORDINATORD_SLOT": str(self.number)}
+            yield {**self.environment, "TMPDIR": scratch, "COORDINATORD_SLOT": str(self.number)}
 
     async def run(
-        self, command: str | Sequence[str], timeout: float, log: Path | None = None
+        self,
+        command: str | Sequence[str],
+        timeout: float,
+        log: Path | None = None,
+        variables: Environment | None = None,
+        on_line: Callable[[str], None] | None = None,
+        scope: anyio.CancelScope | None = None,
+        folder: Path | None = None,
     ) -> processes.Finished:
         """Run a script, in which any failing step is a failure, or an argument list."""
         argv = processes.strict_shell(command) if isinstance(command, str) else command
         with self._run_environment() as env:
-            return await processes.run(argv, self.path, timeout=timeout, env=env, log=log)
+            return await processes.run(
+                argv,
+                folder or self.path,
+                timeout=timeout,
+                env={**env, **(variables or {})},
+                log=log,
+                on_line=on_line,
+                with_stderr=True,
+                scope=scope,
+            )
 
     @contextmanager
     def git_for_programs(self, **variables: str) -> Iterator[Git]:

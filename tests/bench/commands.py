@@ -15,6 +15,7 @@ from pathlib import Path
 import psutil
 
 from coordinatord.store.database import Store
+from coordinatord.store.records import Submission
 
 from bench.interfaces import hook, mcp_tools
 from bench.scenes import create, launch, medians, scratch, show, source_tree, timed
@@ -53,9 +54,9 @@ def prepare(lab, size, checkout):
     store = Store(lab.repo / ".git/coordinatord/state.db", fence=lambda: None)
     with store.transaction():
         for commit, path in commits:
-            task = store.tasks.last(path=str(path))
+            task = store.tasks.live_at(str(path))
             store.submissions.add(
-                task_id=task.id, task=task.name, commit=commit, submitted=time.time()
+                Submission(task_id=task.id, task=task.name, commit=commit, submitted=time.time())
             )
     store.close()
     show("coordinatord start", {"cli": timed(lambda: lab.operator("start"))})
@@ -116,11 +117,14 @@ def time_operators_commands(lab):
 
 def time_landing(lab):
     began, store = time.perf_counter(), Store(lab.repo / ".git/coordinatord/state.db")
-    queued = partial(store.submissions.count, state="queued")
+    queued = partial(store.submissions.count_in_state, "queued")
     lab.call("resume")
     tail_latency(lab, "while gating and landing", queued)
     eventually(lambda: not queued(), 900)
-    figures = {"landed": store.submissions.count(state="landed"), "s": time.perf_counter() - began}
+    figures = {
+        "landed": store.submissions.count_in_state("landed"),
+        "s": time.perf_counter() - began,
+    }
     show("queue", figures | {"MB": psutil.Process(lab.pid).memory_info().rss / 1e6})
 
 

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from coordinatord.config.base import matcher
+from coordinatord.system.patterns import matcher
 
 from support.lab import CONFIG, GATE, eventually, write
 

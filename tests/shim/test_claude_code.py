@@ -109,7 +109,7 @@ def test_a_subagent_has_its_own_task_and_each_is_reminded_of_its_own_work(lab, o
     assert own_name == "parent" and str(parent / "stray") in refused
     assert "Your commits to parent.txt are not submitted" in offline.heard("PARENT")
     assert [entry["task"] for entry in lab.entries("reminded")] == [name, "parent"]
-    tasks = Store(lab.repo / ".git/coordinatord/state.db").tasks.find()
+    tasks = Store(lab.repo / ".git/coordinatord/state.db").tasks.all()
     assert [task.agent.vendor for task in tasks] == ["anthropic"] * 2
     for task, prompt in zip(tasks, ("PARENT", "ISOLATED"), strict=True):
         assert prompt in Path(task.agent.transcript).read_text()

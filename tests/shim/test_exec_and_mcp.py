@@ -20,7 +20,7 @@ from support.real_clients import needs
 
 def agent(lab):
     with closing(Store(lab.repo / ".git/coordinatord/state.db")) as store:
-        return store.tasks.last().agent
+        return store.tasks.all()[-1].agent
 
 
 def test_exec_runs_a_command_in_the_task_with_its_input_environment_and_status(served):

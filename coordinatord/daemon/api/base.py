@@ -27,13 +27,20 @@ Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Json]])
 
 @dataclass(frozen=True)
 class Call:
+    """One request, with the daemon that serves it."""
+
     daemon: Parts
     id: str
     worktree: str
 
     @property
+    def caller(self) -> Task | None:
+        """The task from whose worktree the request came. None means the operator."""
+        return self.daemon.store.tasks.live_at(self.worktree) if self.worktree else None
+
+    @property
     def task(self) -> Task:
-        if task := self.daemon.tasks.at(self.worktree):
+        if task := self.caller:
             return task
         raise Error(
             "not_in_task",

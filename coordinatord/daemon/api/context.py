@@ -22,9 +22,9 @@ _one_at_a_time = anyio.CapacityLimiter(1)
 async def context(call: Call, query: Prose) -> Json:
     if not query.strip():
         raise Error("usage", "The query is empty.", "agents-shim context --help", USAGE)
-    daemon, layout = call.daemon, call.daemon.core.layout
-    task = daemon.tasks.at(call.worktree)
-    folder, revision = (Path(task.path), None) if task else (layout.checkout, daemon.publisher.tip)
+    daemon, layout = call.daemon, call.daemon.layout
+    task = call.caller
+    folder, revision = (Path(task.path), None) if task else (layout.checkout, daemon.tip.commit)
     with anyio.move_on_after(SEARCH_SECONDS) as limit:
         found = await anyio.to_process.run_sync(
             search.search,
@@ -38,7 +38,7 @@ async def context(call: Call, query: Prose) -> Json:
     if limit.cancelled_caught:
         raise Error("timeout", "The search did not end in time.", "Use `git grep` meanwhile.")
     changes = await daemon.activity.of_live_tasks(patience=0.05)
-    others = [each for each in daemon.tasks.live() if each != task and each.id in changes]
+    others = [each for each in daemon.store.tasks.live() if each != task and each.id in changes]
     for file in found["files"]:
         file["changed_by"] = [t.name for t in others if file["path"] in changes[t.id].files]
     missing = f" Not found: {some(found['missing'], 10)}." if found["missing"] else ""

@@ -11,8 +11,9 @@ from coordinatord.daemon.api.agent import describe
 from coordinatord.daemon.api.base import Call, Word, operation
 from coordinatord.guard.programs import Write
 from coordinatord.guard.rules import Guard
-from coordinatord.landing.submissions import outcome
-from coordinatord.store.records import State, Task
+from coordinatord.store.outcomes import State
+from coordinatord.store.records import Reminder, Task
+from coordinatord.views.answers import outcome
 
 BRIEFING_WORDS = 280
 MAX_REMINDERS_IN_A_ROW = 3
@@ -24,6 +25,7 @@ Commands (also MCP tools):
 - `agents-shim context "QUESTION"` finds the relevant files, and who else is changing them.
 - `agents-shim evidence "TEXT" --source FILE:LINE`, or `--run "COMMAND"`, adds to the work log.
 - `agents-shim ask "QUESTION"` consults a stronger model.
+- `agents-shim check` runs the whole suite, in turn with others. Run only single tests yourself.
 - `agents-shim sync` merges in what others have landed.
 - `agents-shim status` shows where you stand.
 """
@@ -36,14 +38,14 @@ _READ_ONLY = "This task is read-only: record your findings as evidence. Nothing 
 @operation("guard")
 async def guard(call: Call, folder: Word, command: str = "", file: Word | None = None) -> Json:
     """Answer with the refusal, if any. An error means that nothing was checked."""
-    core, task = call.daemon.core, call.task
+    daemon, task = call.daemon, call.task
     rules = Guard(
         task.name,
         Path(task.path),
-        core.layout.checkout,
-        core.worktrees,
-        core.layout.state,
-        core.config.target.branch,
+        daemon.layout.checkout,
+        daemon.home.folder,
+        daemon.layout.state,
+        daemon.config.target.branch,
     )
     try:
         if file:
@@ -76,7 +78,7 @@ async def briefing(call: Call) -> Json:
 
 
 def _about_tickets(call: Call, task: Task) -> list[str]:
-    held = call.daemon.store.tickets.find(task=task.name, state="reserved")
+    held = call.daemon.store.tickets.reserved_by(task.id)
     if held:
         return [f"Your ticket is {some(each.ticket for each in held)}."]
     if task.read_only or not (catalogue := call.daemon.allocator.catalogue):
@@ -99,14 +101,13 @@ async def reminder(call: Call, again: bool = False) -> Json:
     changed = await daemon.activity.changed_files(task)
 
     def remind() -> Json:
-        last = daemon.store.submissions.last(task_id=task.id)
-        before = daemon.store.entries.last(task=task.name, kind="reminded", at__above=task.started)
-        told = before.data if before else {}
-        in_a_row = told.get("in_a_row", 0) + 1 if again else 1
-        mentioned = (told.get("commit"), last and last.commit)
+        last = daemon.store.submissions.last_of_task(task.id)
+        before = daemon.store.tasks[task.id].reminder
+        in_a_row = before.in_a_row + 1 if before and again else 1
+        mentioned = (before and before.commit, last and last.commit)
         if in_a_row > MAX_REMINDERS_IN_A_ROW:
             return {}
-        if last and last.state is State.REJECTED and not last.seen:
+        if last and last.state in (State.REJECTED, State.CANCELLED) and not last.seen:
             daemon.submissions.mark_seen(last)
             answer, commit, matter = outcome(last), last.commit, "a rejection that it had not read"
         elif changed.committed and not task.read_only and changed.head not in mentioned:
@@ -118,7 +119,8 @@ async def reminder(call: Call, again: bool = False) -> Json:
         else:
             return {}
         text = f"Its agent was stopping, and was told of {matter}."
-        daemon.core.record("reminded", text, task.name, commit=commit, in_a_row=in_a_row)
+        daemon.log.record("reminded", text, task, commit=commit, in_a_row=in_a_row)
+        daemon.store.tasks.update(task.id, reminder=Reminder(commit, in_a_row))
         return answer
 
     return await call.once(remind)

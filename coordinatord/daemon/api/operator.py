@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import os
+import re
 from contextlib import suppress
+from typing import Literal
 
 import anyio
 
 from agents_shim import __version__
 from agents_shim.protocol import VERSION, Error, Json
-from coordinatord.daemon.api.base import Call, Count, Timeout, Word, operation
+from agents_shim.text import redact
+from coordinatord.daemon.api.base import Call, Count, Prose, Timeout, Word, operation
 from coordinatord.daemon.diagnosis import Check, examine
-from coordinatord.landing.submissions import outcome
 from coordinatord.tasks.names import find_task
+from coordinatord.tasks.registry import require_may_act_on
 from coordinatord.views import overview
+from coordinatord.views.answers import outcome
 
 
 def _require_operator(call: Call) -> None:
-    if task := call.daemon.tasks.at(call.worktree):
+    if task := call.caller:
         raise Error(
             "operator_only",
             f"This is the operator's decision, and was asked from the worktree of {task.name}.",
@@ -38,7 +42,7 @@ async def status(call: Call) -> Json:
         await daemon.git_settings.refresh()
     changes = await daemon.activity.of_live_tasks()
     problems = [
-        daemon.core.settings.problem,
+        daemon.settings.problem,
         daemon.allocator.counter_error(daemon.allocator.ledger),
     ]
     live = overview.Live(
@@ -49,26 +53,27 @@ async def status(call: Call) -> Json:
             name: s.ticket(daemon.allocator.upcoming(name))
             for name, s in daemon.allocator.catalogue.items()
         },
-        problems=[*filter(None, problems), *daemon.core.warnings.values()],
-        checkout_behind=await daemon.publisher.why_behind(),
-        tip=daemon.publisher.tip,
+        problems=[*filter(None, problems), *daemon.warnings],
+        checkout_behind=await daemon.local_copy.why_behind(daemon.config.target),
+        tip=daemon.tip.commit,
+        overdue=daemon.queue.overdue_runs(),
     )
-    return overview.overview(daemon.store, daemon.core.config, live) | {"pid": os.getpid()}
+    return overview.overview(daemon.store, daemon.config, live) | {"pid": os.getpid()}
 
 
 @operation("await_entry", waits=True)
 async def await_entry(call: Call, after: Count, timeout: Timeout) -> Json:
     """Return once the work log has an entry beyond this one."""
     with anyio.move_on_after(timeout):
-        while call.daemon.store.entries.highest("seq") <= after:
-            await call.daemon.core.logged.wait()
-    return {"seq": call.daemon.store.entries.highest("seq")}
+        while call.daemon.store.entries.last_number() <= after:
+            await call.daemon.log.appended.wait()
+    return {"seq": call.daemon.store.entries.last_number()}
 
 
 @operation("pause")
 async def pause(call: Call) -> Json:
     _require_operator(call)
-    call.daemon.queue.set_paused(True)
+    call.daemon.state.set_paused(True)
     message = "Paused. Submissions are accepted, and none is gated or pushed."
     return {
         "queue": call.daemon.queue.describe(),
@@ -84,28 +89,41 @@ async def resume(call: Call) -> Json:
     return {"queue": call.daemon.queue.describe(), "message": "Resumed."}
 
 
+@operation("accept")
+async def accept(call: Call, what: Literal["git-settings", "config"]) -> Json:
+    _require_operator(call)
+    if what == "config":
+        await call.daemon.settings.accept_file()
+        return {"message": "coordinator.toml is in force as it is now."}
+    names = await call.daemon.git_settings.accept()
+    text = f"The queue now uses: {redact(', '.join(names))}." if names else "No change was waiting."
+    return {"accepted": names, "message": text}
+
+
 @operation("approve")
 async def approve(call: Call, name: Word) -> Json:
+    """`name` may end with an @ and the commit that the operator looked at."""
     _require_operator(call)
+    store, commit = call.daemon.store, None
+    if not store.tasks.named(name) and (pinned := re.fullmatch(r"(?s)(.+)@([0-9a-f]{7,64})", name)):
+        name, commit = pinned.groups()
 
     def release() -> Json:
-        approved = call.daemon.submissions.approve(find_task(call.daemon.store, name))
+        approved = call.daemon.submissions.approve(find_task(store, name), commit)
         return outcome(approved) | {"message": approved.message, "next": None, "exit": 0}
 
     return await call.once(release)
 
 
 @operation("cancel")
-async def cancel(call: Call, name: Word) -> Json:
+async def cancel(call: Call, name: Word, reason: Prose | None = None) -> Json:
     task = find_task(call.daemon.store, name)
-    if task.path != call.worktree:  # An agent may withdraw its own.
-        _require_operator(call)
-
+    require_may_act_on(call.caller, task)
     if call.daemon.submissions.in_flight:
-        await call.daemon.publisher.catch_up(1)
+        await call.daemon.tip.refresh(1)
 
     def withdraw() -> Json:
-        if cancelled := call.daemon.submissions.cancel(task):
+        if cancelled := call.daemon.submissions.cancel(task, reason, by_operator=not call.caller):
             return outcome(cancelled[-1]) | {"exit": 0}
         raise Error("not_queued", f"{name} has nothing in the queue.", "coordinatord status")
 
@@ -131,7 +149,7 @@ async def gc(call: Call, dry_run: bool = False) -> Json:
 
 @operation("doctor")
 async def doctor(call: Call) -> Json:
-    core, problem = call.daemon.core, call.daemon.core.settings.problem
+    daemon, problem = call.daemon, call.daemon.settings.problem
     known = [Check("daemon", "ok", f"version {__version__}, pid {os.getpid()}")]
     known += [Check("config", "failed", problem.message, problem.next)] if problem else []
-    return await examine(core.layout, core.config, *known)
+    return await examine(daemon.layout, daemon.config, *known)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import time
+from collections.abc import Callable
 from typing import Annotated
 
 import msgspec
@@ -9,10 +11,10 @@ import msgspec
 from agents_shim.protocol import Json
 from agents_shim.text import redact, tail
 from coordinatord.daemon.api.base import Call, Count, Prose, Word, operation
-from coordinatord.landing.submissions import outcome
 from coordinatord.models import calls
 from coordinatord.store.database import Store
-from coordinatord.store.records import State, Submission, Task
+from coordinatord.store.records import PlanFailure, Submission, Task, TaskName, WriterState
+from coordinatord.views.answers import outcome
 from coordinatord.views.entries import provenance
 
 MAX_EVIDENCE = 50
@@ -20,63 +22,74 @@ Amount = Annotated[float, msgspec.Meta(ge=0)]
 
 
 @operation("plan_task")
-async def plan_task(call: Call, name: Word, spec: Prose, since: Amount) -> Json:
-    """Tell a task's past. With another spec it is another task, though it may share a worktree."""
+async def plan_task(call: Call, name: Word, spec: Prose) -> Json:
+    """Tell a task's history. With another spec it counts as another task."""
     daemon, store = call.daemon, call.daemon.store
     daemon.cleanup.notice_endings()
-    live = store.tasks.last(name=name, finished=None)
-    same = store.tasks.newest(100, name=name, spec=redact(spec))
-    task, landed = next(((t, s) for t in same if (s := _landed(store, t))), (None, None))
-    after = _begun(store, live) if live and live in same else None
-    last = (
-        store.entries.last(task=name, kind=("attempt", "writer"), at__above=after)
-        if after
-        else None
+    namesakes, live = store.tasks.named(name), store.tasks.live_named(name)
+    same = [task for task in namesakes if task.spec == redact(spec)]
+    task, landed = next(
+        ((each, found) for each in same if (found := _landed(store, each))), (None, None)
     )
-    written = store.entries.last(task=name, kind="writer", at__above=after) if after else None
-    judged = store.entries.find(task=name, kind=("review", "advice"), at__above=since)
+    has_begun = live in same
+    writer = (live.writer if live and has_begun else None) or WriterState()
     return {
         "live": bool(live),
-        "begun": bool(after),
+        "begun": has_begun,
         "agent": live.agent.pid if live and live.agent and not live.agent.ended else None,
         "landed": landed and outcome(landed),
         "done": bool(task and task.finished),
         "evidence": _evidence(store, task) if task else [],
-        "call": written and written.data,
-        "cut_short": not last or last.kind == "attempt" or bool(last.data["stop"]),
-        "judging_cost": sum(entry.data["cost"] or 0 for entry in judged),
-        "tip": daemon.publisher.tip,
+        "call": writer.last_call,
+        "cut_short": writer.is_in_call or not writer.last_call or bool(writer.last_call["stop"]),
+        "judging_cost": sum(each.judging_cost for each in namesakes),
+        "tip": daemon.tip.commit,
     }
 
 
-def _begun(store: Store, task: Task) -> float:
-    """When the task got the spec that it has."""
-    until = {"at__below": task.finished} if task.finished else {}
-    change = store.entries.last(task=task.name, kind="spec", at__above=task.started, **until)
-    return change.at if change else task.started
-
-
 def _landed(store: Store, task: Task) -> Submission | None:
-    begun = _begun(store, task)
-    return store.submissions.last(task_id=task.id, state=State.LANDED, submitted__above=begun)
+    """Return the task's last landing under the spec that it has now."""
+    last = store.submissions.last_landed_of_task(task.id)
+    return last if last and last.spec_revision == task.spec_revision else None
 
 
 def _evidence(store: Store, task: Task) -> list[Json]:
-    until = {"at__below": task.finished} if task.finished else {}
-    found = store.entries.newest(
-        MAX_EVIDENCE, task=task.name, kind="evidence", at__above=task.started, **until
-    )
-    return [{"text": e.text, "source": f"{e.data['source']}; {provenance(e)}"} for e in found[::-1]]
+    found = store.entries.evidence_of(task.id, MAX_EVIDENCE)
+    return [
+        {"text": each.text, "source": f"{each.data['source']}; {provenance(each)}"}
+        for each in found
+    ]
 
 
-async def _record(call: Call, kind: str, text: str, task: str | None, **data: object) -> Json:
-    core = call.daemon.core
-    return await call.once(lambda: {"seq": core.record(kind, text, task, "operator", **data).seq})
+async def _record(
+    call: Call,
+    kind: str,
+    text: str,
+    name: str | None,
+    changes: Callable[[Task], Json],
+    **data: object,
+) -> Json:
+    """Add an entry to the log, and make the same change to the task, if it exists."""
+    store = call.daemon.store
+
+    def store_both() -> Json:
+        about = TaskName(None, name) if name else None
+        for task in store.tasks.named(name)[:1] if name else ():
+            about = store.tasks.update(task.id, **changes(task)).as_name
+        return {"seq": call.daemon.log.record(kind, text, about, "operator", **data).seq}
+
+    return await call.once(store_both)
 
 
 @operation("plan_attempt")
 async def plan_attempt(call: Call, name: Word, agent: Word, attempt: Count) -> Json:
-    return await _record(call, "attempt", f"{agent} begins attempt {attempt}.", name)
+    def changes(task: Task) -> Json:
+        return {
+            "plan_failure": None,
+            "writer": WriterState(task.writer.last_call if task.writer else None, is_in_call=True),
+        }
+
+    return await _record(call, "attempt", f"{agent} begins attempt {attempt}.", name, changes)
 
 
 @operation("plan_call")
@@ -93,18 +106,17 @@ async def plan_call(
     session_cost: Amount,
     output: Prose,
 ) -> Json:
+    facts = {"agent": agent, "stop": stop, "session": session, "session_cost": session_cost}
     return await _record(
         call,
         "writer",
         f"{agent} {ending} ({calls.took(seconds, cost)}).",
         name,
-        agent=agent,
+        lambda _: {"writer": WriterState(facts)},
+        **facts,
         seconds=round(seconds, 3),
         cost=cost,
         turns=turns,
-        stop=stop,
-        session=session,
-        session_cost=session_cost,
         output=tail(output),
     )
 
@@ -112,7 +124,16 @@ async def plan_call(
 @operation("plan_failure")
 async def plan_failure(call: Call, name: Word, stage: Word, message: Prose) -> Json:
     text = f"Failed at the {stage} stage."
-    return await _record(call, "task_failed", text, name, stage=stage, output=redact(message))
+    failure = PlanFailure(stage, redact(message), time.time())
+    return await _record(
+        call,
+        "task_failed",
+        text,
+        name,
+        lambda _: {"plan_failure": failure},
+        stage=stage,
+        output=failure.message,
+    )
 
 
 @operation("plan_end")
@@ -126,6 +147,8 @@ async def plan_end(
     cost: Amount | None,
 ) -> Json:
     facts = {"outcomes": outcomes, "seconds": seconds, "agent_seconds": agent_seconds, "cost": cost}
-    answer = await _record(call, "plan", f"{plan}: {message}", None, plan=plan, **facts)
-    call.daemon.core.notify("plan_ended", f"{plan}: {message}", plan=plan, **facts)
+    answer = await _record(
+        call, "plan", f"{plan}: {message}", None, lambda _: {}, plan=plan, **facts
+    )
+    call.daemon.log.notify("plan_ended", f"{plan}: {message}", plan=plan, **facts)
     return answer

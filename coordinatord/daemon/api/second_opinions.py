@@ -6,9 +6,8 @@ import anyio
 
 from agents_shim.protocol import USAGE, Error, Json
 from coordinatord.daemon.api.base import Call, Count, Prose, Word, operation
-from coordinatord.landing.submissions import outcome
 from coordinatord.models import advice
-from coordinatord.review import panel
+from coordinatord.views.answers import outcome
 
 # Within the time for which the shim waits for an answer.
 ASK_SECONDS = 1800.0
@@ -17,7 +16,7 @@ _advising = anyio.CapacityLimiter(8)
 
 @operation("ask", waits=True)
 async def ask(call: Call, question: Prose, topic: Word | None = None) -> Json:
-    daemon, task, config = call.daemon, call.task, call.daemon.core.config
+    daemon, task, config = call.daemon, call.task, call.daemon.config
     if not question.strip():
         raise Error("usage", "The question is empty.", "agents-shim ask --help", USAGE)
     names, notes = advice.advisors(config, topic), []
@@ -28,10 +27,19 @@ async def ask(call: Call, question: Prose, topic: Word | None = None) -> Json:
         notes.append(f"No advisor has that topic. Topics: {', '.join(topics) or 'none'}.")
     with anyio.move_on_after(ASK_SECONDS):
         async with _advising:
-            checkout, tip = daemon.tasks.intact(task), daemon.publisher.tip
-            known = await advice.situation(daemon.core, task, checkout, tip) if names else {}
+            checkout, tip = daemon.tasks.intact_checkout(task), daemon.tip.commit
+            known = await advice.situation(task, checkout, tip) if names else {}
             for name in names:
-                answer = await advice.ask(daemon.core, task, name, question, known)
+                answer = await advice.ask(
+                    config,
+                    daemon.store,
+                    daemon.log,
+                    daemon.layout.checkout,
+                    task,
+                    name,
+                    question,
+                    known,
+                )
                 if answer["advice"]:
                     message = f"Advice from {name}, to weigh rather than obey:"
                     return answer | {"message": message, "lines": notes, "output": answer["advice"]}
@@ -50,6 +58,4 @@ async def dispute(call: Call, finding: Count, reason: Prose) -> Json:
     daemon, task = call.daemon, call.task
     if not reason.strip():
         raise Error("usage", "A dispute needs a reason.", "agents-shim dispute --help", USAGE)
-    return await call.once(
-        lambda: outcome(panel.dispute(daemon.core, daemon.submissions, task, finding, reason))
-    )
+    return await call.once(lambda: outcome(daemon.submissions.dispute(task, finding, reason)))
