@@ -72,6 +72,7 @@ class Engine:
         self._check_ended = Signal()
         self._steering, self._building, self._turned_red = Bell(), Bell(), Bell()
         self._red_cause: Error | None = None
+        self._red_run_seconds, self._recheck_backoff = 0.0, Backoff(first=1)
         self._is_pushing, self._idle_since = False, anyio.current_time()
 
     # What others tell it
@@ -165,7 +166,7 @@ class Engine:
     def _steer(self) -> None:
         self._catch_up()
         while True:
-            self._report_findings()
+            self._report_conclusions()
             self._walk = walk = self._chain.walk(self._base, self.planner.lineup, self._works)
             if self._take_out_unfit(walk):
                 continue
@@ -205,9 +206,9 @@ class Engine:
             )
         return bool(last.failure)
 
-    def _report_findings(self) -> None:
-        findings, self.planner.findings = self.planner.findings, []
-        for ruling, id, failure in findings:
+    def _report_conclusions(self) -> None:
+        conclusions, self.planner.conclusions = self.planner.conclusions, []
+        for ruling, id, failure in conclusions:
             match ruling:
                 case Ruling.SUSPECTED:
                     self._rulings.suspect(id, failure)
@@ -224,8 +225,9 @@ class Engine:
                     self._drop(id)
                 case Ruling.TARGET_RED:
                     self._red_cause = self._rulings.red_target(failure)
+                    self._red_run_seconds = failure.seconds
                     self._turned_red.ring()
-        if findings:
+        if conclusions:
             self._rulings.save(self.planner.odds.record)
 
     def _links(self, chain: Sequence[Candidate]) -> list[Link]:
@@ -275,6 +277,8 @@ class Engine:
             self._building.ring()
         state.block(Part.BUILDING, walk.stalled)
         state.block(Part.RED_TARGET, self.red_cause if self.planner.lineup else None)
+        if not self.planner.red_step:
+            self._recheck_backoff.reset()
         if not self._is_pushing:
             state.unblock(Part.PUSHING)
         if not self._jobs:
@@ -402,21 +406,16 @@ class Engine:
     async def _watch_red_target(self) -> None:
         """Look for a fix from outside, and gate the target again in case the machine has healed."""
         while True:
+            # The pause starts when a run on the target has ended, so that fixes get their turn.
             await self._turned_red.wait()
-            backoff, due = Backoff(first=1), 0.0
-            while self.planner.red_step:
-                if anyio.current_time() >= due:
-                    if due:
-                        self.planner.recheck_target()
-                    # However slow the gate, spend little of the night on a target that is red.
-                    longest = max(
-                        MAX_BACKOFF_SECONDS, 5 * (self.planner.odds.record.run_seconds or 0)
-                    )
-                    due = anyio.current_time() + backoff.next(longest)
-                    self.wake()
-                await anyio.sleep(min(MAX_BACKOFF_SECONDS, max(0, due - anyio.current_time())))
+            longest = max(MAX_BACKOFF_SECONDS, 5 * self._red_run_seconds)
+            due = anyio.current_time() + self._recheck_backoff.next(longest)
+            while self.planner.red_step and (left := due - anyio.current_time()) > 0:
+                await anyio.sleep(min(MAX_BACKOFF_SECONDS, left))
                 if self.planner.lineup:
                     self._tip.request_refresh()
+            self.planner.wants_recheck = bool(self.planner.red_step)
+            self.wake()
 
     # Pushing
 

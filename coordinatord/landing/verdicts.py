@@ -65,7 +65,7 @@ class Purpose(StrEnum):
     CHECK = auto()  # an agent's question, which lands nothing
 
 
-class Limits(NamedTuple):
+class EarlyStop(NamedTuple):
     """When a run may be stopped before its end."""
 
     stop_at_failure: bool = False

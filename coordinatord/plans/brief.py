@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from agents_shim.protocol import Json
 from agents_shim.text import printable
 from coordinatord.models.prompts import compose, start_of
-from coordinatord.plans.plan_file import Step
+from coordinatord.plans.plan_file import PlannedTask
 
 FILES = 8
 EVIDENCE_CHARACTERS = 8000
@@ -28,7 +28,9 @@ SETBACK section says, commit, and end.
 """
 
 
-def opening(step: Step, task: Json, files: list[str], before: Mapping[str, Json]) -> dict[str, str]:
+def opening(
+    step: PlannedTask, task: Json, files: list[str], before: Mapping[str, Json]
+) -> dict[str, str]:
     facts = {"Task": step.name, "Ticket": task["ticket"], "Expected paths": " ".join(step.paths)}
     return {
         "TASK": "\n".join(f"{label}: {fact}" for label, fact in facts.items() if fact),

@@ -33,7 +33,7 @@ class Limits(Section, frozen=True):
     dollars: Dollars | None = None
 
 
-class Step(Section, frozen=True):
+class PlannedTask(Section, frozen=True):
     """One [[task]]."""
 
     name: str
@@ -52,7 +52,7 @@ class Step(Section, frozen=True):
 class Plan(Section, frozen=True):
     """A plan file: its tasks, the default limits for each task, and the limits for the run."""
 
-    task: Annotated[tuple[Step, ...], Meta(min_length=1, max_length=MAX_TASKS)]
+    task: Annotated[tuple[PlannedTask, ...], Meta(min_length=1, max_length=MAX_TASKS)]
     limits: Limits = Limits()
     run: Limits = Limits()
 
@@ -73,12 +73,12 @@ def load(path: Path, config: Config) -> Plan:
     return msgspec.structs.replace(plan, task=steps)
 
 
-def _normalise_names(step: Step) -> Step:
+def _normalise_names(step: PlannedTask) -> PlannedTask:
     after = tuple(dict.fromkeys(map(tidy_name, step.after)))
     return msgspec.structs.replace(step, name=tidy_name(step.name), after=after)
 
 
-def _problems(steps: Sequence[Step], config: Config) -> Iterator[str]:
+def _problems(steps: Sequence[PlannedTask], config: Config) -> Iterator[str]:
     names = Counter(step.name for step in steps)
     yield from (f"two tasks are named {name}" for name, count in names.items() if count > 1)
     for step in steps:
@@ -99,12 +99,12 @@ def _problems(steps: Sequence[Step], config: Config) -> Iterator[str]:
         yield f"`after` is circular: {' → '.join(cycle.args[1])}"
 
 
-def waves(plan: Plan) -> list[list[Step]]:
+def waves(plan: Plan) -> list[list[PlannedTask]]:
     """Group the tasks as they could run, given enough jobs and equal durations."""
-    found: list[list[Step]] = []
+    found: list[list[PlannedTask]] = []
     done: set[str] = set()
     while len(done) < len(plan.task):
-        wave: list[Step] = []
+        wave: list[PlannedTask] = []
         for step in plan.task:
             ready = step.name not in done and done.issuperset(step.after)
             if ready and not any(overlap(step.paths, other.paths) for other in wave):

@@ -17,7 +17,7 @@ from coordinatord.models.clients.base import Reply
 from coordinatord.models.prompts import start_of
 from coordinatord.plans import brief
 from coordinatord.plans.budget import Budget
-from coordinatord.plans.plan_file import Step
+from coordinatord.plans.plan_file import PlannedTask
 from coordinatord.plans.run_state import RunState
 from coordinatord.plans.writer import Writer
 from coordinatord.store.outcomes import Reason
@@ -55,7 +55,7 @@ class Setback:
 class TaskRunner:
     """Owns one task's attempts: it calls the writer, submits the work, and retries on failure."""
 
-    def __init__(self, state: RunState, step: Step, budget: Budget) -> None:
+    def __init__(self, state: RunState, step: PlannedTask, budget: Budget) -> None:
         self.step = step
         self._state = state
         self._budget = budget

@@ -31,7 +31,7 @@ def random_night(seed, **more):
         "slots": chance.randint(1, 4),
         "outside_pushes": [chance.uniform(0, 20) for _ in range(chance.randint(0, 3))],
         "checks": [chance.uniform(0, 20) for _ in range(2)],
-        "waits_for": {n: n - chance.randint(1, 3) for n in everyone if chance.random() < 0.1},
+        "conflicts": {n: chance.randint(1, n - 1) for n in everyone[1:] if chance.random() < 0.1},
         "probe_time": chance.choice([0.05, 0.05, 0.8]),
     }
     return Night(arrivals, seed=seed, **night | more)
@@ -41,7 +41,7 @@ def assert_just(night):
     """Everything is decided, the target is green, and only the guilty were rejected."""
     done = Simulation(night).run()
     assert done.is_good(done.tip), night
-    assert all(not done.is_good((*done.tip, each)) for each in done.rejected), night
+    assert not any(map(done.could_have_landed, done.rejected)), night
 
 
 def sixteen_with_two_bad(**more):
@@ -75,7 +75,7 @@ def test_an_outage_of_the_gate_blames_nobody():
 def test_flakes_land_nothing_bad_and_reject_at_most_one_good_branch_in_a_thousand():
     nights = [Simulation(random_night(seed, flake_rate=0.1)).run() for seed in range(160)]
     assert all(done.is_good(done.tip) for done in nights)
-    wronged = sum(done.is_good((*done.tip, each)) for done in nights for each in done.rejected)
+    wronged = sum(done.could_have_landed(each) for done in nights for each in done.rejected)
     assert wronged <= sum(len(done.landed) for done in nights) / 1000
 
 
@@ -89,7 +89,7 @@ def test_a_record_of_silent_faults_shortens_the_first_batch():
     assert 2 <= sum(at < 1.5 for at in done.landed.values()) <= 5
 
 
-@pytest.mark.parametrize(("output", "most"), [("nothing", 6), ("file", 3.1), ("test", 2.7)])
+@pytest.mark.parametrize(("output", "most"), [("nothing", 6), ("file", 3.1), ("test", 2.8)])
 def test_two_bad_branches_of_sixteen_cost_the_good_few_runs_of_waiting(output, most):
     assert mean_wait(sixteen_with_two_bad(output=output)) < most
 

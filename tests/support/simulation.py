@@ -40,8 +40,8 @@ class Night:
     hanging: set = field(default_factory=set)
     clashes: list = field(default_factory=list)
     """Pairs that pass alone and fail together."""
-    waits_for: dict = field(default_factory=dict)
-    """Submissions that cannot be built for as long as another is ahead of them."""
+    conflicts: dict = field(default_factory=dict)
+    """Submissions that cannot be merged on top of another one."""
     output: str = "nothing"
     """What a failure names: "nothing", "file" or "test"."""
     flake_rate: float = 0.0
@@ -148,7 +148,7 @@ class Simulation:
         return self._tip.commit
 
     def faults(self, tree):
-        """Return the submissions whose tests fail on a tree. 0 stands for the target's own fault."""
+        """Return the submissions whose tests fail on a tree. 0 stands for the target itself."""
         night = self.night
         found = [each for each in tree if each in night.bad]
         found += [second for first, second in night.clashes if first in tree and second in tree]
@@ -156,6 +156,10 @@ class Simulation:
 
     def is_good(self, tree):
         return not self.faults(tree) and self.night.hanging.isdisjoint(tree)
+
+    def could_have_landed(self, number):
+        is_mergeable = self.night.conflicts.get(number, "none") not in self.tip
+        return is_mergeable and self.is_good((*self.tip, number))
 
     def waits(self, outcomes):
         return [at - self.night.arrivals[number - 1] for number, at in outcomes.items()]
@@ -167,7 +171,7 @@ class Simulation:
 
     async def build(self, tip, base, work):
         await anyio.lowlevel.checkpoint()
-        if self.night.waits_for.get(work.id) in base.commit[len(tip) :]:
+        if self.night.conflicts.get(work.id, "none") in base.commit:
             raise Refusal(Reason.CONFLICT, "", "")
         tree = (*base.commit, work.id)
         change = SimpleNamespace(
@@ -214,6 +218,9 @@ class Simulation:
 
     async def blame(self, work, *_):
         self._decide(self.rejected, work.id)
+
+    async def refuse(self, number, *_):
+        self._decide(self.rejected, number)
 
     def suspect(self, number, failure):
         self.suspected.setdefault(number, _now())

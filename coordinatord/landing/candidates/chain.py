@@ -32,7 +32,7 @@ class Walk:
 def _builds_on(work: Work, walk: Walk) -> bool:
     """Say whether it carries commits of a candidate ahead, and so cannot be judged without that."""
     owners = {each.task_id for each in work.submission.borrowed}
-    return any(candidate.work.task.id in owners for candidate in walk.candidates)
+    return any(candidate.work.submission.task_id in owners for candidate in walk.candidates)
 
 
 class Chain:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import anyio
 
 from coordinatord.config import Gate
-from coordinatord.landing.verdicts import Limits
+from coordinatord.landing.verdicts import EarlyStop
 from coordinatord.system.processes import Finished
 from coordinatord.toolchains.runners import TestResults, TestWatcher
 from coordinatord.worktrees.workspace import Workspace
@@ -42,7 +42,7 @@ async def run_gate(
     slot: Workspace,
     gate: Gate,
     log: Path,
-    limits: Limits,
+    limits: EarlyStop,
     usual_seconds: float | None,
     only: Collection[str] | None = None,
 ) -> Outcome:

@@ -26,7 +26,7 @@ from coordinatord.landing.gates.steps import (
     failure_verdict,
     step_of,
 )
-from coordinatord.landing.verdicts import Failing, Limits, Purpose, Step, Verdict
+from coordinatord.landing.verdicts import EarlyStop, Failing, Purpose, Step, Verdict
 from coordinatord.store.database import Store
 from coordinatord.store.facts import TrackRecord, moving_average
 from coordinatord.store.records import Run, RunResult
@@ -35,7 +35,7 @@ from coordinatord.worklog.log import WorkLog
 from coordinatord.worktrees.setup import SetUpFailed, digest, files_to_copy, machine_state
 from coordinatord.worktrees.workspace import Workspace
 
-_UNLIMITED = Limits()
+_UNLIMITED = EarlyStop()
 
 
 class Gates:
@@ -111,7 +111,7 @@ class Gates:
         has_passed = any(run.digest == key and run.result == "passed" for run in runs)
         return Verdict(surroundings=self._surroundings) if has_passed else None
 
-    async def run(self, subject: Subject, purpose: Purpose, limits: Limits) -> Verdict:
+    async def run(self, subject: Subject, purpose: Purpose, limits: EarlyStop) -> Verdict:
         await self.refresh_surroundings()
         if verdict := self.remembered_pass(subject):
             return verdict
@@ -156,7 +156,7 @@ class Gates:
         subject: Subject,
         gates: Sequence[Gate],
         purpose: Purpose,
-        limits: Limits = _UNLIMITED,
+        limits: EarlyStop = _UNLIMITED,
         only: Collection[str] | None = None,
     ) -> Verdict:
         began, ran, surroundings = anyio.current_time(), {CHECKOUT}, self._surroundings
@@ -199,7 +199,7 @@ class Gates:
         gate: Gate,
         run: Run,
         subject: Subject,
-        limits: Limits,
+        limits: EarlyStop,
         only: Collection[str] | None,
     ) -> Verdict:
         with self._store.transaction():

@@ -15,8 +15,8 @@ from typing import NamedTuple
 from coordinatord.landing.planner.evidence import RedBatch, Suspect
 from coordinatord.landing.planner.odds import Odds, batch_size, search_size
 from coordinatord.landing.planner.suspects import PATIENCE, Suspects
-from coordinatord.landing.planner.terms import Decision, Finding, Job, Link, Ruling
-from coordinatord.landing.verdicts import Failing, Limits, Purpose, Step, Verdict
+from coordinatord.landing.planner.terms import Conclusion, Decision, Job, Link, Ruling
+from coordinatord.landing.verdicts import EarlyStop, Failing, Purpose, Step, Verdict
 from coordinatord.store.facts import TrackRecord
 
 # A red batch gives way only to this many fresh submissions, and only while there are few of them.
@@ -26,7 +26,7 @@ OVERDUE_SECONDS, SEARCH_OVERDUE_SECONDS = 60.0, 3.0
 MAX_PROBED_TESTS = 20
 
 
-class Started(NamedTuple):
+class JobStart(NamedTuple):
     """What was true when a job began."""
 
     members: list[int]
@@ -41,10 +41,10 @@ class Planner:
         self.slots, self.odds = slots, Odds(record)
         self.lineup: list[int] = []
         self.suspects = Suspects(self.odds)
-        self.running: dict[Job, Started] = {}
+        self.running: dict[Job, JobStart] = {}
         self.red_step: Step | None = None
         """The step that fails on the target itself, if one does."""
-        self.findings: list[Finding] = []
+        self.conclusions: list[Conclusion] = []
         """What has been concluded. The caller takes these away."""
         self._red_batches: list[RedBatch] = []
         # A batch whose failure no probe reproduced. It is being gated whole again.
@@ -52,7 +52,8 @@ class Planner:
         self._checks: dict[int, int] = {}
         self._tried_as_fix: set[int] = set()
         self._chains_tried_as_fix: set[str] = set()
-        self._wants_recheck = False
+        self.wants_recheck = False
+        """Whether a red target is to be gated again, in case the machine has healed."""
 
     # What happens to submissions and to the target
 
@@ -90,7 +91,7 @@ class Planner:
     def set_aside(self, submission: int, suspect: Suspect) -> None:
         self._leave_lineup(submission)
         self.suspects[submission] = suspect
-        self.findings.append(Finding(Ruling.SUSPECTED, submission, suspect.failure))
+        self.conclusions.append(Conclusion(Ruling.SUSPECTED, submission, suspect.failure))
 
     def note_landed(self, submissions: Sequence[int], candidate: str) -> None:
         for batch in self._red_batches:
@@ -109,12 +110,9 @@ class Planner:
 
     def _note_new_target(self, keep: Sequence[Purpose]) -> None:
         self.running = {job: at for job, at in self.running.items() if job.purpose in keep}
-        self.red_step = None
+        self.red_step, self.wants_recheck = None, False
         self._tried_as_fix.clear()
         self._chains_tried_as_fix.clear()
-
-    def recheck_target(self) -> None:
-        self._wants_recheck = True
 
     # What runs have shown
 
@@ -144,7 +142,7 @@ class Planner:
                 del self._checks[job.submission]
 
     def _note_prefix(
-        self, job: Job, verdict: Verdict, started: Started, named: Sequence[int]
+        self, job: Job, verdict: Verdict, started: JobStart, named: Sequence[int]
     ) -> None:
         for suspect in self.suspects.values():
             suspect.waited += 1
@@ -160,7 +158,7 @@ class Planner:
                 and set(doubted.members).intersection(self.lineup) <= set(members)
             ):
                 self.odds.note_flake(doubted.failure.tests)
-                self.findings.append(Finding(Ruling.FLAKE, members[-1], doubted.failure))
+                self.conclusions.append(Conclusion(Ruling.FLAKE, members[-1], doubted.failure))
         elif self.red_step:
             self._chains_tried_as_fix.add(job.candidate)
         else:
@@ -190,13 +188,13 @@ class Planner:
 
     def _note_control(self, job: Job, verdict: Verdict, witnesses: Sequence[Suspect]) -> None:
         assert job.step
-        self._wants_recheck = False
+        self.wants_recheck = False
         if verdict.failed:
             self.red_step = verdict.failed
-            self.findings += [
-                Finding(Ruling.CLEARED, id, each.failure) for id, each in self.suspects.items()
+            self.conclusions += [
+                Conclusion(Ruling.CLEARED, id, each.failure) for id, each in self.suspects.items()
             ]
-            self.findings.append(Finding(Ruling.TARGET_RED, 0, verdict))
+            self.conclusions.append(Conclusion(Ruling.TARGET_RED, 0, verdict))
             self.lineup[:0] = sorted(self.suspects)
             self.suspects.clear()
             self._red_batches.clear()
@@ -210,25 +208,25 @@ class Planner:
             self._note_new_target(keep=(Purpose.CHECK,))
 
     def _note_rerun(self, job: Job, verdict: Verdict, had_others_ahead: bool) -> None:
-        if not (finding := self.suspects.judge_rerun(job, verdict, had_others_ahead)):
+        if not (conclusion := self.suspects.judge_rerun(job, verdict, had_others_ahead)):
             return
-        self.findings.append(finding)
-        if finding.ruling is Ruling.GUILTY:
+        self.conclusions.append(conclusion)
+        if conclusion.ruling is Ruling.GUILTY:
             self.remove(job.submission)
-        elif finding.ruling is not Ruling.SUSPECTED:
+        elif conclusion.ruling is not Ruling.SUSPECTED:
             # At the front, it is the very candidate that has just passed.
             self.lineup.insert(0, job.submission)
 
     # What to do next
 
-    def limits(self, job: Job) -> Limits:
+    def limits(self, job: Job) -> EarlyStop:
         """Only the queue's own runs are cut short. A run that can blame always goes to its end."""
         if job.purpose is not Purpose.PREFIX or self.red_step:
-            return Limits()
+            return EarlyStop()
         has_hung = any(batch.is_hanging for batch in self._red_batches)
         can_search = self.odds.do_probes_pay and not self._unreproduced
         is_searching_whole = any(not batch.tests for batch in self._red_batches)
-        return Limits(
+        return EarlyStop(
             can_search and not is_searching_whole,
             SEARCH_OVERDUE_SECONDS if has_hung else OVERDUE_SECONDS,
         )
@@ -411,9 +409,7 @@ class Planner:
     def _attempts_to_fix(self, whole_chain: Sequence[Link]) -> list[Job]:
         """On a red target: see if it has healed, then try all together, then the newest alone."""
         jobs = (
-            [Job(Purpose.CONTROL, step=self.red_step)]
-            if self._wants_recheck and self.lineup
-            else []
+            [Job(Purpose.CONTROL, step=self.red_step)] if self.wants_recheck and self.lineup else []
         )
         if len(whole_chain) > 1 and whole_chain[-1].candidate not in self._chains_tried_as_fix:
             jobs.append(Job(Purpose.PREFIX, whole_chain[-1].candidate))
@@ -435,10 +431,10 @@ class Planner:
         }
         return list(self.running)
 
-    def _started(self, job: Job, chain: Sequence[Link]) -> Started:
+    def _started(self, job: Job, chain: Sequence[Link]) -> JobStart:
         members = [link.submission for link in chain]
         if job.candidate:
             members = members[: [link.candidate for link in chain].index(job.candidate) + 1]
         elif suspect := self.suspects.get(job.submission):
             members = [member for member in members if member in suspect.ahead]
-        return Started(members, list(self.suspects.values()))
+        return JobStart(members, list(self.suspects.values()))

@@ -50,7 +50,7 @@ class Suspect:
     """The tests to confirm with. Without any, that needs whole runs."""
     was_named: bool = False
     was_searched_for: bool = False
-    """Whether whole runs were spent on finding it."""
+    """Whether whole runs were spent on conclusion it."""
     failures: int = 0
     """How often it has failed again."""
     other_failures: int = 0

@@ -12,7 +12,7 @@ from collections.abc import Collection, Sequence
 
 from coordinatord.landing.planner.evidence import Suspect
 from coordinatord.landing.planner.odds import Odds
-from coordinatord.landing.planner.terms import Finding, Job, Ruling
+from coordinatord.landing.planner.terms import Conclusion, Job, Ruling
 from coordinatord.landing.verdicts import Failing, Purpose, Verdict
 
 # Side work gives way to the queue for this many gate runs, and then goes first.
@@ -73,7 +73,7 @@ class Suspects(dict[int, Suspect]):
                 if not suspect.tests_pass_on_target:
                     suspect.use_whole_runs()
 
-    def judge_rerun(self, job: Job, verdict: Verdict, had_others_ahead: bool) -> Finding | None:
+    def judge_rerun(self, job: Job, verdict: Verdict, had_others_ahead: bool) -> Conclusion | None:
         submission, suspect = job.submission, self[job.submission]
         if verdict.failed:
             return self._judge_failure(submission, verdict)
@@ -86,18 +86,18 @@ class Suspects(dict[int, Suspect]):
         del self[submission]
         if suspect.was_named and not suspect.failures:
             self._odds.note_hint(was_right=False)
-            return Finding(Ruling.CLEARED, submission, suspect.failure)
+            return Conclusion(Ruling.CLEARED, submission, suspect.failure)
         if (
             suspect.failure.how is not Failing.FAILED
             and suspect.failure.how is not Failing.TIMED_OUT
         ):
-            return Finding(Ruling.CLEARED, submission, suspect.failure)
+            return Conclusion(Ruling.CLEARED, submission, suspect.failure)
         self._odds.note_flake(suspect.failure.tests)
         self._flakes[submission] += 1
         ruling = Ruling.GUILTY if self._flakes[submission] > MAX_FLAKES else Ruling.FLAKE
-        return Finding(ruling, submission, suspect.failure)
+        return Conclusion(ruling, submission, suspect.failure)
 
-    def _judge_failure(self, submission: int, verdict: Verdict) -> Finding | None:
+    def _judge_failure(self, submission: int, verdict: Verdict) -> Conclusion | None:
         suspect, first = self[submission], self[submission].failure
         has_other_tests = (
             first.tests and verdict.tests and first.tests.keys().isdisjoint(verdict.tests)
@@ -109,11 +109,11 @@ class Suspects(dict[int, Suspect]):
             # This is a new accusation, which needs all three facts of its own.
             suspect.other_failures += 1
             suspect.use_whole_runs()
-            return Finding(Ruling.SUSPECTED, submission, verdict)
+            return Conclusion(Ruling.SUSPECTED, submission, verdict)
         suspect.failures += 1
         if suspect.failures < self._odds.reruns_needed(verdict, suspect.was_named):
             return None
         if suspect.was_named:
             self._odds.note_hint(was_right=True)
         self._odds.note_outcome(was_silent_fault=suspect.was_searched_for)
-        return Finding(Ruling.GUILTY, submission, verdict)
+        return Conclusion(Ruling.GUILTY, submission, verdict)

@@ -40,7 +40,7 @@ class Ruling(Enum):
     TARGET_RED = auto()
 
 
-class Finding(NamedTuple):
+class Conclusion(NamedTuple):
     """Something that the planner has concluded, and that others must be told."""
 
     ruling: Ruling

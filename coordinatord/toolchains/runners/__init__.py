@@ -14,7 +14,13 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from coordinatord.toolchains.base import Project
-from coordinatord.toolchains.runners.base import FOLDER_VARIABLE, Run, Runner, Tally, TestResults
+from coordinatord.toolchains.runners.base import (
+    FOLDER_VARIABLE,
+    GateRun,
+    Runner,
+    Tally,
+    TestResults,
+)
 from coordinatord.toolchains.runners.cargo import CargoTest
 from coordinatord.toolchains.runners.events import EventFile
 from coordinatord.toolchains.runners.go import GoTest
@@ -57,7 +63,9 @@ class TestWatcher:
         self._tally = Tally()
         self._events = EventFile(folder / "events")
         self._lines: list[str] = []
-        run = Run(project, folder, current, None if only is None else frozenset(only), self._tally)
+        run = GateRun(
+            project, folder, current, None if only is None else frozenset(only), self._tally
+        )
         self._reports = Reports(run, junit)
         self._runners = [runner(run) for runner in _RUNNERS if runner.is_used_by(project)]
 

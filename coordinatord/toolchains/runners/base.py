@@ -70,7 +70,7 @@ class Tally:
 
 
 @dataclass(frozen=True)
-class Run:
+class GateRun:
     """One run of a gate command."""
 
     project: Project
@@ -90,7 +90,7 @@ class Run:
 class Runner:
     """What is known about one test runner. An instance serves one run."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: GateRun) -> None:
         self.run = run
 
     @classmethod

@@ -11,7 +11,7 @@ from functools import cached_property
 
 from coordinatord.toolchains.base import Project
 from coordinatord.toolchains.cargo import Cargo
-from coordinatord.toolchains.runners.base import Outcome, Run, Runner
+from coordinatord.toolchains.runners.base import GateRun, Outcome, Runner
 from coordinatord.toolchains.runners.wrapper import Wrapper
 
 _TEST_ID = re.compile(r"(?:[\w#]+::)*(?:r#)?(\w+)")
@@ -28,7 +28,7 @@ _LINE_LIMIT = 60
 
 
 class CargoTest(Runner):
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: GateRun) -> None:
         super().__init__(run)
         self._wrapper = Wrapper(run, "cargo")
         self._crates = [each for each in run.only or () if each.startswith("crate ")]

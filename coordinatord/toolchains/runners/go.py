@@ -16,7 +16,7 @@ import msgspec
 
 from coordinatord.toolchains.base import Project
 from coordinatord.toolchains.go import Go
-from coordinatord.toolchains.runners.base import Outcome, Run, Runner
+from coordinatord.toolchains.runners.base import GateRun, Outcome, Runner
 from coordinatord.toolchains.runners.wrapper import Wrapper
 
 _NAME = r"(?:Test|Example|Fuzz)\w*"
@@ -45,7 +45,7 @@ class _PackageOutput:
 
 
 class GoTest(Runner):
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: GateRun) -> None:
         super().__init__(run)
         self._wrapper = Wrapper(run, "go")
         # With -json, the lines of several packages are mixed. Otherwise the only key is "".

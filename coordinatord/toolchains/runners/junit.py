@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from coordinatord.system.patterns import matcher
-from coordinatord.toolchains.runners.base import Run
+from coordinatord.toolchains.runners.base import GateRun
 
 _NOT_SEARCHED = (".git", "node_modules", ".venv")
 
@@ -16,7 +16,7 @@ _NOT_SEARCHED = (".git", "node_modules", ".venv")
 class Reports:
     """The reports that one run writes. Those that were there before it are ignored."""
 
-    def __init__(self, run: Run, patterns: Sequence[str]) -> None:
+    def __init__(self, run: GateRun, patterns: Sequence[str]) -> None:
         self._run, self._patterns = run, tuple(patterns)
         self._seen = set(self._find())
 

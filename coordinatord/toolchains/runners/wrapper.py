@@ -10,13 +10,13 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from coordinatord.toolchains.runners.base import PLUGINS, Run
+from coordinatord.toolchains.runners.base import PLUGINS, GateRun
 
 
 class Wrapper:
     """Notes that the program's `test` command has started, and in a probe adds its filters."""
 
-    def __init__(self, run: Run, program: str) -> None:
+    def __init__(self, run: GateRun, program: str) -> None:
         self._run, self._program = run, program
         self._folder = run.folder / program
 
