@@ -29,7 +29,7 @@ def test_a_changed_remote_and_identity_count_only_once_the_operator_accepts_them
     assert "a" in served.files()
     assert "remote.origin.pushurl, user.email" in attention(served)
     served.git("config", "--unset", "remote.origin.pushurl")
-    served.call("resume")
+    served.operator("accept", "git-settings")
     served.landed("next", {"b": "b"})
     assert (served.history("%ce")[0], attention(served)) == ("agent@example.invalid", "")
 

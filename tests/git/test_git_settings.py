@@ -162,7 +162,9 @@ def test_a_reviewer_sees_the_true_diff(lab):
     roles = (
         f"[agents.r]\nclient = 'command'\ncommand = '''{review} '''\n[roles]\nreviewers = ['r']\n"
     )
-    lab.create({".gitattributes": "*.py -diff\n", "Docs/a": "a"}, CONFIG + roles).serve()
+    lab.create(
+        {".gitattributes": "*.py -diff\n", "Docs/a": "a", "docs/a": "a"}, CONFIG + roles
+    ).serve()
     path = lab.task("a", {"docs/new.py": "hidden\n"})
     lab.git("config", "core.ignoreCase", "true")
     lab.git("config", "--worktree", "core.ignoreCase", "false", cwd=path)

@@ -145,5 +145,5 @@ def test_gh_is_told_the_repository_only_where_it_could_pick_another(forge):
     told = forge.switches / "repository"
     eventually(lambda: told.read_text() == "\n")
     forge.git("remote", "add", "upstream", forge.root / "another")
-    forge.call("resume")
+    forge.operator("accept", "git-settings")
     eventually(lambda: told.read_text() == f"{forge.remote}\n")

@@ -277,12 +277,12 @@ def test_with_no_gate_by_choice_work_lands_and_status_says_so(lab):
     assert [item["kind"] for item in lab.call("status")["attention"]] == ["no_gate"]
 
 
-def test_a_red_batch_gives_way_to_those_behind_it(lab):
+def test_a_bad_branch_in_a_batch_leaves_no_gap_in_the_numbers(lab):
     lab.create({"gate.sh": f"sleep 0.5\n{GATE_SCRIPT}"}).serve()
     names = ["a", "b", "c", "bad", "e", "f", "g", "h"]
     outcomes = lab.burst([lab.task(name, {name: "x"} | article(name)) for name in names])
     numbers = [[int(ticket[3:]) for ticket in outcome["tickets"]] for outcome in outcomes]
-    assert numbers == [[156], [157], [158], [], [152], [153], [154], [155]]
+    assert numbers == [[152], [153], [154], [], [155], [156], [157], [158]]
     assert outcomes[3]["reason"] == "gate_failed"
 
 

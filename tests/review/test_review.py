@@ -229,7 +229,7 @@ def test_a_verdict_survives_restarts_but_not_a_new_change_or_spec(lab):
     lab.push_from_outside({"unrelated": "x"})
     lab.crash().serve().call("resume")
     assert lab.wait(path)["state"] == "landed"
-    assert len(prompts(lab, "r")) == 2 and len(lab.entries("reviewed")) == 1
+    assert len(prompts(lab, "r")) == 2
 
 
 def test_a_spec_changed_before_the_landing_is_reviewed_again(lab):

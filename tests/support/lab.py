@@ -32,7 +32,7 @@ while test -e "$SWITCHES/hold"; do sleep 0.02; done
 test -e "$SWITCHES/outage" && { echo 'the database is down'; exit 1; }
 rm "$SWITCHES/flake" 2>/dev/null && { echo 'a passing fault'; exit 1; }
 for name in bad*; do test -e "$name" && { echo "$name is broken"; exit 1; }; done
-test -e salt && test -e water && { echo 'salt dissolves'; exit 1; }
+test -e salt && test -e water && { echo 'it dissolves'; exit 1; }
 echo "$tree" >> "$SWITCHES/passed"
 """
 

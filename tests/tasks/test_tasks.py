@@ -102,7 +102,9 @@ def test_sync_leaves_a_conflict_to_resolve(served):
     assert "merge is in progress" in served.call("submit", path)["error"]["message"]
     served.commit(path, {})
     assert "markers were committed in page.txt" in served.call("submit", path)["error"]["message"]
-    served.commit(path, {"page.txt": "both\n", "lesson.md": "<<<<<<< HEAD\n>>>>>>> feature\n"})
+    served.commit(
+        path, {"page.txt": "both\n", "lesson.md": "```\n<<<<<<< HEAD\n>>>>>>> feature\n```"}
+    )
     assert served.land(path)["state"] == "landed"
 
 

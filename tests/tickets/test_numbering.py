@@ -396,7 +396,9 @@ def test_an_article_that_landed_through_another_task_is_not_numbered_again(serve
     author, borrower = served.task("author", article("cats")), served.task("borrower")
     served.git("merge", "-q", served.git("rev-parse", "HEAD", cwd=author), cwd=borrower)
     served.commit(borrower, article("dogs"))
-    assert served.land(borrower)["tickets"] == ["SP-152", "SP-153"]
+    assert served.land(borrower)["reason"] == "foreign_commits"
+    served.operator("approve", "borrower")
+    assert served.wait(borrower)["tickets"] == ["SP-152", "SP-153"]
     assert served.call("submit", author)["error"]["code"] == "nothing_to_land"
     [(name, text)] = article("cats").items()
     served.commit(author, {name: f"{text}More.\n"})

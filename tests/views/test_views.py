@@ -18,7 +18,7 @@ CHINESE = "修复一个名字很长很长很长很长很长很长的登录页面
 
 @pytest.fixture(scope="module")
 def morning(tmp_path_factory):
-    lab = Lab(tmp_path_factory.mktemp("morning")).create({"CHANGELOG.md": ""}).serve()
+    lab = Lab(tmp_path_factory.mktemp("morning")).create({"CHANGELOG.md": "none"}).serve()
     paths = [
         lab.task(CHINESE, article("login") | {"CHANGELOG.md": "one"}),
         lab.task("it's <b>late</b>", {"CHANGELOG.md": "two"}),

@@ -121,7 +121,7 @@ def test_secrets_reach_no_log_status_report_or_commit(lab):
     lab.shim("evidence", "--run", "env", cwd=good)
     told = [json.dumps(outcome) for outcome in lab.burst([good, bad])]
     lab.git("remote", "set-url", "origin", f"file://me:{password}@localhost/nowhere")
-    lab.call("resume")
+    lab.operator("accept", "git-settings")
     lab.task("stranded")
     lab.blocked_by("remote_unreachable")
     for command in (["status"], ["log"], ["show", "bad"], ["report"], ["doctor"]):

@@ -68,6 +68,7 @@ class ConflictSettler:
         if merged.conflicts == set(locks):
             if not runs_tools:
                 merged.conflicts.clear()
+                merged.needs_tools |= bool(locks)
             for path in locks if runs_tools else ():
                 await self._settle_file(merged, path)
 

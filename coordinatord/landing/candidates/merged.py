@@ -37,6 +37,8 @@ class Merged:
     """The files whose conflicts were settled automatically."""
     dropped_landing: str | None = None
     """A landed commit that the task's history has lost, where its intent is not clear."""
+    needs_tools: bool = False
+    """Whether some files were left as they are, because a tool would have to merge them."""
 
     def settle(self, path: str, entry: TreeEntry | None) -> None:
         old = self.on_target(path)
@@ -58,7 +60,7 @@ class Merged:
 
     @property
     def empty(self) -> bool:
-        return self.clean and not self.changes
+        return self.clean and not self.changes and not self.needs_tools
 
     def require_clear_intent(self) -> None:
         if commit := self.dropped_landing:

@@ -68,6 +68,7 @@ class Merger:
         merged = Merged(onto, base, commits, made, changes, set(made.conflicts), {}, options)
         if NEEDS_DRIVER in made.stderr and not runs_tools:
             merged.conflicts.clear()
+            merged.needs_tools = True
 
         last_own = next((prior for prior in reversed(priors) if prior.is_own), None)
         is_rewritten = False

@@ -308,12 +308,16 @@ class Planner:
             for culprit in culprits:
                 ahead = set(batch.members[: batch.members.index(culprit)])
                 is_named = culprit in named and not batch.tests
-                is_silent = (
-                    not (is_named or batch.tests) and batch.failure.how is not Failing.SILENCED
+                is_silent = not (is_named or batch.tests or batch.failure.how is Failing.SILENCED)
+                suspect = Suspect(
+                    batch.failure,
+                    ahead,
+                    batch.tests,
+                    was_named=is_named,
+                    was_guessed=is_named and len(left) > 1,
+                    was_searched_for=is_silent,
                 )
-                self.set_aside(
-                    culprit, Suspect(batch.failure, ahead, batch.tests, is_named, is_silent)
-                )
+                self.set_aside(culprit, suspect)
             return True
         return False
 

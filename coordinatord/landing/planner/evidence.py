@@ -49,6 +49,9 @@ class Suspect:
     tests: tuple[str, ...] = ()
     """The tests to confirm with. Without any, that needs whole runs."""
     was_named: bool = False
+    """Whether the failure names a file that it changed."""
+    was_guessed: bool = False
+    """Whether only that name picked it out of several."""
     was_searched_for: bool = False
     """Whether whole runs were spent on conclusion it."""
     failures: int = 0

@@ -84,7 +84,7 @@ class Suspects(dict[int, Suspect]):
             suspect.use_whole_runs()
             return None
         del self[submission]
-        if suspect.was_named and not suspect.failures:
+        if suspect.was_guessed and not suspect.failures:
             self._odds.note_hint(was_right=False)
             return Conclusion(Ruling.CLEARED, submission, suspect.failure)
         if (
@@ -113,7 +113,7 @@ class Suspects(dict[int, Suspect]):
         suspect.failures += 1
         if suspect.failures < self._odds.reruns_needed(verdict, suspect.was_named):
             return None
-        if suspect.was_named:
+        if suspect.was_guessed:
             self._odds.note_hint(was_right=True)
         self._odds.note_outcome(was_silent_fault=suspect.was_searched_for)
         return Conclusion(Ruling.GUILTY, submission, verdict)
