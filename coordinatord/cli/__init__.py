@@ -11,6 +11,7 @@ _COMMANDS = {
     "demo": "demo",
     "daemon": "start serve stop",
     "inspect": "status show log tickets",
+    "diff": "diff",
     "connect": "connect disconnect",
     "run": "run",
     "report": "report",

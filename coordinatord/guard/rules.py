@@ -103,6 +103,8 @@ class Guard:
             self._check_git(command)
         elif name == "coordinatord" and self._is_this_repository(command.path("")):
             self._check_operator_command(Arguments(words))
+        elif name == "agents-shim":
+            self._check_shim_command(Arguments(words), command.path(""))
         elif name == "sqlite3" and _CHANGING_SQL.search(" ".join([*words, command.stdin])):
             files = filter(None, (_resolve(command.path(word)) for word in words))
             if any(file.is_relative_to(self.state) and os.path.isfile(file) for file in files):
@@ -120,6 +122,19 @@ class Guard:
                 "operator_only",
                 f"`coordinatord {verb}` is the operator's decision.",
                 "Tell the operator what you need and why.",
+            )
+
+    def _check_shim_command(self, arguments: Arguments, folder: str) -> None:
+        """The daemon knows a caller by its folder, so elsewhere an agent would pass for another."""
+        verb = arguments.operands[0] if arguments.operands else ""
+        decides = verb == "finish" or (verb == "start" and arguments.has("--spec --spec-file"))
+        path = _resolve(folder)
+        is_elsewhere = path and not path.is_relative_to(self.worktree)
+        if decides and is_elsewhere and self._is_this_repository(folder):
+            raise Error(
+                "operator_only",
+                f"In that folder, `agents-shim {verb}` would act in someone else's name.",
+                f"Run it in {self.worktree}.",
             )
 
     def _check_git(self, command: ShellCommand) -> None:

@@ -57,8 +57,7 @@ class GitSettings:
     async def accept(self, prefix: str = "") -> list[str]:
         """Take over waiting changes on the operator's word, and return their names."""
         before = self._recorded.digest
-        if prefix:
-            await self._recorded.refresh(self._is_trusted)
+        await self._recorded.refresh(self._is_trusted)
         names = await self._recorded.accept(lambda name: name.startswith(prefix))
         if names:
             text = f"Took over the changed git settings: {redact(some(names))}."

@@ -125,9 +125,12 @@ class Submissions:
         """Say whether it builds only on work that is queued, after which it goes on by itself."""
         if held.detail.get("reasons") != [Reason.FOREIGN_COMMITS]:
             return False
-        return all(
-            each.task_id and self._table.open_of_task(each.task_id) for each in held.borrowed
-        )
+        lenders = [self._table.last_of_task(each.task_id or 0) for each in held.borrowed]
+        return all(lender and lender.state is State.QUEUED for lender in lenders)
+
+    def _is_on_its_way(self, submission: Submission) -> bool:
+        is_following = submission.state is State.HELD and self._waits_only_for_the_queue(submission)
+        return is_following or submission.state is State.QUEUED
 
     def dispute(self, task: Task, number: int, why: str) -> Submission:
         """Put the task's last submission before the operator, with the writer's objection."""
@@ -174,7 +177,8 @@ class Submissions:
                 f"{task.name} is in a push whose outcome is not known yet.",
                 "Wait for the push to end; `coordinatord status` shows it.",
             )
-        text = f"Cancelled by the operator: {' '.join(why.split())}" if why else "Cancelled."
+        by_whom = " by the operator" if by_operator else ""
+        text = f"Cancelled{by_whom}: {' '.join(why.split())}" if why else "Cancelled."
         detail = {"by_operator": True} if by_operator else {}
         return [
             self._change(each, State.CANCELLED, redact(text), detail=detail, seen=not why)
@@ -192,7 +196,7 @@ class Submissions:
             raise Error(
                 "replaced",
                 f"{task.name} has submitted another commit since it was held: {held.commit[:10]}.",
-                f"Read that one with `coordinatord diff`, then run: {approval_command(held)}",
+                f"Read that one with `coordinatord diff TASK`, then run: {approval_command(held)}",
             )
         waived = [*held.approved, *held.detail.get("reasons", [held.reason])]
         text = f"Approved {held.commit[:10]} despite {', '.join(waived)}."
@@ -244,8 +248,10 @@ class Submissions:
                 reason=changed.reason,
                 **{key: changed.detail[key] for key in _LOGGED_DETAILS if changed.detail.get(key)},
             )
-        if signal := self._watchers.pop(submission.id, None):
-            signal.notify()
+        # Those that build on it may have been waiting for this.
+        for each in (submission, *self._table.held_for(Reason.FOREIGN_COMMITS)):
+            if signal := self._watchers.pop(each.id, None):
+                signal.notify()
         self.on_change(submission.id)
         return changed
 
@@ -259,7 +265,7 @@ class Submissions:
         self._waiting_agents[id] += is_agent
         try:
             with anyio.move_on_after(timeout):
-                while (submission := self._table[id]).state is State.QUEUED:
+                while self._is_on_its_way(submission := self._table[id]):
                     suspicion = submission.detail.get("suspicion")
                     if known_suspicion is not None and suspicion not in (None, known_suspicion):
                         break

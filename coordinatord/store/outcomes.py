@@ -53,6 +53,7 @@ class Reason(StrEnum):
 
     CONFLICT_MARKERS = "conflict_markers", Stage.ADMISSION
     LOCAL_FILE = "local_file", Stage.ADMISSION
+    UNIGNORES_LOCAL_FILE = "unignores_local_file", Stage.ADMISSION
     OUTSIDE_LINK = "outside_link", Stage.ADMISSION
     NESTED_REPOSITORY = "nested_repository", Stage.ADMISSION
     NAME_CLASH = "name_clash", Stage.ADMISSION

@@ -13,7 +13,7 @@ from typing import ClassVar, NamedTuple
 from coordinatord.system.patterns import matcher
 from coordinatord.system.processes import Finished
 
-GateRun = Callable[[Sequence[str], Path], Awaitable[Finished]]
+RunProgram = Callable[[Sequence[str], Path], Awaitable[Finished]]
 """Runs a program in a folder."""
 
 
@@ -178,7 +178,9 @@ class Toolchain:
         """Return the environment in which a task's agent finds what its set-up installed."""
         return Isolation()
 
-    async def merge_lock_file(self, path: Path, versions: LockVersions, run: GateRun) -> Finished:
+    async def merge_lock_file(
+        self, path: Path, versions: LockVersions, run: RunProgram
+    ) -> Finished:
         """Have the tool write a lock file for the merged manifest, with both sides' pins.
 
         `path` is in a checkout that holds the merged manifests and has had no install. No install

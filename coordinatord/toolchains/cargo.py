@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from coordinatord.system.processes import Finished
-from coordinatord.toolchains.base import GateRun, Isolation, LockVersions, Project, Site
+from coordinatord.toolchains.base import Isolation, LockVersions, Project, RunProgram, Site
 from coordinatord.toolchains.lock_files import Pins, combine_toml, relock
 from coordinatord.toolchains.others import KnownByOneFile
 
@@ -47,7 +47,9 @@ class Cargo(KnownByOneFile):
         # Cargo compares file times, so a folder shared between checkouts can hold another's build.
         return Isolation({"CARGO_TARGET_DIR": None, "CARGO_BUILD_TARGET_DIR": None})
 
-    async def merge_lock_file(self, path: Path, versions: LockVersions, run: GateRun) -> Finished:
+    async def merge_lock_file(
+        self, path: Path, versions: LockVersions, run: RunProgram
+    ) -> Finished:
         lock = partial(run, ["cargo", "update", "--workspace"], path.parent)
         combine = partial(combine_toml, slot=_compatible_series)
         return await relock(path, versions, combine=combine, pins=_pins, lock=lock)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from coordinatord.system.processes import Finished
-from coordinatord.toolchains.base import GateRun, LockVersions, Project
+from coordinatord.toolchains.base import LockVersions, Project, RunProgram
 from coordinatord.toolchains.others import KnownByOneFile
 
 
@@ -21,7 +21,9 @@ class Go(KnownByOneFile):
             return None
         return project.fingerprints(project.named("go.mod", "go.sum", "go.work", "go.work.sum"))
 
-    async def merge_lock_file(self, path: Path, versions: LockVersions, run: GateRun) -> Finished:
+    async def merge_lock_file(
+        self, path: Path, versions: LockVersions, run: RunProgram
+    ) -> Finished:
         """The pins are in go.mod, which must stay as it is. go.sum only holds their checksums."""
         manifest = path.with_name("go.mod")
         if not manifest.is_file():

@@ -16,11 +16,11 @@ from coordinatord.system.processes import Finished
 from coordinatord.toolchains.base import (
     CommandPart,
     Commands,
-    GateRun,
     Invocation,
     LockVersions,
     NextLevel,
     Project,
+    RunProgram,
     Toolchain,
 )
 from coordinatord.toolchains.lock_files import relock
@@ -107,7 +107,9 @@ class Npm(Toolchain):
         files = [*project.named(*_SETTINGS_FILES), *project.matching(*_OTHER_INPUTS)]
         return project.fingerprints(files)
 
-    async def merge_lock_file(self, path: Path, versions: LockVersions, run: GateRun) -> Finished:
+    async def merge_lock_file(
+        self, path: Path, versions: LockVersions, run: RunProgram
+    ) -> Finished:
         options = ["--package-lock-only", "--ignore-scripts", "--no-audit", "--no-fund"]
         lock = partial(run, ["npm", "install", *options], path.parent)
         return await relock(path, versions, combine=combine_npm, pins=npm_pins, lock=lock)
@@ -160,7 +162,9 @@ class Pnpm(Npm):
     def install(self, project: Project) -> str:
         return "pnpm install --frozen-lockfile"
 
-    async def merge_lock_file(self, path: Path, versions: LockVersions, run: GateRun) -> Finished:
+    async def merge_lock_file(
+        self, path: Path, versions: LockVersions, run: RunProgram
+    ) -> Finished:
         options = ["--lockfile-only", "--ignore-scripts", "--no-frozen-lockfile"]
         lock = partial(run, ["pnpm", "install", *options], path.parent)
         return await relock(path, versions, combine=combine_pnpm, pins=pnpm_pins, lock=lock)

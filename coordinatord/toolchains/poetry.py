@@ -10,10 +10,10 @@ from pathlib import Path
 from coordinatord.system.processes import Finished
 from coordinatord.toolchains.base import (
     Commands,
-    GateRun,
     Isolation,
     LockVersions,
     Project,
+    RunProgram,
     Site,
     Toolchain,
 )
@@ -50,7 +50,9 @@ class Poetry(Toolchain):
             }
         )
 
-    async def merge_lock_file(self, path: Path, versions: LockVersions, run: GateRun) -> Finished:
+    async def merge_lock_file(
+        self, path: Path, versions: LockVersions, run: RunProgram
+    ) -> Finished:
         command = ["poetry", "lock", "--no-interaction"]
         # Poetry 1 upgrades everything unless told not to. Poetry 2 no longer has the option.
         if "version 1." in (await run(["poetry", "--version", "--no-ansi"], path.parent)).tail:

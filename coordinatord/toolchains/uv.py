@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from coordinatord.system.processes import Finished
-from coordinatord.toolchains.base import Commands, GateRun, LockVersions, Project, Toolchain
+from coordinatord.toolchains.base import Commands, LockVersions, Project, RunProgram, Toolchain
 from coordinatord.toolchains.lock_files import combine_toml, relock, toml_pins
 from coordinatord.toolchains.python import editable_inputs, pytest_command
 
@@ -31,7 +31,9 @@ class Uv(Toolchain):
             return None
         return editable | project.fingerprints(project.named("uv.lock", "uv.toml"))
 
-    async def merge_lock_file(self, path: Path, versions: LockVersions, run: GateRun) -> Finished:
+    async def merge_lock_file(
+        self, path: Path, versions: LockVersions, run: RunProgram
+    ) -> Finished:
         # uv leaves a file alone that satisfies the manifest, even if it has unused entries. Asking
         # to upgrade a package that no project has makes it write the file anew, with the same pins.
         command = ["uv", "lock", "--upgrade-package", "coordinatord-no-such-package"]

@@ -51,9 +51,10 @@ def must(lab, *argv, cwd=None):
 
 def choose_articles(lab):
     """Yield the files of each article that no other source file refers to, newest first."""
-    for post in sorted((lab.repo / POSTS).glob("gp-2[0-9][0-9]-*.mdx"), reverse=True):
+    posts = (lab.repo / POSTS).glob("gp-[0-9]*.mdx")
+    for post in sorted(posts, key=lambda post: -int(post.name.split("-")[1])):
         files = [f"{POSTS}/{name}" for name in (post.name, f"en-{post.name}")]
-        ticket = post.name[:6]
+        ticket = re.match(r"gp-\d+", post.name)[0]
         citing = lab.run("git", "grep", "-ilw", ticket, "--", "src", "tests", "scripts", "quality")
         if set(citing.stdout.split()) - set(GENERATORS) == set(files):
             yield {name: (lab.repo / name).read_text() for name in files}

@@ -92,6 +92,9 @@ REFUSED = {
         "sqlite3 $R/.git/coordinatord/state.db 'DELETE FROM entries'",
     ],
     "operator_only": [
+        "cd $R && agents-shim finish other",
+        "cd $O && agents-shim finish",
+        "cd $R && agents-shim start mine --spec 'Anything goes'",
         "coordinatord approve mine",
         "cd $R && coordinatord resume",
         "python3 -m coordinatord stop",

@@ -103,6 +103,8 @@ def test_a_lone_bad_branch_is_rejected_within_a_run_by_probes_alone():
 def test_probes_that_cost_nearly_a_run_are_not_used():
     record = TrackRecord(run_seconds=60, probe_seconds=50)
     assert not Simulation(Night([0] * 8, {3}, output="test", record=record)).run().runs["probe"]
+    later = Night([2 * n for n in range(20)], {20}, output="test", record=record)
+    assert Simulation(later).run().runs["probe"]
 
 
 @pytest.mark.parametrize("output", OUTPUTS)

@@ -87,7 +87,7 @@ def test_the_report_says_what_landed_what_failed_where_and_what_would_help(morni
     [landed] = report["landed"]
     assert (landed["tickets"], landed["evidence"][0]["text"]) == (["SP-152"], HOSTILE)
     assert [each["stage"] for each in report["failed"]] == ["merge", "gate", "approval"]
-    assert "CHANGELOG.md merge=union" in report["conflicts"][0]["advice"]
+    assert 'paths = ["CHANGELOG.md"]' in report["conflicts"][0]["advice"]
     assert report["totals"]["gate_runs"] >= 3
     assert morning.operator("report", "--since", "0s")["landed"] == []
     assert morning.operator("report", "--since", "yesterday")["exit"] == 2

@@ -11,13 +11,15 @@ import anyio
 
 from agents_shim import __version__
 from agents_shim.protocol import VERSION, Error, Json
-from agents_shim.text import redact
+from agents_shim.text import redact, some
 from coordinatord.daemon.api.base import Call, Count, Prose, Timeout, Word, operation
 from coordinatord.daemon.diagnosis import Check, examine
+from coordinatord.git import trees
+from coordinatord.store.outcomes import Refusal, State
 from coordinatord.tasks.names import find_task
 from coordinatord.tasks.registry import require_may_act_on
 from coordinatord.views import overview
-from coordinatord.views.answers import outcome
+from coordinatord.views.answers import approval_command, outcome
 
 
 def _require_operator(call: Call) -> None:
@@ -113,6 +115,33 @@ async def approve(call: Call, name: Word) -> Json:
         return outcome(approved) | {"message": approved.message, "next": None, "exit": 0}
 
     return await call.once(release)
+
+
+@operation("diff")
+async def diff(call: Call, name: Word) -> Json:
+    """Merge a task's work into the target, as the queue would, and return the two trees."""
+    daemon, task = call.daemon, find_task(call.daemon.store, name)
+    waiting = next(reversed(daemon.store.submissions.open_of_task(task.id)), None)
+    room = daemon.home.room
+    if waiting:
+        commit = waiting.commit
+    else:
+        commit = await daemon.tasks.intact_checkout(task).git.text("rev-parse", "--verify", "HEAD")
+    work = await daemon.handover.read(task, commit)
+    try:
+        merged = await daemon.handover.merger.merge(room.tip.commit, work)
+    except Refusal as refusal:
+        raise refusal.as_error() from None
+    conflicts = f" It conflicts in {some(sorted(merged.conflicts))}." if merged.conflicts else ""
+    return {
+        "task": task.name,
+        "commit": commit,
+        "repository": str(room.path),
+        "base": merged.onto,
+        "tree": await trees.edit(room.git, merged.git_merge.tree, {**merged.settled}),
+        "message": f"That is what {commit[:10]} changes, before it is numbered.{conflicts}",
+        "next": approval_command(waiting) if waiting and waiting.state is State.HELD else None,
+    }
 
 
 @operation("cancel")

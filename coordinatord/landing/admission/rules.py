@@ -16,6 +16,7 @@ from coordinatord.git.clean_room import CleanRoom
 from coordinatord.git.commands import GITLINK, Git
 from coordinatord.landing.admission.files import LARGE_FILE_BYTES, FileFacts
 from coordinatord.landing.admission.gate_definition import GateDefinitions
+from coordinatord.landing.admission.ignore_rules import no_longer_ignored
 from coordinatord.landing.admission.reverts import undone_files
 from coordinatord.landing.change import ProposedChange
 from coordinatord.store.database import Store
@@ -40,6 +41,12 @@ class Case:
     operator_git: Git
     store: Store
     gate_definitions: GateDefinitions
+
+    @property
+    def provided(self) -> Sequence[str]:
+        """The files and folders that were copied or installed into the task's worktree."""
+        worktree = self.store.worktrees.get(self.change.work.task.worktree)
+        return worktree.provided if worktree else ()
 
     @property
     def added(self) -> list[str]:
@@ -82,8 +89,7 @@ async def conflict_markers(case: Case) -> Objection | None:
 
 
 async def local_files(case: Case) -> Objection | None:
-    worktree = case.store.worktrees.get(case.change.work.task.worktree)
-    provided = {*(worktree.provided if worktree else ()), *toolchains.install_folders(case.added)}
+    provided = {*case.provided, *toolchains.install_folders(case.added)}
     found = sorted({folder for path in case.added for folder in _folders_of(path)} & provided)
     if not found:
         return None
@@ -95,6 +101,15 @@ async def local_files(case: Case) -> Objection | None:
         "Take it out with `git rm -r --cached`, and have .gitignore ignore "
         f"it{_in_every_commit(case)}",
     )
+
+
+async def unignored_local_files(case: Case) -> Objection | None:
+    """Once this had landed, every later task would commit those files, and be refused for it."""
+    if not (found := await no_longer_ignored(case.room.git, case.change, case.provided)):
+        return None
+    text = f"It stops ignoring {some(found)}, which is copied or installed into every worktree."
+    cure = "Put the rule back into .gitignore, and submit again."
+    return Objection(Reason.UNIGNORES_LOCAL_FILE, text, found, cure, is_hold=True)
 
 
 async def outside_links(case: Case) -> Objection | None:
@@ -243,6 +258,6 @@ Rule = Callable[[Case], Awaitable[Objection | None]]
 CONTENT_RULES: tuple[Rule, ...] = (local_files, large_files, known_secrets)
 RULES: tuple[Rule, ...] = (
     *(conflict_markers, outside_links, nested_repositories, name_clashes),
-    *(reverts, protected_paths, gate_changes, foreign_commits),
+    *(reverts, protected_paths, gate_changes, unignored_local_files, foreign_commits),
     *CONTENT_RULES,
 )

@@ -23,6 +23,8 @@ from coordinatord.worktrees.setup import SETUP, SetUpFailed
 from coordinatord.worktrees.workspace import Workspace
 
 LOCK_SECONDS = 600.0
+# A branch's own bad address looks like an outage, so after this long it gets its conflict back.
+MAX_OUTAGE_SECONDS = 3600.0
 _MAX_REMEMBERED = 1000
 _NETWORK_TROUBLE = re.compile(
     r"(?i)ECONN|ENOTFOUND|ETIMEDOUT|EAI_AGAIN|connection (refused|reset|error)|timed out"
@@ -38,6 +40,7 @@ class ConflictSettler:
         self._workspace, self._lock = workspace, anyio.Lock()
         # A candidate is often rebuilt with the same three versions of a file.
         self._remembered: dict[object, TreeEntry | None] = {}
+        self._first_failures: dict[int, float] = {}
 
     async def merge_with_drivers(
         self, tip: str, ours: str, theirs: str, options: Sequence[str]
@@ -75,7 +78,9 @@ class ConflictSettler:
     async def _settle_file(self, merged: Merged, path: str) -> None:
         versions = merged.git_merge.conflicts[path]
         base, ours, theirs = (versions.get(stage) for stage in (BASE, OURS, THEIRS))
-        key = path, base, ours, theirs
+        # A lock file also depends on the manifests, which are among the other changes.
+        others = [change for name, change in merged.changes.items() if name != path]
+        key = path, base, ours, theirs, *(others if toolchains.owner_of_lock_file(path) else ())
         if key not in self._remembered:
             contents = [content or b"" for content in await self._git.read((base, ours, theirs))]
             if toolchains.owner_of_lock_file(path):
@@ -110,7 +115,10 @@ class ConflictSettler:
             done = await toolchain.merge_lock_file(workspace.path / path, versions, run)
             if done.ok:
                 return (workspace.path / path).read_bytes()
-        if done.status in (None, NOT_FOUND) or _NETWORK_TROUBLE.search(done.tail):
+        first_failed = self._first_failures.setdefault(hash(versions), anyio.current_time())
+        is_outage = done.status is None or _NETWORK_TROUBLE.search(done.tail)
+        may_still_heal = anyio.current_time() - first_failed < MAX_OUTAGE_SECONDS
+        if done.status == NOT_FOUND or (is_outage and may_still_heal):
             raise Error(
                 "missing_tool" if done.status == NOT_FOUND else "registry_unreachable",
                 f"{path} cannot be merged now, since its tool {done.ending}.\n{done.tail}",

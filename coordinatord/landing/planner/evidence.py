@@ -53,7 +53,7 @@ class Suspect:
     was_guessed: bool = False
     """Whether only that name picked it out of several."""
     was_searched_for: bool = False
-    """Whether whole runs were spent on conclusion it."""
+    """Whether whole runs were spent on finding it."""
     failures: int = 0
     """How often it has failed again."""
     other_failures: int = 0

@@ -21,6 +21,8 @@ MAX_RERUNS = 4
 MAX_WRONG_HINTS = 3
 # A probe lands nothing, so it must be this much cheaper than a whole run.
 PROBE_SHARE = 0.5
+# Probes that are not used are not timed. So their last time fades, until they are tried again.
+PROBE_FORGETTING = 0.95
 
 
 class Odds:
@@ -35,6 +37,8 @@ class Odds:
     def note_green_run(self, seconds: float) -> None:
         self.record.flaky_runs = [*self.record.flaky_runs, False][-REMEMBERED:]
         self.record.run_seconds = moving_average(self.record.run_seconds, seconds)
+        if self.record.probe_seconds and not self.do_probes_pay:
+            self.record.probe_seconds *= PROBE_FORGETTING
 
     def note_probe(self, seconds: float) -> None:
         self.record.probe_seconds = moving_average(self.record.probe_seconds, seconds)

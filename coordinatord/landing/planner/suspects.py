@@ -113,7 +113,7 @@ class Suspects(dict[int, Suspect]):
         suspect.failures += 1
         if suspect.failures < self._odds.reruns_needed(verdict, suspect.was_named):
             return None
-        if suspect.was_guessed:
+        if suspect.was_named:
             self._odds.note_hint(was_right=True)
         self._odds.note_outcome(was_silent_fault=suspect.was_searched_for)
         return Conclusion(Ruling.GUILTY, submission, verdict)

@@ -1,0 +1,175 @@
+"""The rules on what may land, each with the ordinary change that it must let through."""
+
+import json
+import os
+
+import pytest
+
+from support.lab import CONFIG, article, needs, settings, write
+
+
+def reason_for(lab, path):
+    """Return why it was refused, whether at once or by the queue."""
+    answer = lab.call("submit", path)
+    return answer["error"]["code"] if answer["exit"] else lab.wait(path)["reason"]
+
+
+def head(lab, path):
+    return lab.git("rev-parse", "HEAD", cwd=path)
+
+
+def test_a_copied_file_and_an_installed_folder_are_refused(lab):
+    lab.create(config=settings(copy=[".env"]))
+    write(lab.repo, {".env": "PORT=1\n"})
+    path = lab.serve().task("copied")
+    lab.git("add", "-f", ".env", cwd=path)
+    lab.commit(path, {})
+    assert reason_for(lab, path) == "local_file"
+    installed = {"node_modules/.package-lock.json": "{}", "node_modules/a/index.js": ""}
+    assert reason_for(lab, lab.task("installed", installed)) == "local_file"
+
+
+def test_a_change_that_stops_ignoring_what_the_set_up_makes_is_held(lab):
+    lab.create(config=settings(setup="mkdir -p build && touch build/out")).serve()
+    careless = lab.task("careless", {".gitignore": "*.log\n", "build/out": None})
+    assert reason_for(lab, careless) == "unignores_local_file"
+    assert lab.outcome("reworded", {".gitignore": "*.log\n/build\n"}) == "landed"
+
+
+@pytest.mark.parametrize(
+    ("destination", "reason"),
+    [("/etc/hosts", "outside_link"), ("../../out", "outside_link"), ("../page.txt", None)],
+)
+def test_a_link_may_not_leave_the_repository(served, destination, reason):
+    path = served.task("link", {"docs/a": "a"})
+    os.symlink(destination, path / "docs/link")
+    served.commit(path, {})
+    assert reason_for(served, path) == reason
+
+
+def test_a_nested_repository_needs_a_submodule_entry(served):
+    path = served.task("scaffold")
+    served.git("init", "-q", "app", cwd=path)
+    served.commit(path / "app", {"index.js": ""})
+    served.commit(path, {})
+    assert reason_for(served, path) == "nested_repository"
+
+
+def test_names_that_clash_are_refused_but_a_change_of_case_is_not(served):
+    served.landed("first", {"caf\u00e9/a": "a"})
+    assert reason_for(served, served.task("form", {"cafe\u0301/b": "b"})) == "name_clash"
+    assert reason_for(served, served.task("case", {"Page.txt": "x"})) == "name_clash"
+    assert served.outcome("rename", {"page.txt": None, "Page.txt": "title\n"}) == "landed"
+
+
+def test_a_large_file_and_a_known_secret_wait_for_the_operator(lab):
+    lab.env["ACME_API_KEY"] = secret = "sk-0123456789abcdef"
+    lab.create().serve()
+    large = lab.task("large", {"dump": bytes(50_000_001)})
+    assert reason_for(lab, large) == "large_file"
+    outcome = lab.land(lab.task("leak", {"settings.py": f"KEY = '{secret}'"}))
+    assert (outcome["state"], outcome["reason"]) == ("held", "known_secret")
+    assert secret not in json.dumps(outcome)
+    lab.operator("approve", "large")
+    assert lab.wait(large)["state"] == "landed"
+
+
+@needs("npm", "make")
+def test_the_gate_is_protected_through_every_level_and_ordinary_edits_are_not(lab):
+    def package(test="make check", **more):
+        return json.dumps({"scripts": {"test": test, **more}}, indent=2)
+
+    makefile = "check:\n\tsh scripts/check.sh\n"
+    files = {"package.json": package(), "Makefile": makefile, "scripts/check.sh": "test ! -e bad"}
+    lab.create(files, settings("npm test")).serve()
+    switched_off = {
+        "script": {"package.json": package("true")},
+        "recipe": {"Makefile": "check:\n\ttrue\n"},
+        "shell": {"scripts/check.sh": "true"},
+    }
+    for name, change in switched_off.items():
+        assert reason_for(lab, lab.task(name, change)) == "changes_gate"
+    ordinary = {"package.json": package(start="node ."), "Makefile": f"{makefile}docs:\n\ttrue\n"}
+    assert lab.outcome("ordinary", ordinary) == "landed"
+
+
+def test_the_operator_reads_and_approves_one_commit(lab):
+    lab.create(config=f'{CONFIG}[queue]\nprotected = ["*"]\n').serve()
+    path = lab.task("edit", {"page.txt": "first\n"})
+    lab.land(path)
+    seen = lab.operator("diff", "edit")
+    assert "-title\n+first\n" in seen["diff"]
+    lab.commit(path, {"page.txt": "second\n"})
+    lab.land(path)
+    for stale in ("edit", seen["next"].split()[-1]):
+        assert lab.operator("approve", stale)["error"]["code"] == "replaced"
+    shown = lab.run("coordinatord", "diff", "edit").stdout
+    assert "+second" in shown
+    assert lab.operator("approve", shown.split()[-1])["exit"] == 0
+    assert (lab.wait(path)["state"], lab.read("page.txt")) == ("landed", b"second\n")
+
+
+def test_work_that_builds_on_another_task_follows_it_by_itself(served):
+    below, above = served.task("below", {"a": "a"}), served.task("above")
+    served.git("merge", "-q", head(served, below), cwd=above)
+    served.commit(above, {"b": "b"})
+    assert reason_for(served, above) == "foreign_commits"
+    served.submit(below)
+    assert served.wait(above)["state"] == "landed"
+    assert served.history()[:2] == ["Change something", "Work on below"]
+
+
+def test_the_operators_unpushed_commit_is_held_even_after_a_rebase(served):
+    served.commit(served.repo, {"private": "notes"})
+    path = served.task("agent", {"a": "a"})
+    served.git("rebase", "-q", "main", cwd=path)
+    served.landed("other", {"b": "b"})
+    served.git("rebase", "-q", "origin/main", cwd=path)
+    assert reason_for(served, path) == "foreign_commits"
+
+
+def test_an_amend_after_a_landing_lands_its_removals(served):
+    path = served.landed("twice", {"a": "one\ntwo\n", "scratch": "x"})
+    write(path, {"a": "one\n", "scratch": None})
+    served.git("commit", "-qa", "--amend", "--no-edit", cwd=path)
+    assert served.land(path)["state"] == "landed"
+    assert served.read("a") == b"one\n" and "scratch" not in served.files()
+
+
+def test_a_merge_of_a_release_branch_stays_a_merge(served):
+    other = served.clone()
+    served.commit(other, {"fix": "x"})
+    served.git("push", "-q", "origin", "HEAD:release", cwd=other)
+    path = served.task("forward", {"a": "a"})
+    served.git("pull", "-q", "--no-rebase", "--no-edit", "origin", "release", cwd=path)
+    assert served.land(path)["state"] == "landed"
+    served.git("merge-base", "--is-ancestor", "release", "main", cwd=served.remote)
+
+
+def test_a_cherry_picked_article_gets_one_number(served):
+    author, copier = served.task("author", article("cats")), served.task("copier", {"b": "b"})
+    served.git("cherry-pick", head(served, author), cwd=copier)
+    assert [each["state"] for each in served.burst([author, copier])] == ["landed", "landed"]
+    assert served.files("posts") == ["posts/sp-152-cats.md"]
+
+
+def test_an_agent_cannot_replace_its_spec_or_end_another_task(served):
+    mine, _ = served.task("mine", spec="Fix the login"), served.task("theirs", {"a": "a"})
+    assert served.call("start", mine, name="mine", spec="Anything")["exit"] == 1
+    assert served.call("finish", mine, name="theirs", force=True)["exit"] == 1
+    assert served.call("cancel", mine, name="theirs")["exit"] == 1
+
+
+def test_skipping_ci_needs_every_commit_of_a_squash_to_ask_for_it(lab):
+    path = lab.create().serve().task("mixed")
+    lab.commit(path, {"README": "x"}, "Fix a typo [skip ci]")
+    lab.commit(path, {"code": "x"}, "Change the code")
+    lab.land(path)
+    assert "skip ci" not in lab.history("%B")[0]
+
+
+def test_the_queue_settles_two_changelog_entries_and_says_so(lab):
+    lab.create({"CHANGELOG.md": "# Changes\n\n- Old\n"}).serve()
+    paths = [lab.task(n, {"CHANGELOG.md": f"# Changes\n\n- New {n}\n- Old\n"}) for n in "abc"]
+    assert "merged a conflict in CHANGELOG.md" in lab.burst(paths)[2]["lines"][0]
+    assert lab.read("CHANGELOG.md") == b"# Changes\n\n- New a\n- New b\n- New c\n- Old\n"
