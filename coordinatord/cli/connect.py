@@ -117,7 +117,7 @@ def _groups(settings: SettingsFile, event: str) -> list[Json]:
 
 
 def _merge_hooks(settings: SettingsFile, wanted: Json) -> None:
-    """Leave exactly the wanted hooks of ours, whichever install wrote those that are there."""
+    """Replace our hooks with the wanted ones, also those that another installation wrote."""
     for event in hook_settings()["hooks"]:
         groups, ours, merged = _groups(settings, event), wanted.get(event, []), []
         for group in groups:
@@ -140,13 +140,14 @@ def _merge_hooks(settings: SettingsFile, wanted: Json) -> None:
 
 
 async def _keep_out_of_git(layout: Layout) -> None:
-    """The file names this machine's Python. The rule is shared by every worktree."""
+    """Make git ignore the settings file in every worktree, since it names this machine's Python."""
     git, exclude = Git(layout.checkout), layout.common / "info/exclude"
     rules = exclude.read_bytes() if exclude.exists() else b""
     if (rule := f"**/{LOCAL_SETTINGS}".encode()) not in rules.splitlines():
         exclude.parent.mkdir(exist_ok=True)
         with exclude.open("ab") as file:
-            file.write(b"\n" * (rules[-1:] not in (b"", b"\n")) + rule + b"\n")
+            separator = b"\n" if rules and not rules.endswith(b"\n") else b""
+            file.write(separator + rule + b"\n")
     # Status 1 also stands for a file that is tracked.
     if (await git.run("check-ignore", "--quiet", LOCAL_SETTINGS, check=False)).status == 1:
         raise Error(
@@ -195,7 +196,7 @@ async def claude_problem(layout: Layout) -> Error | None:
 
 
 def _codex(wanted: bool) -> SettingsFile:
-    """These are the user's settings: a repository's own would not reach its worktrees."""
+    """Edit the user's Codex settings, since a repository's own would not apply in its worktrees."""
     import tomlkit
 
     home = Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex")

@@ -20,7 +20,7 @@ from coordinatord.system.layout import Layout
 
 START_SECONDS = 120.0
 STOP_SECONDS = 30.0
-# -P keeps a folder of the repository from passing for our package.
+# With -P, Python cannot import a folder of the repository in place of our package.
 SERVE = (sys.executable, "-P", "-m", "coordinatord", "serve")
 
 
@@ -36,7 +36,7 @@ def running(place: Place, patience: float = 0) -> Json | None:
 def ensure_running(place: Place) -> Json:
     """Start a daemon unless there is one, and return once it answers."""
     layout, deadline, started = Layout(place), time.monotonic() + START_SECONDS, False
-    while not (daemon := running(place, patience=0.5 * started)):
+    while not (daemon := running(place, patience=0.5 if started else 0.0)):
         if time.monotonic() > deadline:
             raise Error("not_ready", "The daemon did not become ready.", f"See {layout.log}.")
         _launch(layout)

@@ -29,7 +29,7 @@ def _lines(answer: Json) -> Iterator[str]:
 
 
 def _state(layout: Layout) -> Check:
-    """From here, since the daemon reads much of the file from its cache."""
+    """Check the state file from this process, since the daemon's cache could hide damage."""
     try:
         if layout.home_note.exists():
             open_store().check()

@@ -1,4 +1,4 @@
-"""The morning's report."""
+"""The `report` command: what landed and what failed in a period."""
 
 from __future__ import annotations
 

@@ -106,7 +106,7 @@ def service(action: str) -> Json:
     for path, content in unit.files.items():
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content)
-    # A daemon that was started by hand holds the lock; it goes once the manager is known to work.
+    # A daemon that was started by hand holds the lock. Stop it only after the unit has loaded.
     if not (trouble := _run(unit.load)):
         was_running = ensure_stopped(place)["pid"]
         if (trouble := _run(unit.start)) and was_running:

@@ -91,7 +91,7 @@ class Settings:
 
     def _current_stamps(self) -> object:
         private = self._layout.private
-        # While git is in the middle of a change, its own files tell when to look again.
+        # If git was busy at the last check, check again when its index or HEAD changes.
         others = ("index", "index.lock", "HEAD", "logs/HEAD") if self._is_undecided else ()
         return stamp(self._layout.config), [stamp(private / name) for name in others]
 
@@ -124,7 +124,7 @@ class Settings:
         self._note(content=content, branch=branch, committed_blob=committed)
 
     async def _apply_edit(self, content: bytes, config: Config) -> None:
-        """If the file was another branch's, only the edit counts, and not the rest of the file."""
+        """Put an edit in force. If it was made to another branch's version, apply only its diff."""
         before = self._seen.content
         if before is not None and before != self._content:
             merged = await trees.merge_texts(self._git, before, self._content, content, "--theirs")
@@ -133,7 +133,7 @@ class Settings:
         self._put_in_force(content, config, f"{CONFIG_NAME} was reloaded.")
 
     async def accept_file(self) -> None:
-        """Put the file in force as it is, on the operator's word."""
+        """Put the file in force as it is, for `coordinatord accept config`."""
         async with self._lock:
             content = self._read_file()
             config = parse(self._layout.config, Config, content)
@@ -162,7 +162,7 @@ class Settings:
         return (await self._git.run("rev-parse", "--symbolic-full-name", "HEAD", check=False)).text
 
     async def _was_just_committed(self, blob: str) -> bool:
-        """Say whether the latest moves of HEAD are commits, which changed the file to this."""
+        """Say whether the operator's own latest commits changed the file to this blob."""
         log = await self._git.run(
             *("log", "-g", f"-{_REFLOG_ENTRIES}", "--no-show-signature", "--format=%H %gs", "HEAD"),
             check=False,

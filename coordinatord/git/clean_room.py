@@ -1,7 +1,8 @@
 """The daemon's own repository, in which all that lands is merged, committed and pushed.
 
-Agents, their hooks and the operator all change the repository that they share: its config, its
-refs and its shallow boundary. Nothing here depends on those. Objects cross over by id only.
+Agents, their hooks and the operator all change the repository that they share: its config, its refs
+and its shallow boundary. Nothing here depends on those. Objects are copied between the two
+repositories by id, never by ref name.
 """
 
 from __future__ import annotations
@@ -30,7 +31,8 @@ from coordinatord.system.files import replace_file, write_files
 from coordinatord.system.layout import REFS, Layout
 
 TIP_REF = f"{REFS}/target"
-# A merge driver is a program that needs a checkout. Here it is replaced by one that says so.
+# A merge driver needs a checkout, and this repository is bare. So each driver is replaced by a
+# command that prints this marker and fails.
 NEEDS_DRIVER = "coordinatord-needs-driver"
 QUIET_FETCH = (
     *("fetch", "--quiet", "--no-tags", "--no-write-fetch-head"),
@@ -50,8 +52,8 @@ class CleanRoom:
         self.env = {"GIT_DIR": str(self.path), **self.settings.env}
         self.tip = TargetTip()
         self.git = Git(self.path, self.env)
-        # It also sees the objects of the shared repository. Git would not store an object that
-        # it finds there, so this one is never used to make any.
+        # `reader` also sees the shared repository's objects. Never create objects with it: git
+        # would skip writing one that the shared repository already has.
         self.reader = Git(
             self.path,
             self.env | {"GIT_ALTERNATE_OBJECT_DIRECTORIES": _quoted(layout.common / "objects")},
@@ -81,7 +83,8 @@ class CleanRoom:
         await anyio.to_thread.run_sync(_link_objects, common / "objects", draft / "objects")
         (draft / "refs").mkdir()
         write_files(draft, {"HEAD": f"ref: {TIP_REF}\n".encode(), "config": self._config()})
-        # A `fetch --depth` hides history without deleting it. Only a real gap is kept as one.
+        # A `fetch --depth` can hide history without deleting it. Keep the shallow boundary only if
+        # the older commits are really missing.
         if (common / "shallow").exists():
             boundary = (common / "shallow").read_bytes()
             git = Git(draft, self.env | {"GIT_DIR": str(draft)})
@@ -121,11 +124,11 @@ class CleanRoom:
         return Git(files, env, Lifetime.AWAITED)
 
     def is_named(self, remote: str) -> bool:
-        """The settings may give a path or a URL instead of a remote's name."""
+        """Say whether `remote` is the name of a git remote, and not a path or a URL."""
         return bool(self.settings.value(f"remote.{remote}.url"))
 
     def address(self, remote: str) -> str:
-        """Return what to call a remote in a git call here."""
+        """Return the name or absolute URL by which git in the clean room reaches this remote."""
         return remote if self.is_named(remote) else absolute_url(remote, self._layout.checkout)
 
     @property

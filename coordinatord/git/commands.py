@@ -1,4 +1,4 @@
-"""Every git call: unable to prompt, bounded in time, and with paths as data."""
+"""Runs every git command: with no prompts, with a timeout, and never through a shell."""
 
 from __future__ import annotations
 
@@ -113,7 +113,7 @@ class Status(NamedTuple):
     head: str | None
     """None before the first commit."""
     rows: list[tuple[str, list[str]]]
-    """Paths that differ from it, each with its fields of porcelain v2. One may come twice."""
+    """Each path that differs from HEAD, with its porcelain v2 fields. A path may come twice."""
 
 
 class Git:
@@ -135,7 +135,10 @@ class Git:
         check: bool = True,
         mute: bool = False,
     ) -> Result:
-        """`mute` drops stdout, so that our own death cannot end git with a broken pipe."""
+        """Run git, and raise GitError if it fails and `check` is set.
+
+        `mute` discards stdout, so that git gets no broken pipe if the daemon dies meanwhile.
+        """
         words = [*map(str, args)]
         # Replace refs are never pushed, so following one would show files that do not land.
         options = ["-C", str(self.folder), "--no-optional-locks", "--no-replace-objects"]
@@ -178,7 +181,7 @@ class Git:
         return (await self.run("config", *query, check=False)).text
 
     async def signs(self) -> bool:
-        """commit-tree ignores this setting, and has to be told."""
+        """Say whether commit.gpgSign is set. `git commit-tree` ignores it, and needs `-S`."""
         return await self.config("--type=bool", "commit.gpgSign") == "true"
 
     async def lfs_filter(self) -> str:
@@ -189,9 +192,9 @@ class Git:
         return (await self.run(*asked, check=False)).ok
 
     async def byte_for_byte(self, blobs: Mapping[str, str]) -> set[str]:
-        """Return the files that equal their blobs, as some do that git calls modified.
+        """Return the files whose bytes equal their blobs, although git may call them modified.
 
-        A file that was committed with CRLF before an attribute said `text` is one.
+        That happens to a file that was committed with CRLF before an attribute marked it `text`.
         """
         paths = [p for p in blobs if "\n" not in p and p[0] != '"' and (self.folder / p).is_file()]
         if not paths:
@@ -252,7 +255,7 @@ class Git:
 
     async def describe(self, names: Iterable[str]) -> list[ObjectFacts | None]:
         """Look up objects by id or as TREE:PATH, without reading them. A missing one is None."""
-        # A line break in a name would end the question early, and such a file is never asked for.
+        # cat-file reads one name a line. A name with a line break is altered, and so is not found.
         wanted = [name.replace("\n", "?") for name in names]
         if not wanted:
             return []

@@ -22,7 +22,7 @@ class Hooks(msgspec.Struct, frozen=True):
     folder: str = ""
     """Empty for a folder inside the git folder, and relative for one inside the checkout."""
     files: dict[str, HookFile] = {}
-    """The files that no checkout gets from git. A folder outside the repository is not copied."""
+    """The hook files that git does not track. Empty if the folder is outside the repository."""
 
     @property
     def is_in_checkout(self) -> bool:

@@ -117,7 +117,7 @@ class RecordedSettings:
 
     @property
     def pending(self) -> list[str]:
-        """The names of the settings whose change was not taken over."""
+        """The names of the settings that changed, but whose new value is not yet in force."""
         return sorted(self.recorded.differences(self.current))
 
     @property
@@ -149,7 +149,7 @@ class RecordedSettings:
             return before != (self.recorded, self._followed)
 
     async def accept(self, is_wanted: Callable[[str], bool]) -> list[str]:
-        """Take over pending changes on the operator's word, and return their names."""
+        """Apply pending changes because the operator accepted them, and return their names."""
         async with self._lock:
             current = self.current  # Not read again, so that only announced changes are accepted.
             names = set(filter(is_wanted, current.differences(self.recorded)))
@@ -180,7 +180,7 @@ class RecordedSettings:
         attributes = layout.common / ATTRIBUTES
         self._followed = [entry for entry in entries if not _RECORDED.fullmatch(entry.key)]
         self._sources = sources | hook_files
-        # The earlier stamps, so that a change during this reading is noticed next time.
+        # Keep the stamps from before the read, so that a change during it is noticed next time.
         self._stamps = {path: stamps.get(path, stamp(path)) for path in self._sources}
         return Recording(
             [entry for entry in entries if _RECORDED.fullmatch(entry.key)],
@@ -217,8 +217,8 @@ class RecordedSettings:
         ]
         if self.object_format != "sha1":
             own.append(ConfigEntry("extensions.objectformat", self.object_format))
-        # A global one is repeated, since gates read the user's real global config. Lists are not,
-        # since git would then use each of their items twice.
+        # Recorded global settings are repeated here, to override the user's real global config,
+        # which gates read. Settings with several values are not, since git would use each twice.
         recorded = [
             entry
             for entry in self.recorded.entries

@@ -60,7 +60,7 @@ class TargetTip:
         return self._last_request
 
     def answer(self, request: int) -> None:
-        """Say that a fetch has ended, which began when this was the last request."""
+        """Record that a fetch has ended. It answers all requests up to the number `request`."""
         self._last_answered = request
         if self.is_reachable:
             self._seen_at = anyio.current_time()

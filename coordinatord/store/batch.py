@@ -33,7 +33,7 @@ class Batcher:
         self._rows = OrderedDict(store.answers.ids_by_request())
 
     def earlier_answer(self, request: str) -> Json | None:
-        # The row is checked, since its transaction may have failed and its id gone to another.
+        # Check the row: its transaction may have failed, and another answer may have reused its id.
         row = self._rows.get(request)
         stored = self._store.answers.get(row) if row else None
         return stored.answer if stored and stored.request == request else None

@@ -1,4 +1,4 @@
-"""The state file: opening it, and transactions that are on disk before anyone hears of them."""
+"""Opens the state file, and runs transactions that are on disk before any client is answered."""
 
 from __future__ import annotations
 
@@ -31,7 +31,10 @@ class Store:
     """Owns the connection to the state file, and offers its tables and facts."""
 
     def __init__(self, path: Path, fence: Callable[[], None] | None = None) -> None:
-        """Open for reading or, given a `fence` that raises once the lock is lost, for writing."""
+        """Open the file. It is read-only unless `fence` is given.
+
+        `fence` is called before each commit, and raises if the daemon has lost its lock.
+        """
         self.path, self._fence = path, fence
         if not fence and not path.exists():
             raise Error("no_state", f"There is no {path}.", "coordinatord start", USAGE)

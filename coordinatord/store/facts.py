@@ -72,7 +72,7 @@ class Facts:
         self.is_paused = Fact(execute, "paused", bool, False)
         self.worktree_folder = Fact(execute, "worktrees", str, "")
         self.git_folder = Fact(execute, "repository", str, "")
-        # The number and hash of the last entry, so that entries cut from the log's end are missed.
+        # The number and hash of the last entry, to detect entries deleted from the log's end.
         self.log_head = Fact(execute, "log head", tuple[int, str], (0, ""))
         # For each series, the number above all that were ever on the target.
         self.number_floors = Fact[dict[str, int]](execute, "floors", dict[str, int], {})

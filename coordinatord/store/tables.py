@@ -1,4 +1,4 @@
-"""Every question that is asked of the state file, by table."""
+"""Every query of the state file, grouped by table."""
 
 from __future__ import annotations
 

@@ -174,7 +174,7 @@ def _noted(pid: int) -> Iterator[None]:
 
 
 def take_over(notes_folder: Path) -> None:
-    """Wait for the children that a killed predecessor noted in a folder, then note ours there."""
+    """Wait for the children that a killed process listed in a folder, then list ours there."""
     global _notes_folder
     notes_folder.mkdir(exist_ok=True)
     deadline = time.monotonic() + PREDECESSOR_SECONDS

@@ -44,7 +44,7 @@ class Layout:
         self.config_copy = self.state / "last-good.toml"
 
     def _find_checkout(self, place: Place) -> Path:
-        """Never a task's worktree: the rules must not be read from a submission."""
+        """Find the operator's checkout: never a task's worktree, whose config is untrusted."""
         here = [] if Path(place.private).name.startswith(OWN_PREFIX) else [Path(place.worktree)]
         noted = [Path(os.fsdecode(self.home_note.read_bytes()))] if self.home_note.exists() else []
         main = [self.common.parent] if self.common.name == ".git" else []

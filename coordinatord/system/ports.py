@@ -21,7 +21,7 @@ def claim(registry: Path, owner: Path, preferred: range) -> range:
     It gets the preferred ones if they are free, and otherwise the next free ones above.
     """
     wish = [preferred.start, len(preferred)]
-    # Each owner maps to its first port, and to the wish that the claim was made for.
+    # Each owner maps to its first port, then the start and length of the range it asked for.
     claims = _read(registry)
     if claims.get(str(owner), [])[1:] != wish:
         registry.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -23,13 +23,15 @@ _HAS_OWN_WORK = (
 
 
 async def repositories_with_own_work(checkout: Checkout, state: Snapshot) -> list[str]:
-    """List the repositories inside a worktree that are not ignored, and hold unpushed work."""
+    """List the repositories inside a worktree that are not ignored, and may hold unpushed work."""
     git = checkout.git
     nested = [path for path in state.untracked if path.endswith("/")]
-    # `git submodule` keeps a submodule's git folder elsewhere. One that is inside was made by hand.
+    # In a submodule that git made, `.git` is a file. If it is a folder, someone ran `git init` or
+    # `git clone` there, and `git submodule foreach` may not know the repository.
     links = await _gitlinks(checkout)
     made_by_hand = [path for path in links if (checkout.path / path / ".git").is_dir()]
     for path in made_by_hand:
+        # Run the same shell test through an alias. Here a tag does not prove a commit was pushed.
         check = (
             "-c",
             f"alias.check=!displaypath=yes; {_HAS_OWN_WORK.replace(' --tags', '')}",
@@ -61,27 +63,29 @@ async def save_commits(
     target_ref: str,
     unlanded: bool,
 ) -> str | None:
-    """Put under one ref what would otherwise become unreachable, and return its name."""
+    """Save a task's commits and uncommitted changes under one ref, and return the ref's name.
+
+    `pinned` are the task's submitted commits, which other refs already keep. `unlanded` says that
+    the task has work that did not land. Return None if there is nothing to save.
+    """
     git, ref = checkout.git, f"{REFS}/saved/{task.branch}"
-    # These refs belong to this worktree alone, and go with it.
+    # Refs under refs/worktree are deleted with the worktree, and so are the reflogs.
     own_refs = (await git.text("for-each-ref", "--format=%(refname)", "refs/worktree")).split()
-    visited = await git.run(
+    in_reflogs = await git.run(
         "rev-list", "--walk-reflogs", "--ignore-missing", "HEAD", *own_refs, check=False
     )
-    own_commits = (
-        await git.run("rev-list", "--no-walk", *own_refs, "--", check=False)
-        if own_refs
-        else visited
-    )
-    heads = [state.head, *filter(None, [branch]), *visited.text.split(), *own_commits.text.split()]
+    heads = [state.head, *filter(None, [branch]), *in_reflogs.text.split()]
+    if own_refs:
+        own_commits = await git.run("rev-list", "--no-walk", *own_refs, "--", check=False)
+        heads += own_commits.text.split()
     heads = list(dict.fromkeys(heads))
-    asked = "\n".join([*heads, *(f"^{commit}" for commit in (task.base, *pinned))])
-    unpinned = await git.run(
+    revisions = "\n".join([*heads, *(f"^{commit}" for commit in (task.base, *pinned))])
+    would_be_lost = await git.run(
         *("rev-list", "--ignore-missing", "--no-merges", "--stdin"),
         *("--not", "--remotes", target_ref),
-        stdin=asked.encode(),
+        stdin=revisions.encode(),
     )
-    if not (unlanded or unpinned.text):
+    if not (unlanded or would_be_lost.text):
         return None
     parents = (await git.text("merge-base", "--independent", *heads)).split()
     tree = f"{state.head}^{{tree}}"
@@ -104,10 +108,11 @@ async def _worktree_trees(checkout: Checkout) -> tuple[str, str | None]:
 
 
 async def keep_ignored_files(task: Task, checkout: Checkout, provided: Sequence[str]) -> str | None:
-    """Keep the files that git does not look at, since not all are caches: a .env, or notes.
+    """Keep the ignored files, since some are not caches: for example a .env file, or notes.
 
-    Of what the set-up made, only what has changed since is kept. They are linked, not moved, so a
-    removal that fails leaves the worktree whole.
+    `provided` names what the daemon copied in or the set-up made. Such a file is kept only if it
+    changed after the task started. Files are hard-linked, not moved, so a removal that fails leaves
+    the worktree complete. Return the folder that holds them, if there are any.
     """
     ignored = await checkout.git.ignored()
     for path in await _gitlinks(checkout):
@@ -115,22 +120,22 @@ async def keep_ignored_files(task: Task, checkout: Checkout, provided: Sequence[
     names = [name.rstrip("/") for name in ignored]
     flags = (await checkout.git.run("ls-files", "-v", "-z")).fields
     names += [row[2:] for row in flags if row[0] != "H"]  # Assumed unchanged, or skipped.
-    aside = checkout.leftovers
-    # A change that seems older than the worktree was made after the clock was set back.
-    made = (checkout.path / ".git").stat().st_ctime
+    destination = checkout.leftovers
+    # A file can seem older than its worktree only if the clock was set back. It is then kept.
+    worktree_created = (checkout.path / ".git").stat().st_ctime
 
     def link_all() -> None:
         for name in names:
             for file in _files(checkout.path / name):
                 from_set_up = name in provided or str(file.relative_to(checkout.path)) in provided
-                if not (from_set_up and made <= file.lstat().st_ctime < task.started):
-                    kept = aside / file.relative_to(checkout.path)
+                if not (from_set_up and worktree_created <= file.lstat().st_ctime < task.started):
+                    kept = destination / file.relative_to(checkout.path)
                     kept.parent.mkdir(parents=True, exist_ok=True)
                     kept.unlink(missing_ok=True)
                     os.link(file, kept, follow_symlinks=False)
 
     await anyio.to_thread.run_sync(link_all)
-    return str(aside) if aside.exists() else None
+    return str(destination) if destination.exists() else None
 
 
 def _files(path: Path) -> Iterator[Path]:

@@ -41,12 +41,15 @@ class Syncer:
     async def sync(self, task: Task) -> Json:
         checkout, target = self.tasks.intact_checkout(task), self.home.settings.config.target
         room, git, state = self.home.room, checkout.git, await snapshot(checkout)
-        # The mark stands while we merge, so a sync that a crash cut short is taken up again.
+        # This file exists during our merge. If it and MERGE_HEAD are both here, a crash interrupted
+        # the last sync, and that merge is continued.
         mark = checkout.private / "coordinatord-syncing"
-        if not (begun := mark.exists() and await git.resolve("MERGE_HEAD")):
+        interrupted_tip = await git.resolve("MERGE_HEAD") if mark.exists() else None
+        if not interrupted_tip:
             state.require_committed(state.modified, "agents-shim sync")
         fresh = await room.tip.refresh(SYNC_SECONDS)
-        tip, note = begun or room.tip.commit, "" if fresh else f" {stale_note(target)}"
+        tip = interrupted_tip or room.tip.commit
+        note = "" if fresh else f" {stale_note(target)}"
         try:
             work = await self.handover.read(task, state.head)
             merged = await self.merger.merge(tip, work)
@@ -58,11 +61,14 @@ class Syncer:
         await self._hand_out(git, merged, state.head)
         mark.touch()
         try:
-            files = await unstoppable(_merge_in(git, merged, f"Merge {target}", bool(begun)))
+            files = await unstoppable(
+                _merge_in(git, merged, f"Merge {target}", bool(interrupted_tip))
+            )
         finally:
             mark.unlink()
         if (checkout.path / ".gitmodules").exists():
-            # A pointer that moved would otherwise look like the agent's own change, backwards.
+            # If the merge moved a submodule to another commit, check that commit out. Otherwise the
+            # agent's next commit would move the submodule back.
             with suppress(Error):  # For example, the agent has edited files in one.
                 await checkout.update_submodules(merged.git_merge.tree)
         text = f"Merged {target} at {tip[:10]}" + (f"; {some(files)} conflict." if files else ".")
@@ -84,7 +90,7 @@ class Syncer:
         }
 
     async def _hand_out(self, git: Git, merged: Merged, head: str) -> None:
-        """Give the shared repository the objects and the history that the merge needs."""
+        """Copy the objects and history that the merge needs to the shared repository."""
         room, needed = self.home.room, merged.base
         if merged.settled:
             tree = await room.git.text("rev-parse", f"{needed}^{{tree}}")
@@ -98,10 +104,15 @@ class Syncer:
                 await room.hand_out(needed, options=["--unshallow"])
 
 
-async def _merge_in(git: Git, merged: Merged, message: str, begun: bool) -> list[str]:
-    """Merge in the worktree, settle the queue's files as it would, and return what conflicts."""
-    if not (begun or await _begin_merge(git, merged, message)):
+async def _merge_in(git: Git, merged: Merged, message: str, is_resumed: bool) -> list[str]:
+    """Merge in the worktree, and return the paths that conflict.
+
+    `merged.settled` has the files for which the queue's result differs from git's, such as resolved
+    conflicts and numbered drafts. Those replace what git's merge wrote.
+    """
+    if not (is_resumed or await _begin_merge(git, merged, message)):
         return []
+    # For `update-index --index-info`, mode 0 with an id of zeros removes the path.
     rows = (
         f"{entry.mode} {entry.blob}\t{path}" if entry else f"0 {'0' * len(merged.onto)}\t{path}"
         for path, entry in merged.settled.items()
@@ -113,7 +124,8 @@ async def _merge_in(git: Git, merged: Merged, message: str, begun: bool) -> list
     kept = terminated(path for path, entry in merged.settled.items() if entry)
     await git.run("checkout-index", "--force", "--index", "-z", "--stdin", stdin=kept)
     files = (await git.run("diff", "--name-only", "-z", "--diff-filter=U")).fields
-    # After an amend, a conflict with the task's own landing is one that git does not see.
+    # If the task amended a commit that had landed, the queue can find a conflict with the landed
+    # version that git's own merge does not report.
     files += [path for path in merged.conflicts if path in merged.settled]
     if not files:
         await git.run("commit", "--quiet", "--no-verify", "-m", message)
@@ -121,8 +133,9 @@ async def _merge_in(git: Git, merged: Merged, message: str, begun: bool) -> list
 
 
 async def _begin_merge(git: Git, merged: Merged, message: str) -> bool:
-    """Return False if a fast-forward was enough."""
-    # Git overwrites ignored files in a true merge, whatever it is told.
+    """Run `git merge --no-commit`. Return False if a fast-forward left nothing to commit."""
+    # Unless it fast-forwards, git overwrites ignored files even with --no-overwrite-ignore. So
+    # check first that the merge adds no file where an untracked one is.
     added = await git.run(
         "diff-tree", "-r", "-z", "--name-only", "--diff-filter=A", "HEAD", merged.base
     )
@@ -135,7 +148,7 @@ async def _begin_merge(git: Git, merged: Merged, message: str) -> bool:
     done = await git.run(
         *merged.options,
         *("merge", "--quiet", "--ff", "--no-commit", "--no-squash", "--no-autostash"),
-        # As merge-tree does it, whatever the user's settings.
+        # Use the same algorithm as the queue's `git merge-tree`, whatever the user's settings.
         *("--strategy=ort", "--strategy-option=diff-algorithm=histogram"),
         *("--no-verify-signatures", "--no-rerere-autoupdate", "-m", message, merged.base),
         check=False,
@@ -147,7 +160,7 @@ async def _begin_merge(git: Git, merged: Merged, message: str) -> bool:
 
 
 async def _untracked_at(git: Git, paths: list[str]) -> list[str]:
-    """List the untracked files at these paths, inside them, or in their folders' place."""
+    """List the untracked files at or under these paths, or where a parent folder must be."""
     folders = {str(parent) for path in paths for parent in PurePosixPath(path).parents}
     taken = [path for path in paths if os.path.lexists(git.folder / path)]
     taken += [

@@ -1,4 +1,9 @@
-"""Hands out numbers, and keeps the ledger of the target."""
+"""Hands out ticket numbers, and tracks which numbers the files on the target have.
+
+A reservation gives a number to a task at once, and is stored. An offer gives a number to a
+placeholder in a candidate. It is kept in memory only, and the number is free again if the candidate
+does not land.
+"""
 
 from __future__ import annotations
 
@@ -32,7 +37,7 @@ class TicketAllocator:
         self.keep_offers(())
 
     async def follow(self, tip: str, config: Config) -> None:
-        """Bring the ledger to this commit, reading only what changed."""
+        """Update the ledger to the commit `tip`, reading only the files that changed."""
         git, rules = self._git, (config.series, config.counter_file)
         files: Mapping[str, TreeEntry | None] = {}
         if rules == self._rules and self._commit:
@@ -58,7 +63,10 @@ class TicketAllocator:
         self._commit, self._rules = tip, rules
 
     def _note_taken(self, numbers: Iterable[Number]) -> None:
-        """Mark reservations as taken. If our own push did this, `mark_landed` follows."""
+        """Mark the reservations of these numbers "taken", since they are now on the target.
+
+        If our own push put them there, `mark_landed` then marks them "landed".
+        """
         if taken := [t for t in map(self.holder, numbers) if t and t.state == "reserved"]:
             with self._store.transaction():
                 for ticket in taken:
@@ -89,17 +97,19 @@ class TicketAllocator:
         )
 
     def _skipped(self, name: str) -> list[int]:
+        """Return the numbers that reservations skipped and that are still free, to fill gaps."""
         if not (numbers := self._store.facts.skipped_numbers.get().get(name)):
             return []
         skipped = (Number(name, number) for number in numbers)
         return [n.number for n in skipped if not self.holder(n) and n not in self.ledger.holders]
 
-    def _frontier(self, name: str, ledger: Ledger) -> int:
-        """Return the number above all that were ever given or seen."""
+    def _next_after_highest(self, name: str, ledger: Ledger) -> int:
+        """Return one more than the highest number that was ever stored or seen in a file."""
         return max(ledger.next.get(name, 1), self._store.tickets.highest_number(name) + 1)
 
     def _unspent(self, name: str, ledger: Ledger) -> Iterator[int]:
-        return chain(self._skipped(name), count(self._frontier(name, ledger)))
+        """Yield the free numbers, gaps first. Some of them may be on offer to a candidate."""
+        return chain(self._skipped(name), count(self._next_after_highest(name, ledger)))
 
     def upcoming(self, name: str) -> int:
         """Return the number that a reservation would get now."""
@@ -109,7 +119,8 @@ class TicketAllocator:
     def reserve(self, name: str, task: Task | None) -> Ticket:
         series, number = self.ready(name), self.upcoming(name)
         with self._store.transaction():
-            if passed := range(self._frontier(name, self.ledger), number):
+            # The numbers in between are on offer. Remember them, in case they do not land.
+            if passed := range(self._next_after_highest(name, self.ledger), number):
                 skipped = {name: [*self._skipped(name), *passed]}
                 fact = self._store.facts.skipped_numbers
                 fact.set(fact.get() | skipped)
@@ -131,17 +142,18 @@ class TicketAllocator:
             return self._store.tickets.update(ticket.id, state="released")
 
     def holder(self, number: Number) -> Ticket | None:
+        """Return the stored record of who reserved or landed this number, if any."""
         return self._store.tickets.with_number(number)
 
     def offers(self, name: str, ledger: Ledger) -> Iterator[int]:
-        """Yield numbers for placeholders on top of a ledger; each is spent only if it lands."""
+        """Yield numbers for placeholders that are free in `ledger`, and note each as offered."""
         for number in (Number(name, n) for n in self._unspent(name, ledger)):
             if number not in ledger.holders:
                 self._offered.add(number)
                 yield number.number
 
     def keep_offers(self, landings: Iterable[Landing]) -> None:
-        """Withdraw every offer but those of these landings and of pushes that may yet arrive."""
+        """Withdraw all offers, except those in these landings and in unsettled pushes."""
         pushed = [landing for push in self._store.pushes.all() for landing in push.landings]
         self._offered.clear()
         self.add_offers([*landings, *pushed])

@@ -14,6 +14,7 @@ from coordinatord.tickets import counter
 from coordinatord.tickets.series import Catalogue, is_attachment
 
 _FILES_PER_READ = 500
+# How far above a series' next number a doubtful number may be, and still count as an id.
 _CLOSE = 20
 Claims = Mapping[str, frozenset[Number]]
 
@@ -90,7 +91,7 @@ def without_stray_numbers(
 ) -> Claims:
     """Drop the claims that are more likely a year or a picture's size than an id.
 
-    Such a number counts only if the series' documents have come close to it.
+    Such a number counts as an id only if it is less than _CLOSE above the series' next number.
     """
 
     def is_doubtful(path: str, number: Number) -> bool:

@@ -1,7 +1,13 @@
-"""Numbers one submission on top of a ledger: placeholders, duplicates and the counter."""
+"""Gives a submission its ticket numbers, refuses duplicates and updates the counter file.
+
+An article is a group of files that share one number: a document, its translations and its
+attachments. A draft is an article that still has a placeholder. A slug is the part of a file's name
+that tells its article. The ledger says which files have which numbers at one commit.
+"""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
@@ -30,6 +36,8 @@ from coordinatord.tickets.series import (
 
 @dataclass
 class Numbered:
+    """The edits that number one submission, and the ledger after those edits."""
+
     ledger: Ledger
     edits: Edits = field(default_factory=dict)
     numbers: list[Number] = field(default_factory=list)
@@ -46,7 +54,10 @@ async def number(
     task_id: int,
     earlier: Mapping[str, Rename],
 ) -> Numbered:
-    """`earlier` is what became of this task's placeholders in its previous landings."""
+    """Number a submission's `changes`, on top of the commit that `ledger` describes.
+
+    `earlier` maps the drafts that this task has already landed to their numbered paths.
+    """
     covered = {
         path: change for path, change in changes.items() if allocator.catalogue.covering(path)
     }
@@ -90,7 +101,7 @@ async def _number_links(
     renames: Mapping[str, Rename],
     numbered: Numbered,
 ) -> None:
-    """Number the links to drafts in files outside the series' paths, and nothing else there."""
+    """In files outside the series' paths, replace only the placeholders in links to drafts."""
     contents = await read_documents(git, {path: change.new for path, change in changes.items()})
     for path, original in contents.items():
         mentioned = [
@@ -109,6 +120,11 @@ async def _number_links(
                 )
         if content != original:
             numbered.edits[path] = File(entry.mode, content)
+
+
+def _is_placeholder(found: re.Match[str] | None) -> bool:
+    """A series' patterns capture the digits of an id, and capture nothing for a placeholder."""
+    return found is not None and not found.lastindex
 
 
 def _duplicate(
@@ -159,8 +175,9 @@ class _Draft:
         before: Mapping[str, bytes],
         earlier: Mapping[str, Rename],
     ) -> None:
+        """Choose numbers for one series' drafts, and replace the placeholders in the texts."""
         # A file that had the placeholder on the target, such as a template, keeps it.
-        fresh = [
+        eligible = [
             path
             for path, change in changes.items()
             if change.new
@@ -168,31 +185,40 @@ class _Draft:
             and not (change.old and series.pending.search(path))
             and not placeholders.mentions(series, before.get(path, b""))
         ]
-        standing = {path: each for path, each in earlier.items() if self._before.files(each.number)}
-        landed = placeholders.numbers_by_slug(series, standing)
-        pending = [path for path in fresh if self._is_pending(series, path)]
+        still_on_target = {
+            path: each for path, each in earlier.items() if self._before.files(each.number)
+        }
+        landed = placeholders.numbers_by_slug(series, still_on_target)
+        pending = [path for path in eligible if self._is_pending(series, path)]
         articles = placeholders.group(series, pending, landed)
-        numbers = self._pick(series, articles, standing)
-        own = {path: numbers[slug] for slug, paths in articles.items() for path in paths}
-        only = numbers[next(iter(articles))] if len(articles) == 1 else None
-        for path in fresh:
+        numbers = self._pick(series, articles, still_on_target)
+        number_by_path = {path: numbers[slug] for slug, paths in articles.items() for path in paths}
+        only_new_number = numbers[next(iter(articles))] if len(articles) == 1 else None
+        for path in eligible:
             content = self._contents.get(path, b"")
             if placeholders.mentions(series, content):
-                # In a numbered article it means the new one, unless it stands as the file's own id.
                 stated, held = series.in_front_matter(content), self._held_by(series, path)
-                mine = own.get(path, held if stated and not stated.lastindex else only or held)
-                self._contents[path] = placeholders.rewrite(series, path, content, mine, numbers)
+                if path in number_by_path:
+                    meant = number_by_path[path]
+                elif _is_placeholder(stated):
+                    # The placeholder is in the id field, so it means the number in the file's name.
+                    meant = held
+                else:
+                    # Elsewhere it cites the submission's new article, if there is exactly one.
+                    meant = only_new_number or held
+                self._contents[path] = placeholders.rewrite(series, path, content, meant, numbers)
                 self._rewritten.add(path)
-        for path, value in own.items():
+        for path, value in number_by_path.items():
             new_path = placeholders.rename(series, path, value)
             self._result.renames[path] = Rename(new_path, Number(series.name, value))
 
     def _is_pending(self, series: Series, path: str) -> bool:
+        """Say whether a file needs a number: its name, or else its id field, has a placeholder."""
         stated = series.in_front_matter(self._contents.get(path, b""))
         if not (named := self._allocator.catalogue.named_in(path)):
-            return bool(stated and not stated.lastindex)
-        pending = named[0] is series and not named[1].lastindex
-        if pending and stated and stated.lastindex:
+            return _is_placeholder(stated)
+        pending = named[0] is series and _is_placeholder(named[1])
+        if pending and stated and not _is_placeholder(stated):
             raise placeholders.Ambiguous(
                 f"{path} has a placeholder in its name and an id in its front matter; "
                 "use the one or the other in both"
@@ -200,29 +226,40 @@ class _Draft:
         return pending
 
     def _held_by(self, series: Series, path: str) -> int | None:
+        """Return the number that a file already has in this series, if any."""
         claims = self._allocator.catalogue.claims(path, self._contents[path])
         return next((claim.number for claim in claims if claim.series == series.name), None)
 
     def _pick(
         self, series: Series, articles: Mapping[str, list[str]], earlier: Mapping[str, Rename]
     ) -> dict[str, int]:
-        """Give each article the next free number; the task's own late twin gets its article's."""
+        """Return a number for each article's slug.
+
+        A file that belongs to an article which this task landed earlier, such as a translation,
+        gets that article's number. Every other article gets the next free number.
+        """
         numbers = placeholders.numbers_by_slug(series, earlier)
-        together = series.slugs([*earlier, *(files[0] for files in articles.values())])
-        known = {together[path]: each.number.number for path, each in earlier.items()}
+        slug_by_path = series.slugs([*earlier, *(files[0] for files in articles.values())])
+        landed_numbers = {slug_by_path[path]: each.number.number for path, each in earlier.items()}
         for slug, files in articles.items():
-            if slug not in numbers and together[files[0]] in known:
-                numbers[slug] = known[together[files[0]]]
+            if slug not in numbers and slug_by_path[files[0]] in landed_numbers:
+                numbers[slug] = landed_numbers[slug_by_path[files[0]]]
             elif slug not in numbers:
-                self._refuse_stray_twin(series, slug, files)
+                self._refuse_if_part_of_landed_article(series, slug, files)
         claims = self._claims()
-        picked = {n.number for held in claims.values() for n in held if n.series == series.name}
-        offers = (n for n in self._allocator.offers(series.name, self._before) if n not in picked)
+        already_used = {
+            n.number for held in claims.values() for n in held if n.series == series.name
+        }
+        offers = (
+            n for n in self._allocator.offers(series.name, self._before) if n not in already_used
+        )
         numbers |= {slug: next(offers) for slug in articles if slug not in numbers}
         return numbers
 
-    def _refuse_stray_twin(self, series: Series, slug: str, files: list[str]) -> None:
-        """A translation or picture that comes alone may be meant for an article on the target."""
+    def _refuse_if_part_of_landed_article(
+        self, series: Series, slug: str, files: list[str]
+    ) -> None:
+        """Refuse a lone translation or attachment that is named like an article on the target."""
         if all(is_attachment(path) or without_language(path) != path for path in files):
             for path, held in self._before.claims.items():
                 if held and series.covers(path) and longest_start(slug, [series.slug(path)]):
@@ -232,6 +269,7 @@ class _Draft:
                     )
 
     def finish(self) -> Numbered:
+        """Rename the files, refuse duplicate numbers, and update the counter file."""
         result = self._result
         self._move_files()
         claims = self._claims()
@@ -290,6 +328,7 @@ class _Draft:
         raise _duplicate(series, number, cause, owner, new - old)
 
     def _refuse_dotted_duplicate(self, path: str) -> None:
+        """Refuse a second article with an id such as 3.1. The ledger does not track such ids."""
         for series in self._allocator.catalogue.covering(path):
             if not self._files[path] or not (dotted := series.dotted_id(path)):
                 continue

@@ -1,4 +1,4 @@
-"""A submission as its agent is told of it, and the commands that the operator is offered."""
+"""Formats a submission's outcome for its agent, and the next command for the operator."""
 
 from __future__ import annotations
 
@@ -13,12 +13,12 @@ _EXIT_STATUS = {State.LANDED: 0, State.QUEUED: UNDECIDED, State.HELD: UNDECIDED}
 
 
 def approval_command(held: Submission) -> str:
-    """It names the commit, so that it cannot approve one that was submitted later."""
+    """Return the approve command. It names the commit, so it cannot approve a later submission."""
     return f"coordinatord approve {shlex.quote(f'{held.task}@{held.commit[:10]}')}"
 
 
 def operator_command(submission: Submission) -> str:
-    """Return what to type about a held or rejected one. Findings are to be read first."""
+    """Return the operator's next command for a held or rejected submission."""
     if (
         submission.state is State.HELD
         and submission.reason

@@ -1,4 +1,4 @@
-"""The facts behind `status`."""
+"""Collects the data that `status` shows, from the database and from the running daemon."""
 
 from __future__ import annotations
 
@@ -27,12 +27,18 @@ class Live:
     """What only a running daemon knows."""
 
     queue: Json
+    """The queue's state and, if it is blocked or stopped, the reason and the next step."""
     progress: Mapping[int, Json] = field(default_factory=dict)
+    """By submission id: how far it has got in the queue."""
     changing: Mapping[int, frozenset[str]] = field(default_factory=dict)
+    """By task id: the files in which the task has changes that have not landed."""
     upcoming: Mapping[str, str] = field(default_factory=dict)
+    """By series name: the ticket that the next reservation would get."""
     problems: Sequence[Error] = ()
     checkout_behind: str | None = None
+    """Why the operator's branch could not be fast-forwarded, if it could not."""
     tip: str | None = None
+    """The target's tip. None if no daemon is running."""
     overdue: Collection[int] = ()
     """The ids of the runs that have taken far longer than usual."""
 
@@ -47,6 +53,7 @@ def overview(store: Store, config: Config | None, live: Live) -> Json:
         *store.submissions.in_state(State.HELD),
     )
     listed = {each.id: each for each in wanted}
+    # With no daemon, a run that is stored as running was interrupted, so it is not shown.
     runs = store.runs.running() if live.tip else []
     spares = store.worktrees.spares()
     rows = [_task(store, task, latest.get(task.id), live) for task in tasks]
@@ -128,6 +135,7 @@ def _task(store: Store, task: Task, last: Submission | None, live: Live) -> Json
 
 
 def overlaps(tasks: Sequence[Task], changing: Mapping[int, frozenset[str]]) -> list[Json]:
+    """List the files that several tasks are changing, grouped by those tasks."""
     changers: defaultdict[str, list[str]] = defaultdict(list)
     for task in tasks:
         for path in changing.get(task.id, ()):
@@ -164,6 +172,7 @@ def _overdue(runs: Sequence[Run], live: Live) -> Iterator[Json]:
 def _attention(
     config: Config | None, live: Live, tasks: Sequence[Json], latest: Mapping[int, Submission]
 ) -> Iterator[Json]:
+    """Yield what the operator should look at, each with a next step."""
     queue = live.queue
     if queue["reason"]:
         yield _item(queue["state"], queue["reason"], queue["next"])
@@ -178,18 +187,24 @@ def _attention(
         yield _item(problem.code, problem.message + kept, problem.next)
     if config and not config.gates:
         yield _item("no_gate", "There is no gate: work lands untested.", "Add a [[gate]].")
+    # Held tasks come first, since only the operator can release them.
     for task in sorted(tasks, key=lambda task: task["state"] != "held"):
-        name, word, last = task["task"], shlex.quote(task["task"]), latest.get(task["id"])
+        name, quoted_name, last = task["task"], shlex.quote(task["task"]), latest.get(task["id"])
         if task["failure"]:
-            yield _item("failed", task["failure"], f"coordinatord show {word}", name)
+            yield _item("failed", task["failure"], f"coordinatord show {quoted_name}", name)
         elif last and task["state"] in ("held", "rejected"):
             yield _item(task["state"], last.message, operator_command(last), name)
         elif last and (suspicion := last.detail.get("suspicion")):
             yield _item(
-                "suspected", f"It will be run again: {suspicion}", f"coordinatord show {word}", name
+                "suspected",
+                f"It will be run again: {suspicion}",
+                f"coordinatord show {quoted_name}",
+                name,
             )
         if task["vanished"]:
-            yield _item("vanished", "Its worktree is gone.", f"agents-shim start {word}", name)
+            yield _item(
+                "vanished", "Its worktree is gone.", f"agents-shim start {quoted_name}", name
+            )
         elif task["agent"] == "ended" and task["state"] == "working" and task["unlanded"]:
             text = "Its agent has ended, leaving work that was not submitted."
             yield _item("abandoned", text, f"cd {shlex.quote(task['path'])}", name)

@@ -31,7 +31,8 @@ def _target(layout: Layout) -> str | None:
 def gather(store: Store, layout: Layout, task: Task) -> Json:
     runs = store.runs.of_task(task.id)
     submissions = store.submissions.of_task(task.id)
-    # The run that decided its fate: its own failure, not that of a batch that it was in.
+    # Choose the run whose log is shown. A failed run counts only if this task was the last in its
+    # batch, since otherwise the failure may be another task's.
     own = [
         r
         for r in runs
@@ -52,7 +53,7 @@ def gather(store: Store, layout: Layout, task: Task) -> Json:
 
 
 def _output(text: str, cells: int) -> list[str]:
-    """A gate's lines stay whole in a pipe, where they are searched and not displayed."""
+    """Quote a gate's output. In a pipe the lines are not wrapped, so that they can be searched."""
     return terminal.quote(uncoloured(text), 2, cells if sys.stdout.isatty() else sys.maxsize)
 
 

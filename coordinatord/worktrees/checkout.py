@@ -22,13 +22,13 @@ LEFTOVERS = "leftovers"
 
 
 class Checkout:
-    """Owns the folder of one task or spare, and its private git folder."""
+    """Owns one worktree and its private git folder. A spare is one that has no task yet."""
 
     def __init__(self, home: WorktreeHome, name: str, block: int) -> None:
         self._home, self.block = home, block
         self.path = home.folder / name
         self.private = home.layout.common / "worktrees" / name
-        # Where a finishing task's folder waits until its end is stored.
+        # `finish` moves the folder here, and deletes it only once the task is stored as finished.
         self.withdrawn = self.path.with_suffix(".withdrawn")
         self.leftovers = home.folder / LEFTOVERS / name
         # A git call here completes even if the daemon dies, since it may change an agent's files.
@@ -80,7 +80,7 @@ class Checkout:
             raise SetUpFailed(CHECKOUT, "failed", error.output) from None
 
     async def move_to(self, commit: str) -> None:
-        """Hold exactly this commit and the ignored files. Only for a worktree that has no task."""
+        """Reset to this commit, keeping only ignored files. Only for a worktree with no task."""
         if self.exists:
             try:
                 await self.git.run(
@@ -93,7 +93,7 @@ class Checkout:
         return await self.create(commit)
 
     async def complete(self, commit: str) -> None:
-        """Fetch what a checkout only points to, or fail: pointers must never pass for content."""
+        """Fetch LFS content and submodules, or fail. An agent must not get LFS pointer files."""
         if await self.git.uses_lfs():
             await self._fetch_lfs_content()
         await self.update_submodules(commit)
@@ -122,7 +122,7 @@ class Checkout:
                 *(submodule.mirror, "+refs/heads/*:refs/remotes/origin/*", submodule.commit),
                 env=local,
             )
-        # Options take the place of `--init`, which would write to the config that all share.
+        # These options replace `--init`, which would write to the config that all worktrees share.
         await Git(parent, lifetime=Lifetime.AWAITED).run(
             *("-c", f"submodule.{submodule.name}.url={submodule.mirror}"),
             *("-c", f"submodule.{submodule.name}.active=true"),
@@ -145,7 +145,8 @@ class Checkout:
             return False
         if file.exists() and from_clean:
             await self.create(commit)
-        # An agent would commit a file that git does not ignore here, and a secret with it.
+        # Copy only files that git ignores here. An agent would commit any other, and it may be
+        # secret.
         await set_up.copy_files(only_ignored=True)
         if settings.setup:
             hooks = home.room.settings.current.hooks
@@ -197,7 +198,7 @@ class Checkout:
         self._set_up_fingerprint.unlink(missing_ok=True)
 
     async def discard(self) -> None:
-        """Delete it outright. Only for a worktree that holds nothing of an agent's."""
+        """Delete the worktree without saving anything. It must hold no work of an agent's."""
         async with self._home.registration_lock:
             self._home.git_trash.throw_away(self.private)
         self._home.trash.throw_away(self.path, self.withdrawn)

@@ -53,7 +53,8 @@ class Inventory:
             if name not in self.checked_out:
                 self.installed[name] = signature
             elif name.endswith("/"):
-                self.checked_out[name] = signature  # Git has no mode for a folder to go back to.
+                # Git does not track a folder's mode, so the mode that the set-up left is kept.
+                self.checked_out[name] = signature
 
     def _skip(self, name: str, is_cache: Callable[[str], bool]) -> bool:
         return name in self.git_folders or (bool(self.caches.anywhere) and is_cache(name))

@@ -120,7 +120,7 @@ async def files_to_copy(checkout: Path, patterns: tuple[str, ...]) -> dict[str, 
 
 
 def _matching(checkout: Path, names: Iterable[str], patterns: tuple[str, ...]) -> Iterator[str]:
-    """An ignored folder can be huge, so it is searched only if a pattern names it."""
+    """Yield the names that match. An ignored folder is searched only if a pattern names it."""
     starts = [start for start in map(fixed_start, patterns) if start]
     for name in names:
         if matcher(patterns)(name):
@@ -177,7 +177,10 @@ def _own_folders(site: Site, search_path: str) -> list[str]:
 
 
 def _holds_tracked_files(site: Site, folder: str) -> bool:
-    """An ignored folder of programs, such as the operator's virtualenv, stays usable."""
+    """Say whether a folder on PATH holds tracked files.
+
+    If it does not, as with the operator's virtualenv, the operator's folder stays on PATH too.
+    """
     if not Path(folder).is_relative_to(site.project.folder):
         return False
     inside = Path(folder).relative_to(site.project.folder).parts

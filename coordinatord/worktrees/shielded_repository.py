@@ -27,7 +27,7 @@ _ALWAYS_LINKED = ("packed-refs", "shallow")
 async def shielded(
     git: Git, private: Path, common: Path, operator_hooks: Hooks
 ) -> AsyncIterator[None]:
-    """Afterwards, the set-up's new settings apply to this worktree alone."""
+    """Point a worktree at the stand-in. Afterwards, keep new settings for this worktree alone."""
     stand_in = private / _STAND_IN
     _build(stand_in, common)
     if operator_hooks.exist and not (

@@ -58,7 +58,11 @@ class Submodules:
         self._lock = anyio.Lock()
 
     async def note_declined(self) -> None:
-        """Record, once, which ones the operator has left out. One that lands later is wanted."""
+        """On the first start, record the submodules that the operator has not initialised.
+
+        Checkouts leave those out. A submodule that lands later is not on the list, so it is
+        included.
+        """
         if not self._declined_file.exists():
             listing = ""
             if (self._operator_checkout / ".gitmodules").exists():
@@ -68,7 +72,7 @@ class Submodules:
             replace_file(self._declined_file, json.dumps(declined).encode())
 
     async def of(self, commit: str, remote: str) -> list[Submodule]:
-        """List those to check out with a commit, outer ones first, with their mirrors filled."""
+        """List the submodules to check out with a commit, outer ones first, and fetch them."""
         url = self._room.settings.value(f"remote.{remote}.url") or self._room.address(remote)
         outermost = Submodule(
             "", "", "", commit, url or str(self._operator_checkout), self._room.path
@@ -114,7 +118,11 @@ class Submodules:
         return await Git(self._operator_checkout / path).config("--local", "remote.origin.url")
 
     async def _fill_mirror(self, submodule: Submodule, is_known: bool, from_operator: bool) -> None:
-        """`is_known` means that the target has this address, so no submission is to blame."""
+        """Fetch the submodule's commit into its mirror.
+
+        `is_known` means that the target already uses this URL. If it is unreachable, that is then
+        an outage and not the submission's fault.
+        """
         git, commit = self._room.git_for(submodule.mirror), submodule.commit
         (submodule.mirror / "refs").mkdir(parents=True, exist_ok=True)
         (submodule.mirror / "objects").mkdir(exist_ok=True)

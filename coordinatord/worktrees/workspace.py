@@ -64,22 +64,24 @@ class Workspace:
         self._private = self.path.with_suffix(".private")
         self._tools = self._private / "tools"
         self.is_unused = True
-        """Whether nothing has run here since it was made from nothing."""
+        """Whether no command has run here since the folder was last emptied and rebuilt."""
         self.environment: Environment = {}
         self.project = Project(self.path, ())
         self.forget()
 
     def forget(self) -> None:
-        """Have the next `prepare` start from nothing."""
+        """Make the next `prepare` empty the folder and rebuild it."""
+        # By path in the checkout. The key "" is the repository itself; the others are submodules.
         self._layers: dict[str, _Layer] = {}
         self._files, self._tool_files = Inventory(self.path), Inventory(self._tools)
-        self._made_with: object = None
+        # The settings and submodule paths of this checkout. If they change, it is rebuilt.
+        self._built_from: object = None
         self.forget_set_up()
 
     def forget_set_up(self) -> None:
         self._set_up_fingerprint: str | None = None
         self._files.installed, self._tool_files.installed = {}, {}
-        # What the set-up made of .git/config, since it may have defined a merge driver there.
+        # The .git/config file as the set-up left it, if changed. It may define a merge driver.
         self._git_config: bytes | None = None
         self._copied: list[str] = []
 
@@ -120,6 +122,8 @@ class Workspace:
         # This undoes the set-up's changes to tracked files.
         if runs_command:
             await self._check_out(commit, submodules)
+            # `is_unused` was cleared above. It is true again only if `_check_out` had to empty the
+            # folder, which also deleted what the set-up installed.
             if self.is_unused:
                 raise SetUpFailed(SETUP, "damaged the checkout", "")
         self._set_up_fingerprint = fingerprint
@@ -141,14 +145,14 @@ class Workspace:
                 self._git_config = config
 
     async def _check_out(self, commit: str, submodules: Sequence[Submodule]) -> bool:
-        """Hold exactly this commit. Return whether the set-up's result is still intact."""
+        """Make the files match this commit. Return whether the installed files are intact."""
         layers = {"": self._layer("", self._room.path, commit, None)}
         layers |= {s.path: self._layer(s.path, s.mirror, s.commit, s.url) for s in submodules}
         settings = self._home.settings.config.worktree
-        made_with = self._room.settings.digest, settings.keep, [*layers]
+        built_from = self._room.settings.digest, settings.keep, [*layers]
         # If this were cut short, the inventory would no longer match the files.
         with anyio.CancelScope(shield=True):
-            if made_with == self._made_with:
+            if built_from == self._built_from:
                 with suppress(OSError, GitError):
                     if await self._can_update(layers):
                         return await self._update(layers)
@@ -158,7 +162,7 @@ class Workspace:
                 await self._require_lfs()
             except GitError as error:
                 raise SetUpFailed(CHECKOUT, "failed", error.output) from None
-            self._made_with = made_with
+            self._built_from = built_from
         return True
 
     def _layer(self, path: str, repository: Path, commit: str, url: str | None) -> _Layer:
@@ -177,7 +181,12 @@ class Workspace:
         return _Layer(git, index, repository, commit, config)
 
     async def _can_update(self, layers: Mapping[str, _Layer]) -> bool:
-        """Git rewrites only the files that changed, which new attributes would make too few."""
+        """Say whether the checkout can be updated in place, instead of being rebuilt.
+
+        Git rewrites only the files that differ between two commits. A changed .gitattributes can
+        affect other files too, so it needs a rebuild. If a changed path lies in something that the
+        set-up installed, the set-up is marked to run again.
+        """
         for path, new in layers.items():
             if (old := self._layers[path]).commit != new.commit:
                 for name in await self._room.git_for(new.repository).diff(old.commit, new.commit):
@@ -196,7 +205,9 @@ class Workspace:
         self.is_unused = True
 
     async def _update(self, layers: dict[str, _Layer]) -> bool:
-        made_with, self._made_with = self._made_with, None
+        """Delete what runs left, and check out each layer. Return whether the set-up is intact."""
+        # Cleared during the update, so that a failure here makes the next call rebuild the folder.
+        built_from, self._built_from = self._built_from, None
         is_intact = True
         for inventory in (self._files, self._tool_files):
             intact, unwanted = await anyio.to_thread.run_sync(inventory.sweep)
@@ -211,7 +222,7 @@ class Workspace:
             self._write_git_folder(path, layer)
         self._files.git_folders = {os.path.join(path, ".git/") for path in layers}
         await anyio.to_thread.run_sync(self._files.record_checked_out)
-        self._layers, self._made_with = layers, made_with
+        self._layers, self._built_from = layers, built_from
         return is_intact
 
     def _write_git_folder(self, path: str, layer: _Layer) -> None:
@@ -230,13 +241,13 @@ class Workspace:
         write_files(folder, files)
         for name in ("refs/heads", "refs/tags", "hooks", "info"):
             (folder / name).mkdir(parents=True, exist_ok=True)
-        # With its time, by which git knows which of the entries to trust.
+        # copy2 keeps the index's mtime, which git uses to decide which cached entries to trust.
         shutil.copy2(layer.index, folder / "index")
         if not path:
             self._write_ignore_rules()
 
     def _write_ignore_rules(self) -> None:
-        """The rule that ignores a copied file may be the operator's own, which a clone lacks."""
+        """Ignore the copied files. The operator may ignore them by a rule that a clone lacks."""
         escaped = (re.sub(r"[*?\[\\ ]", r"\\\g<0>", name) for name in self._copied)
         rules = "".join(f"/{name}\n" for name in escaped)
         write_files(self.path / ".git", {"info/exclude": os.fsencode(rules)})
@@ -250,7 +261,7 @@ class Workspace:
         return dict.fromkeys(refs, self._room.tip.commit)
 
     async def _require_lfs(self) -> None:
-        """Pointers must never pass for content."""
+        """Fail if LFS is needed but not set up, so that no gate runs on LFS pointer files."""
         if not self._room.settings.value("filter.lfs.smudge") and await self.git.uses_lfs():
             raise SetUpFailed(CHECKOUT, "failed", "Git LFS is not set up: run `git lfs install`.")
 
@@ -327,7 +338,7 @@ class Workspace:
 
 
 def remove_workspaces(home: WorktreeHome) -> None:
-    """Remove those of an earlier daemon, since nothing is known of what they hold."""
+    """Remove the workspaces of an earlier daemon, since their contents are unknown."""
     home.trash.throw_away(*home.folder.glob(f"{PREFIX}*"))
     # In format version 1 they were worktrees of the operator's repository.
     home.git_trash.throw_away(*home.layout.common.glob(f"worktrees/{PREFIX}*"))

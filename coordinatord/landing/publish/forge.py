@@ -20,13 +20,17 @@ _PLAIN_GH = {"GH_PROMPT_DISABLED": "1", "NO_COLOR": "1", "CLICOLOR_FORCE": "0"}
 
 
 class View(NamedTuple):
+    """What the forge reports about a pull request."""
+
     state: str
+    """One of STATES. "failed" means that it is open, and a required check has failed."""
     url: str = ""
     detail: str = ""
+    """The failed checks, or the further output of the operator's view command."""
 
 
 class PullRequest:
-    """The pull request, if any, from one branch of the queue's own."""
+    """Owns the forge commands for the pull request from one branch. It may not exist yet."""
 
     def __init__(
         self, room: CleanRoom, checkout: Path, target: Target, branch: str, commit: str
@@ -41,8 +45,18 @@ class PullRequest:
             if state not in STATES:
                 raise _failure(f"view command said {first[:80]!r}, not one of {', '.join(STATES)}.")
             return View(state, redact(url), redact("\n".join(rest[-20:])))
-        asked = ["gh", "pr", "list", "--head", self.branch, "--state", "all", "--json", "state,url"]
-        if not (found := json.loads("".join(await self._run("view", asked)))):
+        command = [
+            "gh",
+            "pr",
+            "list",
+            "--head",
+            self.branch,
+            "--state",
+            "all",
+            "--json",
+            "state,url",
+        ]
+        if not (found := json.loads("".join(await self._run("view", command)))):
             return View("none")
         view = View(found[0]["state"].lower(), found[0]["url"])
         if view.state == "open" and (failed := await self._failed_checks()):
@@ -51,8 +65,8 @@ class PullRequest:
 
     async def _failed_checks(self) -> str:
         # With no check reported yet, gh prints no JSON and fails.
-        asked = ["gh", "pr", "checks", self.branch, "--required", "--json", "bucket,name,link"]
-        checks = json.loads("".join(await self._run("view", asked, check=False)) or "[]")
+        command = ["gh", "pr", "checks", self.branch, "--required", "--json", "bucket,name,link"]
+        checks = json.loads("".join(await self._run("view", command, check=False)) or "[]")
         failed = (check for check in checks if check["bucket"] in ("fail", "cancel"))
         return "\n".join(f"{check['name']}: {check['link']}" for check in failed)
 
@@ -72,11 +86,16 @@ class PullRequest:
         await self._run("close", self._target.forge.close if self._target.forge else gh)
 
     async def _repository(self) -> str:
-        """Leave a sole remote to gh, which then knows SSH aliases. Of several it may pick wrong."""
+        """Return the value for GH_REPO, which tells gh which repository to use.
+
+        With one remote it is empty: gh finds the remote itself, and then also resolves SSH host
+        aliases. With several remotes gh may pick the wrong one, so it is given the URL.
+        """
         git, remote = self._room.git, self._room.address(self._target.remote)
         if await git.text("remote") == remote:
             return ""
         url = await git.text("ls-remote", "--get-url", remote)
+        # Rewrite an SSH address, `host:path` or `user@host:path`, as `git@host:path`.
         return re.sub(r"^(?:[^@/]+@)?([^:/]+):(?!//)", r"git@\1:", url)
 
     async def _run(
@@ -88,7 +107,8 @@ class PullRequest:
         check: bool = True,
     ) -> list[str]:
         target, lines = self._target, list[str]()
-        # Agents' words reach the command as variables and on stdin, never as part of it.
+        # The title and body contain text from agents. The operator's shell commands get them as a
+        # variable and on stdin, so that the shell never interprets them.
         env = {
             "COORDINATORD_BRANCH": self.branch,
             "COORDINATORD_BASE": target.branch,
@@ -100,7 +120,8 @@ class PullRequest:
             env = {"GH_REPO": await self._repository(), **_PLAIN_GH, **self._room.env}
         done = await processes.run(
             command,
-            # The operator's commands may be scripts in their checkout. gh reads the remotes.
+            # The operator's commands may be scripts in their checkout, so they run there. gh runs
+            # in the clean room, where it reads the recorded remotes.
             self._checkout if target.forge else self._room.path,
             timeout=COMMAND_SECONDS,
             env=env,

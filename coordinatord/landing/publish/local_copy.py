@@ -1,4 +1,4 @@
-"""Brings the operator's repository along when a remote target moves, where that loses nothing."""
+"""Updates the operator's repository when a remote target moves, if no work is lost by that."""
 
 from __future__ import annotations
 
@@ -14,7 +14,8 @@ from coordinatord.landing.publish.routes import fast_forward, one_line
 from coordinatord.system.workers import Warnings, Workers
 from coordinatord.worklog.log import WorkLog
 
-# The checkout is usually updated before anyone is told, but a slow hook must not hold up the queue.
+# How long a landing waits for the operator's checkout to be updated. A slow hook must not delay the
+# queue, so after this time the update goes on in the background.
 CHECKOUT_SECONDS = 1.0
 _NOT_UPDATED = "ref_not_updated"
 
@@ -66,7 +67,7 @@ class LocalCopy:
             done.set()
 
     async def why_behind(self, target: Target) -> str | None:
-        """Say why the operator's branch was not brought along, unless they have since done so."""
+        """Say why the operator's branch could not be updated, unless they have since updated it."""
         with suppress(Error):
             if self._why_behind and await self._git.contains(target.ref, self._room.tip.commit):
                 self._why_behind = None

@@ -1,7 +1,7 @@
 """Fetches the target's tip, and moves it so that each submission lands exactly once.
 
-The intent is stored before every push. Whatever then happens to the push or to the daemon, the next
-fetch settles it: a submission has landed if the target holds its commit.
+A `Push` record, the intent, is stored before every push. If the push or the daemon then fails, the
+next fetch shows the outcome: a submission has landed if the target contains its commit.
 """
 
 from __future__ import annotations
@@ -56,10 +56,10 @@ class Publisher:
         self._remote: str | None = None
         self._stragglers_until = 0.0
         self.rewound_to: str | None = None
-        """Where the target stands, if it has lost commits and nobody has accepted that."""
+        """The target's new tip, if it lost commits and the operator has not accepted that."""
 
     async def open(self, config: Config) -> None:
-        """Take up the configured target, from the last tip that is known of it."""
+        """Start to follow the configured target, from its last known tip."""
         self._fetching.cancel()
         async with self._lock:
             target = config.target
@@ -177,16 +177,19 @@ class Publisher:
             for landing in push.landings:
                 self.submissions.refuse(landing.submission, closed.args[0])
         except Refusal:
-            if [each.submission for each in push.landings] == [
-                each.submission for each in landings
-            ]:
+            # A reused request may be for another batch, whose failure says nothing of this one.
+            requested = [each.submission for each in push.landings]
+            if requested == [each.submission for each in landings]:
                 raise
 
     def _store_intent(self, base: str, landings: Sequence[Landing]) -> Push:
-        # There is one pull request at a time, so after a restart the open one is seen through.
-        takes_any, commit = isinstance(self._route, PullRequests), landings[-1].commit
+        # There is one pull request at a time. After a restart, reuse the stored push of the open
+        # request, even if the queue has since built another commit.
+        reuses_any, commit = isinstance(self._route, PullRequests), landings[-1].commit
         earlier = [
-            push for push in self.store.pushes.from_base(base) if takes_any or push.commit == commit
+            push
+            for push in self.store.pushes.from_base(base)
+            if reuses_any or push.commit == commit
         ]
         with self.store.transaction():
             push = (
@@ -243,7 +246,7 @@ class Publisher:
             self._set_unreachable(None)
 
     async def _adopt(self, tip: str) -> None:
-        """Make this the known tip, and settle every push whose lease it has ended."""
+        """Make this the known tip. Each stored push from another base has now landed or failed."""
         target, old = self._config.target, self._tip.commit
         overtaken = [push for push in self.store.pushes.all() if push.base != tip]
         arrivals = [
@@ -253,7 +256,7 @@ class Publisher:
         if tip != old:
             await self.local_copy.fast_forward(target, tip)
         is_from_outside = tip != old and all(arrival.commit != tip for arrival in arrivals)
-        brought = await self._git.text("rev-list", f"{old}..{tip}") if is_from_outside else ""
+        new_commits = await self._git.text("rev-list", f"{old}..{tip}") if is_from_outside else ""
         await self.allocator.follow(tip, self._config)
         await self.home.settings.follow_target(self._git, str(target), tip)
         self._room.keep_tip(tip)
@@ -262,7 +265,7 @@ class Publisher:
                 self.submissions.mark_landed(landing, str(target))
             if is_from_outside:
                 self._tip.outside_moves += 1
-                self.submissions.note_on_target(set(brought.split()))
+                self.submissions.note_on_target(set(new_commits.split()))
                 self.log.record("moved", f"{target} moved to {tip[:10]}.", commit=tip)
             for push in overtaken:
                 self.store.pushes.delete(push.id)

@@ -1,6 +1,6 @@
-"""The way to a protected target: a branch of the queue's own, and a pull request for each batch.
+"""Lands work on a protected target: pushes each batch to a branch, and opens a pull request.
 
-A request's branch is named after its stored intent, so a new daemon finds it again.
+The branch is named after the stored `Push` record, so a restarted daemon finds the request again.
 """
 
 from __future__ import annotations
@@ -30,6 +30,8 @@ from coordinatord.worktrees.workspace import Workspace
 PATIENCE_SECONDS = 3600.0
 # A forge refuses to merge while it is still working out whether it can.
 MERGE_TRIES = 4
+# Takes the place of the count of failed tries, once the forge has agreed to merge.
+_MERGE_ACCEPTED = -1
 _UP_TO_DATE = "Have the forge require that a branch is up to date before it merges."
 
 
@@ -38,14 +40,16 @@ class Closed(Exception):
 
 
 class PullRequests(RemoteTarget):
+    """Owns the queue's one open pull request, from opening it to finding it on the target."""
+
     def __init__(
         self, home: WorktreeHome, log: WorkLog, settings: Target, workspace: Workspace, store: Store
     ) -> None:
         super().__init__(home, log, settings, workspace)
         self._store = store
         self.url: str | None = None
-        self._failed_alone: int | None = None
-        # Opening a request and withdrawing it must not cross.
+        self._first_task_failed_alone: int | None = None
+        # Keeps a request from being opened while it is being withdrawn.
         self._lock = anyio.Lock()
         self._withdrawn = ""
 
@@ -59,26 +63,39 @@ class PullRequests(RemoteTarget):
         )
 
     async def see_through(
-        self, push: Push, wanted: Callable[[], bool], look: Callable[[], Awaitable[object]]
+        self,
+        push: Push,
+        is_wanted: Callable[[], bool],
+        refresh_tip: Callable[[], Awaitable[object]],
     ) -> None:
-        """Return once the target has moved or the push is not wanted. Forges must be polled."""
+        """Open the pull request, ask the forge to merge it, and poll until the push is settled.
+
+        The loop ends when the stored push is deleted. `refresh_tip` causes that if the target has
+        moved, whether by this request or not. If the request fails, is closed or is no longer
+        wanted, it is withdrawn here.
+        """
         request, backoff, tries = self._request(push), Backoff(), 0
         deadline = time.monotonic() + PATIENCE_SECONDS
         while self._store.pushes.get(push.id):
             async with self._lock:
                 view = await request.view()
                 if _name(push) == self._withdrawn or view.state == "merged":
-                    pass  # The look at the target settles it.
-                elif not wanted() or view.state in ("failed", "closed"):
+                    pass  # `refresh_tip` below finds out whether it landed.
+                elif not is_wanted() or view.state in ("failed", "closed"):
                     if await self._withdraw(push, request):
-                        self._give_up(push, view if wanted() else None)
+                        self._give_up(push, view if is_wanted() else None)
                         return
                 elif view.state == "none":
                     await self.move(push)
                     view = await request.view()
-                if view.state == "open" and tries >= 0 and _name(push) != self._withdrawn:
-                    self.url, tries = view.url or request.branch, await _try_merge(request, tries)
-            await look()
+                if (
+                    view.state == "open"
+                    and tries != _MERGE_ACCEPTED
+                    and _name(push) != self._withdrawn
+                ):
+                    tries = await _try_merge(request, tries)
+                    self.url = view.url or request.branch
+            await refresh_tip()
             if time.monotonic() > deadline:
                 raise Error(
                     "request_waiting",
@@ -105,9 +122,9 @@ class PullRequests(RemoteTarget):
         )
 
     async def _withdraw(self, push: Push, request: PullRequest) -> bool:
-        """Make sure that the request can never be merged. Return False if it already was."""
+        """Close the request and delete its branch. Return False if it was already merged."""
         if (view := await request.view()).state in ("open", "failed"):
-            # Noted first, so that a new daemon does not take our closing for a person's.
+            # Stored before closing, so that a restarted daemon does not think a person closed it.
             self._store.facts.withdrawn_request.set(_name(push))
             await request.close()
             view = await request.view()
@@ -121,6 +138,7 @@ class PullRequests(RemoteTarget):
         return view.state != "merged"
 
     def _give_up(self, push: Push, view: View | None) -> None:
+        """Delete the stored push. Raise if a person closed the request, or its checks failed."""
         store = self._store
         with store.transaction():
             store.pushes.delete(push.id)
@@ -137,45 +155,54 @@ class PullRequests(RemoteTarget):
             raise self._check_failed(push, view)
 
     def _check_failed(self, push: Push, view: View) -> Refusal:
-        """Two tasks that fail alone, with no merge between, may both be victims of the forge."""
+        """Return the refusal for a request whose checks failed.
+
+        If another task also failed alone and nothing has merged since, the forge's CI may be
+        broken. The submission is then held instead of rejected.
+        """
         text, state = f"The forge's checks failed on {view.url}.", State.REJECTED
         if len(push.landings) == 1:
             task = self._store.submissions[push.landings[0].submission].task_id
-            if self._failed_alone not in (None, task):
+            if self._first_task_failed_alone not in (None, task):
                 text, state = f"{text} They failed for another task too.", State.HELD
-            self._failed_alone = self._failed_alone or task
+            self._first_task_failed_alone = self._first_task_failed_alone or task
         return Refusal(
             Reason.CHECK_FAILED, text, f"Fix the cause, {RESUBMIT}.", state, output=view.detail
         )
 
     async def arrival(self, push: Push, tip: str) -> Arrival | None:
-        """Find the push on the target by its content, since a squash or rebase changes its ids."""
+        """Find the push on the target by its trees, since a squash or rebase changes commit ids.
+
+        The target has moved, so a request that is still open is out of date. It is withdrawn first.
+        """
         async with self._lock:
             merged = not await self._withdraw(push, self._request(push))
         listing = await self._git.text(
             *("rev-list", "--first-parent", "--no-commit-header", "--format=%T %H"),
             f"{push.base}..{tip}",
         )
-        commits = dict(line.split() for line in listing.splitlines())  # The oldest, for each tree.
-        wanted = await self._git.text(
+        # Maps each tree to the oldest commit that has it.
+        commit_by_tree = dict(line.split() for line in listing.splitlines())
+        pushed_trees = await self._git.text(
             "rev-parse", *(f"{landing.commit}^{{tree}}" for landing in push.landings)
         )
-        matches = [commits.get(tree) for tree in wanted.split()]
-        holder = matches[-1] or await self._first_holding(push, commits)
-        if not holder:
+        matches = [commit_by_tree.get(tree) for tree in pushed_trees.split()]
+        landed_in = matches[-1] or await self._first_holding(push, commit_by_tree)
+        if not landed_in:
             if merged:
-                await self._require_tip(tip)  # The merge may be newer than our look.
+                await self._require_tip(tip)  # The forge may have merged after our last fetch.
             return None
         if not matches[-1]:
-            self._report_breach(holder)
-        self._failed_alone = None
+            self._report_breach(landed_in)
+        self._first_task_failed_alone = None
         landings = [
-            msgspec.structs.replace(landing, commit=match or holder)
+            msgspec.structs.replace(landing, commit=match or landed_in)
             for landing, match in zip(push.landings, matches, strict=True)
         ]
-        return Arrival(landings, holder)
+        return Arrival(landings, landed_in)
 
     async def _first_holding(self, push: Push, commits: dict[str, str]) -> str | None:
+        """Return the oldest commit to which merging the push would add nothing."""
         for tree, commit in reversed(commits.items()):
             merge = await trees.merge(self._git, commit, push.commit)
             if merge.clean and merge.tree == tree:
@@ -196,11 +223,11 @@ def _name(push: Push) -> str:
 
 
 async def _try_merge(request: PullRequest, tries: int) -> int:
-    """Return how many tries have failed, or -1 once the request is set to merge."""
+    """Ask the forge to merge. Return the new count of failed tries, or _MERGE_ACCEPTED."""
     try:
         await request.merge()
     except Error:
         if tries + 1 >= MERGE_TRIES:
             raise
         return tries + 1
-    return -1
+    return _MERGE_ACCEPTED

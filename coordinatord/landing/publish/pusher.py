@@ -1,4 +1,4 @@
-"""Pushes a green prefix, and works out what a failure to do so means for the queue."""
+"""Pushes candidates that passed the gates, and decides what the queue does if that fails."""
 
 from __future__ import annotations
 
@@ -25,10 +25,12 @@ MAX_LOST_RACES = 5
 
 
 class PushResult(NamedTuple):
+    """What the engine should do after a push. With the defaults, it simply goes on."""
+
     refusal: Refusal | None = None
-    """The batch is to be split or, if it is one submission, rejected."""
+    """If set, split the batch. A batch of one submission is rejected with this refusal."""
     gives_way: bool = False
-    """The one submission is to let the others try first."""
+    """If True, move the batch's only submission to the back of the queue."""
     delay: float = 0.0
     """How long to wait before the next push."""
 
@@ -46,17 +48,21 @@ class Pusher:
     publisher: Publisher
 
     def __post_init__(self) -> None:
-        self._backoff, self._lost_races, self._landings = Backoff(), 0, 0
-        # For each submission that was refused alone, how many landings there had been by then.
+        self._backoff = Backoff()
+        # How often someone else moved the target during our push, since our last landing.
+        self._lost_races = 0
+        self._landing_count = 0
+        # For each submission that was refused alone: the landing count at its first refusal.
         self._first_refused_at: dict[int, int] = {}
 
     def note_landing(self) -> None:
         self._lost_races = 0
-        self._landings += 1
+        self._landing_count += 1
 
     async def push(
         self, base: str, landings: Sequence[Landing], may_push: Callable[[], bool]
     ) -> PushResult:
+        # After an outage the batch may be out of date, so return and let the engine plan again.
         if not self.tip.is_reachable:
             while not self.tip.is_reachable:
                 await self.tip.refreshed.wait()
@@ -67,16 +73,15 @@ class Pusher:
             )
             result = PushResult()
         except Refusal as refusal:
-            result = self._charge(landings, refusal)
-        except UnexplainedRefusal as doubt:
-            if not self._has_own_fault(landings, doubt):
-                # If one of the others then lands, the remote does not refuse everything.
-                self.state.block(Part.PUSHING, doubt)
-                is_batch = len(landings) > 1
-                return PushResult(
-                    doubt.refusal if is_batch else None, not is_batch, self._backoff.next()
-                )
-            result = self._charge(landings, doubt.refusal)
+            result = self._blame_batch(landings, refusal)
+        except UnexplainedRefusal as unexplained:
+            if not self._has_own_fault(landings, unexplained):
+                # Let other submissions try. If one lands, the remote does not refuse everything.
+                self.state.block(Part.PUSHING, unexplained)
+                if len(landings) > 1:
+                    return PushResult(unexplained.refusal, delay=self._backoff.next())
+                return PushResult(gives_way=True, delay=self._backoff.next())
+            result = self._blame_batch(landings, unexplained.refusal)
         except Error as error:
             self.state.block(Part.PUSHING, error)
             return PushResult(delay=self._backoff.next())
@@ -94,7 +99,7 @@ class Pusher:
             raise messages.target_busy(self.config.target, self._lost_races)
         self._backoff.reset()
 
-    def _charge(self, landings: Sequence[Landing], refusal: Refusal) -> PushResult:
+    def _blame_batch(self, landings: Sequence[Landing], refusal: Refusal) -> PushResult:
         tasks = (self.store.submissions[landing.submission].task for landing in landings)
         self.log.record(
             "declined",
@@ -103,11 +108,10 @@ class Pusher:
         )
         return PushResult(refusal)
 
-    def _has_own_fault(self, landings: Sequence[Landing], doubt: UnexplainedRefusal) -> bool:
+    def _has_own_fault(self, landings: Sequence[Landing], unexplained: UnexplainedRefusal) -> bool:
         """Say whether one submission was refused both before and after another one landed."""
-        if len(landings) > 1 or not doubt.may_blame:
+        if len(landings) > 1 or not unexplained.may_blame:
             return False
-        return (
-            self._first_refused_at.setdefault(landings[0].submission, self._landings)
-            < self._landings
-        )
+        submission = landings[0].submission
+        count_at_first_refusal = self._first_refused_at.setdefault(submission, self._landing_count)
+        return count_at_first_refusal < self._landing_count

@@ -23,14 +23,18 @@ from coordinatord.worktrees.repository_hooks import HOOK_SECONDS, RepositoryHook
 from coordinatord.worktrees.workspace import Workspace
 
 ASK_SECONDS = 60.0
-_CHATTER = ("hint:", "Please ", "and the repository exists", "Aborting")
+_GIT_ADVICE = ("hint:", "Please ", "and the repository exists", "Aborting")
 _PROTECTED = re.compile(r"(?i)protected|GH006|GH013|pull request|merge request|\b403\b")
 # Servers refuse a name with one level, so an atomic push that includes it changes nothing.
 _IMPOSSIBLE_REF = "refs/coordinatord-probe"
 
 
 class UnexplainedRefusal(Error):
-    """A push was refused, and nothing shows whether any other would be taken."""
+    """A push was refused, and it is not known whether the submission or the remote is at fault.
+
+    `refusal` is what the agent gets if its submission is blamed later. `may_blame` is False if the
+    submission must never be blamed for this failure, as when Git LFS cannot upload.
+    """
 
     def __init__(self, cause: Error, refusal: Refusal, may_blame: bool = True) -> None:
         super().__init__(cause.code, cause.message, cause.next)
@@ -38,22 +42,27 @@ class UnexplainedRefusal(Error):
 
 
 class Arrival(NamedTuple):
+    """A push that was found on the target."""
+
     landings: list[Landing]
     commit: str
-    """The commit with which the target took them."""
+    """The commit on the target that brought these landings in."""
 
 
 def one_line(output: str) -> str:
-    lines = (line.strip() for line in output.split("\n") if not line.startswith(_CHATTER))
+    """Shorten git's error output to one line, without its general advice."""
+    lines = (line.strip() for line in output.split("\n") if not line.startswith(_GIT_ADVICE))
     return " ".join(filter(None, lines))[-400:]
 
 
 async def fast_forward(git: Git, ref: str, commit: str) -> Result:
     """Move a local branch forward, with its files if it is checked out, losing nothing."""
     about = await git.text("for-each-ref", "--format=%(HEAD)%(worktreepath)", ref)
-    if folder := about[1:]:
+    is_checked_out_here, folder = about.startswith("*"), about[1:]
+    if folder:
         # Git names the wrong folder for a checkout whose git folder is elsewhere.
-        merge = (git if about[0] == "*" else Git(Path(folder))).run(
+        checkout_git = git if is_checked_out_here else Git(Path(folder))
+        merge = checkout_git.run(
             *("merge", "--quiet", "--ff-only", "--no-autostash", "--no-overwrite-ignore"),
             *("--no-squash", "--commit", "--no-verify-signatures", commit),
             check=False,
@@ -73,16 +82,22 @@ class Route(ABC):
 
     @abstractmethod
     async def fetch_tip(self, known: str) -> str:
-        """Return the target's tip, with its objects at hand."""
+        """Fetch the target into the clean room, and return its tip.
+
+        `known` is the last tip that was fetched, or an empty string.
+        """
 
     @abstractmethod
     async def move(self, push: Push) -> None:
-        """Raise a Refusal if it is this push that is unwanted, and an Error if any would fail."""
+        """Move the target from `push.base` to `push.commit`.
+
+        Raise a Refusal if this push is at fault, and an Error if any other push would fail too.
+        """
 
     async def arrival(self, push: Push, tip: str) -> Arrival | None:
         """Say whether a push is on the target, now that the target has moved from its base."""
-        held = push.commit == tip or await self._git.contains(tip, push.commit)
-        return Arrival(push.landings, push.commit) if held else None
+        is_on_target = push.commit == tip or await self._git.contains(tip, push.commit)
+        return Arrival(push.landings, push.commit) if is_on_target else None
 
     async def _require_tip(self, tip: str) -> None:
         if await self.fetch_tip(tip) != tip:
@@ -90,6 +105,8 @@ class Route(ABC):
 
 
 class LocalTarget(Route):
+    """A target with no remote: a branch of the operator's repository."""
+
     async def fetch_tip(self, known: str) -> str:
         listing = await self._operator_git.text(
             "for-each-ref", "--format=%(objectname) %(refname)", self.settings.ref, "refs/tags"
@@ -120,6 +137,8 @@ class LocalTarget(Route):
 
 
 class RemoteTarget(Route):
+    """A target on a remote, to which the daemon pushes directly."""
+
     def __init__(
         self, home: WorktreeHome, log: WorkLog, settings: config.Target, workspace: Workspace
     ) -> None:
@@ -133,7 +152,7 @@ class RemoteTarget(Route):
 
     async def fetch_tip(self, known: str) -> str:
         ref, room = self.settings.ref, self._room
-        listing = await self._ask(
+        listing = await self._read_remote(
             "ls-remote", "--heads", "--tags", self._remote, ref, "refs/tags/*", timeout=ASK_SECONDS
         )
         refs = parse_refs(listing)
@@ -148,10 +167,10 @@ class RemoteTarget(Route):
         if tip != known:
             wanted.append(ref)
         if room.lacks_history:
-            await self._ask(*QUIET_FETCH, "--unshallow", self._remote, ref)
+            await self._read_remote(*QUIET_FETCH, "--unshallow", self._remote, ref)
             room.note_history_complete()
         if wanted:
-            await self._ask(*QUIET_FETCH, "--stdin", self._remote, stdin="\n".join(wanted))
+            await self._read_remote(*QUIET_FETCH, "--stdin", self._remote, stdin="\n".join(wanted))
         room.set_tags(tags)
         if wanted and not await room.has(tip):
             raise Error(
@@ -159,7 +178,9 @@ class RemoteTarget(Route):
             )
         return tip
 
-    async def _ask(self, *words: str, stdin: str = "", timeout: float = TIMEOUT_SECONDS) -> str:
+    async def _read_remote(
+        self, *words: str, stdin: str = "", timeout: float = TIMEOUT_SECONDS
+    ) -> str:
         done = await self._git.run(*words, stdin=os.fsencode(stdin), timeout=timeout, check=False)
         if done.ok:
             return done.text
@@ -173,33 +194,38 @@ class RemoteTarget(Route):
         await self._deliver(push, self.settings.ref, lease=push.base)
 
     async def _deliver(self, push: Push, ref: str, lease: str) -> None:
+        """Push to `ref` if it is still at `lease`. If that is refused, find out who is at fault."""
         pushed = await self._push(push.commit, ref, lease)
         if pushed.ok:
             return
+        # In porcelain output, a row that starts with a space is a successful fast-forward.
         if "\n \t" in pushed.text:
             text = f"One of the URLs of {self.settings} did not take a push that another took."
-            self._log.record("warning", text, output=_said(pushed, ref))
-        # Status 1 is an answer. Anything else leaves open whether the push arrived.
+            self._log.record("warning", text, output=_push_output(pushed, ref))
+        # Exit status 1 means that the push was refused. After any other failure, it is not known
+        # whether the push arrived.
         if pushed.status != 1 or "[remote failure]" in pushed.text:
             raise self._blocked("push_failed", "failed", pushed, ref)
         await self._require_tip(push.base)
-        refusal = messages.push_refused(self.settings, _said(pushed, ref))
-        if not _status(pushed, ref) and (trouble := await self._lfs_trouble(push.commit)):
+        refusal = messages.push_refused(self.settings, _push_output(pushed, ref))
+        # If git printed no row for the ref, the pre-push hook failed. That may be LFS's hook.
+        if not _ref_status(pushed, ref) and (trouble := await self._lfs_trouble(push.commit)):
             raise UnexplainedRefusal(trouble, refusal, may_blame=False)
         if not await self._would_take_another(push, ref, lease, pushed):
             cause = self._blocked("push_forbidden", "is refused, even for no change", pushed, ref)
             raise cause if _PROTECTED.search(pushed.stderr) else UnexplainedRefusal(cause, refusal)
-        # As with a gate: refused, seen to work without the submission, and refused again.
+        # The remote would accept another commit. Push once more, since blame needs the same three
+        # facts as for a gate: refused, accepted without the submission, and refused again.
         pushed = await self._push(push.commit, ref, lease)
         if pushed.status == 1 and "stale info" not in pushed.text:
-            raise messages.push_refused(self.settings, _said(pushed, ref))
+            raise messages.push_refused(self.settings, _push_output(pushed, ref))
         if not pushed.ok:
             raise self._blocked("push_failed", "failed", pushed, ref)
 
-    async def _push(self, commit: str, ref: str, lease: str, *more: str) -> Result:
+    async def _push(self, commit: str, ref: str, lease: str, *extra_refspecs: str) -> Result:
         command = (
             *("push", "--porcelain", "--no-follow-tags", "--no-recurse-submodules"),
-            *(f"--force-with-lease={ref}:{lease}", *(["--atomic"] if more else [])),
+            *(f"--force-with-lease={ref}:{lease}", *(["--atomic"] if extra_refspecs else [])),
         )
         if await self._hooks.exists("pre-push", commit):
             # A dry run shows the hook the files that are pushed, and lets Git LFS upload.
@@ -207,16 +233,16 @@ class RemoteTarget(Route):
             await workspace.prepare(commit)
             workspace.put_on_branch(self.settings.branch, commit)
             with workspace.git_for_programs() as git:
-                rehearsal = await git.run(
+                dry_run = await git.run(
                     *(*self._hooks.install(workspace), *command, "--dry-run"),
                     *(self._remote, f"{self.settings.ref}:{ref}"),
                     timeout=HOOK_SECONDS,
                     check=False,
                 )
-            if not rehearsal.ok:
-                return rehearsal
+            if not dry_run.ok:
+                return dry_run
         return await self._git.run(
-            *command, "--no-verify", self._remote, f"{commit}:{ref}", *more, check=False
+            *command, "--no-verify", self._remote, f"{commit}:{ref}", *extra_refspecs, check=False
         )
 
     async def _lfs_trouble(self, commit: str) -> Error | None:
@@ -228,27 +254,34 @@ class RemoteTarget(Route):
         return None if upload.ok else Error("lfs_failed", text, "Check the LFS store.")
 
     async def _would_take_another(self, push: Push, ref: str, lease: str, refusal: Result) -> bool:
-        """Offer commits that change nothing, in pushes that cannot succeed, and compare.
+        """Say whether the remote would accept a push that lacks the refused changes.
 
-        The first is worded like the tip, which was taken. The second is worded like the refused
-        commit, so that a hook which only quotes it does not seem to have a reason of its own.
+        This pushes up to two empty commits. Each push is atomic and includes an invalid ref, so the
+        hooks run but nothing moves. If one is refused with the same output as the real push, the
+        changes were not the cause.
+
+        The first commit copies the author and message of the tip, which the remote once accepted.
+        The second copies those of the refused commit: a hook that refuses everything may quote
+        them, and its output would otherwise differ for that reason alone.
         """
         for model in (push.base, push.commit):
-            blank = await self._blank_like(model, push.base)
-            probe = await self._push(blank, ref, lease, f"{blank}:{_IMPOSSIBLE_REF}")
-            if "atomic" in _status(probe, ref):
+            empty = await self._empty_commit_like(model, push.base)
+            probe = await self._push(empty, ref, lease, f"{empty}:{_IMPOSSIBLE_REF}")
+            if "atomic" in _ref_status(probe, ref):
                 break  # The hooks passed it, and only the impossible ref was refused.
-            if probe.status != 1 or _remarks(refusal) <= _remarks(probe):
+            if probe.status != 1 or _comparable_lines(refusal) <= _comparable_lines(probe):
                 return False
         return True
 
-    async def _blank_like(self, model: str, tip: str) -> str:
+    async def _empty_commit_like(self, model: str, tip: str) -> str:
+        """Make an empty commit on `tip`, with the author and message of the commit `model`."""
         about = await self._git.text(
             "rev-list", "-1", "--no-commit-header", "--format=%an%n%ae%n%B", model
         )
         name, email, message = about.split("\n", 2)
+        sign = ["-S"] if await self._git.signs() else []
         made = await self._git.run(
-            *("commit-tree", *["-S"] * await self._git.signs(), "-p", tip, f"{tip}^{{tree}}"),
+            *("commit-tree", *sign, "-p", tip, f"{tip}^{{tree}}"),
             stdin=os.fsencode(message),
             env={"GIT_AUTHOR_NAME": name or "unknown", "GIT_AUTHOR_EMAIL": email},
             timeout=ASK_SECONDS,
@@ -256,26 +289,27 @@ class RemoteTarget(Route):
         return made.text
 
     def _blocked(self, code: str, how: str, pushed: Result, ref: str) -> Error:
-        said = one_line(_said(pushed, ref))
+        said = one_line(_push_output(pushed, ref))
         advice = "Check the remote, its hooks and the credentials; the queue resumes by itself."
         if ref == self.settings.ref and _PROTECTED.search(said):
             advice = 'If the branch is protected, set route = "pull-request" under [target].'
         return Error(code, f"Pushing to {self.settings} {how}: {said}", advice)
 
 
-def _status(pushed: Result, ref: str) -> str:
+def _ref_status(pushed: Result, ref: str) -> str:
+    """Return the summary that `git push --porcelain` printed for this ref, or an empty string."""
     rows = (line.split("\t") for line in pushed.text.split("\n"))
     return next((row[2] for row in rows if len(row) == 3 and row[1].endswith(f":{ref}")), "")
 
 
-def _said(pushed: Result, ref: str) -> str:
+def _push_output(pushed: Result, ref: str) -> str:
     """Return what hooks and the server said. A hook's stdout is mixed with git's own rows."""
-    is_gits = re.compile(r"To \S|Done\Z|.\t\S+\t").match
-    from_hook = [line for line in pushed.text.split("\n") if not is_gits(line)]
-    return tail("\n".join([*from_hook, pushed.stderr, _status(pushed, ref)]).strip())
+    is_porcelain_row = re.compile(r"To \S|Done\Z|.\t\S+\t").match
+    from_hook = [line for line in pushed.text.split("\n") if not is_porcelain_row(line)]
+    return tail("\n".join([*from_hook, pushed.stderr, _ref_status(pushed, ref)]).strip())
 
 
-def _remarks(pushed: Result) -> set[str]:
-    """Return the lines that were said, without the ids and times that differ on every push."""
-    lines = _said(pushed, "").split("\n")
+def _comparable_lines(pushed: Result) -> set[str]:
+    """Return a push's output lines, without the ids and times that differ on every push."""
+    lines = _push_output(pushed, "").split("\n")
     return {re.sub(r"[0-9a-f]*\d[0-9a-f]*", "#", line).strip() for line in lines}
