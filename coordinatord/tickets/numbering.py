@@ -199,7 +199,7 @@ class _Draft:
             if placeholders.mentions(series, content):
                 stated, held = series.in_front_matter(content), self._held_by(series, path)
                 if path in number_by_path:
-                    meant = number_by_path[path]
+                    meant: int | None = number_by_path[path]
                 elif _is_placeholder(stated):
                     # The placeholder is in the id field, so it means the number in the file's name.
                     meant = held

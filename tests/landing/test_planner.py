@@ -28,6 +28,7 @@ def random_night(seed, **more):
         "bad": {each for each in everyone if chance.random() < 0.15},
         "clashes": [sorted(chance.sample(everyone, 2))] if count > 1 else [],
         "output": chance.choice(OUTPUTS),
+        "reports_early": chance.random() < 0.5,
         "slots": chance.randint(1, 4),
         "outside_pushes": [chance.uniform(0, 20) for _ in range(chance.randint(0, 3))],
         "checks": [chance.uniform(0, 20) for _ in range(2)],
@@ -98,6 +99,11 @@ def test_a_lone_bad_branch_is_rejected_within_a_run_by_probes_alone():
     done = Simulation(Night([0], bad={1}, output="test")).run()
     assert done.rejected[1] < done.suspected[1] + 0.2 < 1.25
     assert done.runs == {"prefix": 1, "probe": 3}
+
+
+def test_two_faults_that_one_run_reports_need_no_second_red_run():
+    done = Simulation(Night([0] * 16, {3, 12}, output="test", reports_early=False)).run()
+    assert (done.rejected.keys(), done.runs["prefix"]) == ({3, 12}, 2)
 
 
 def test_probes_that_cost_nearly_a_run_are_not_used():

@@ -44,6 +44,8 @@ class Night:
     """Submissions that cannot be merged on top of another one."""
     output: str = "nothing"
     """What a failure names: "nothing", "file" or "test"."""
+    reports_early: bool = True
+    """Whether a failing test is known before the run has ended."""
     flake_rate: float = 0.0
     slots: int = 1
     red_until_fix: int | None = None
@@ -271,7 +273,13 @@ class _Gates:
             await _spend(5 if is_cut else night.timeout)
             return Verdict(GATE, Failing.OVERDUE if is_cut else Failing.TIMED_OUT)
         failing, length = self._failing(tree, night.flake_rate), 1
-        if failing and night.output == "test" and limits and limits.stop_at_failure:
+        if (
+            failing
+            and night.output == "test"
+            and night.reports_early
+            and limits
+            and limits.stop_at_failure
+        ):
             failing = [min(failing, key=self._moment_of)]
             length = self._moment_of(failing[0])
         await _spend(length)

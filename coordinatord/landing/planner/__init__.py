@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from coordinatord.landing.planner.evidence import RedBatch, Suspect
+from coordinatord.landing.planner.evidence import MAX_PROBED_TESTS, RedBatch, Suspect
 from coordinatord.landing.planner.odds import Odds, batch_size, search_size
 from coordinatord.landing.planner.suspects import PATIENCE, Suspects
 from coordinatord.landing.planner.terms import Conclusion, Decision, Job, Link, Ruling
@@ -23,7 +23,6 @@ from coordinatord.store.facts import TrackRecord
 ENOUGH_BEHIND, MAX_RED_BATCHES = 3, 3
 # The least seconds after which a run counts as overdue: at first, and once a batch has hung.
 OVERDUE_SECONDS, SEARCH_OVERDUE_SECONDS = 60.0, 3.0
-MAX_PROBED_TESTS = 20
 
 
 class JobStart(NamedTuple):
@@ -121,7 +120,9 @@ class Planner:
         started = self.running.pop(job)
         if job.tests:
             self.odds.note_probe(verdict.seconds)
-        elif verdict.seconds and not verdict.failed:
+        elif verdict.failed:
+            self.odds.note_red_run(verdict.seconds)
+        elif verdict.seconds:
             self.odds.note_green_run(verdict.seconds)
         match job.purpose:
             case Purpose.PREFIX:
@@ -165,6 +166,7 @@ class Planner:
             useless = self.suspects.misleading_tests | set(doubted.failure.tests if doubted else ())
             tests = [test for test in verdict.tests if verdict.can_probe and test not in useless]
             batch = RedBatch(verdict, members, list(named), tuple(tests[:MAX_PROBED_TESTS]))
+            batch.everyone = tuple(members)
             # A batch that was split from one that has given way must not give way again.
             overlapping = [
                 old for old in self._red_batches if not set(old.members).isdisjoint(members)
@@ -177,14 +179,8 @@ class Planner:
 
     def _note_probe(self, verdict: Verdict, members: Sequence[int]) -> None:
         for batch in self._red_batches:
-            if not batch.tests or members[-1] not in batch.members:
-                continue
-            if verdict.failed:
-                batch.members = [member for member in batch.members if member in members]
-                batch.failure, batch.is_reproduced = verdict, True
-                batch.tests = tuple(verdict.tests)[:MAX_PROBED_TESTS]
-            else:
-                batch.cleared.update(members)
+            if batch.tests and members[-1] in batch.members:
+                batch.note_probe(verdict, members)
 
     def _note_control(self, job: Job, verdict: Verdict, witnesses: Sequence[Suspect]) -> None:
         assert job.step
@@ -288,16 +284,16 @@ class Planner:
         """Set aside whoever the evidence now points to. Return whether the lineup changed."""
         for batch in list(self._red_batches):
             left = [member for member in batch.members if member not in green]
-            if not self.odds.do_probes_pay:
+            if not (self.odds.do_probes_pay or batch.is_follow_up):
                 batch.tests = ()
             named = [member for member in batch.named if member in left]
             if not left or (batch.tests and not batch.in_doubt):
                 self._red_batches.remove(batch)
-                self._unreproduced = batch if left else self._unreproduced
+                if left and not batch.is_follow_up:
+                    self._unreproduced = batch
                 continue
-            if batch.tests and (
-                len(left) == 1 or (len(batch.in_doubt) == 1 and batch.is_reproduced)
-            ):
+            is_alone = len(left) == 1 and not batch.is_follow_up
+            if batch.tests and (is_alone or (len(batch.in_doubt) == 1 and batch.is_reproduced)):
                 culprits = left[-1:]
             elif not batch.tests and len(left) == 1:
                 culprits = left
@@ -318,6 +314,8 @@ class Planner:
                     was_searched_for=is_silent,
                 )
                 self.set_aside(culprit, suspect)
+            if batch.tests and (follow_up := batch.follow_up(self.lineup)):
+                self._red_batches.append(follow_up)
             return True
         return False
 

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from coordinatord.landing.planner.terms import Job
 from coordinatord.landing.verdicts import Failing, Purpose, Step, Verdict
+
+MAX_PROBED_TESTS = 20
 
 
 @dataclass(eq=False)
@@ -23,6 +26,12 @@ class RedBatch:
     is_reproduced: bool = False
     """Whether a probe has failed on exactly these members."""
     has_given_way: bool = False
+    other_tests: tuple[str, ...] = ()
+    """Tests that failed in the whole run, and that the search so far does not explain."""
+    everyone: tuple[int, ...] = ()
+    """The members as they were in that run."""
+    is_follow_up: bool = False
+    """Whether it searches for a second fault. The first one may have been the only one."""
 
     @property
     def is_hanging(self) -> bool:
@@ -32,9 +41,27 @@ class RedBatch:
     def in_doubt(self) -> list[int]:
         return [member for member in self.members if member not in self.cleared]
 
+    def follow_up(self, lineup: Collection[int]) -> RedBatch | None:
+        """Return the search for the other tests, which is cheaper than another red run."""
+        members = [member for member in self.everyone if member in lineup]
+        if not (members and self.other_tests):
+            return None
+        return RedBatch(
+            self.failure, members, [], self.other_tests, everyone=tuple(members), is_follow_up=True
+        )
+
+    def note_probe(self, verdict: Verdict, members: Collection[int]) -> None:
+        if not verdict.failed:
+            self.cleared.update(members)
+            return
+        self.members = [member for member in self.members if member in members]
+        self.failure, self.is_reproduced = verdict, True
+        self.other_tests += tuple(test for test in self.tests if test not in verdict.tests)
+        self.tests = tuple(verdict.tests)[:MAX_PROBED_TESTS]
+
     def next_probe(self, is_known_flaky: bool) -> int:
         """Return the member up to which to probe next. A flaky test is first tried on them all."""
-        if is_known_flaky and not self.is_reproduced:
+        if (is_known_flaky or self.is_follow_up) and not self.is_reproduced:
             return self.members[-1]
         return self.in_doubt[(len(self.in_doubt) - 1) // 2]
 
@@ -69,6 +96,11 @@ class Suspect:
     def step(self) -> Step:
         assert self.failure.failed
         return self.failure.failed
+
+    @property
+    def has_seen_green(self) -> bool:
+        """Say whether a run of the queue has passed since it was set aside."""
+        return bool(self.green_without or self.works_on_target)
 
     @property
     def is_target_cleared(self) -> bool:

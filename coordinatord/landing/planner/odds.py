@@ -14,13 +14,14 @@ MAX_FLAKY_TESTS = 500
 # better odds land work sooner, and gave shorter waits in simulation.
 GREEN_CHANCE = 0.6
 # The record starts as if it held this many good submissions, and this many runs with one flake.
-PRIOR_SUBMISSIONS, PRIOR_RUNS = 10, 10
+PRIOR_SUBMISSIONS, PRIOR_RUNS = 2, 10
 # Reruns go on until a good submission would fail all of them at most this often.
 TOLERATED_CHANCE = 0.015
 MAX_RERUNS = 4
 MAX_WRONG_HINTS = 3
 # A probe lands nothing, so it must be this much cheaper than a whole run.
 PROBE_SHARE = 0.5
+PROBES_TO_BLAME = 3
 # Probes that are not used are not timed. So their last time fades, until they are tried again.
 PROBE_FORGETTING = 0.95
 
@@ -30,6 +31,7 @@ class Odds:
 
     def __init__(self, record: TrackRecord) -> None:
         self.record = record
+        self._longest_red_run = 0.0
 
     def note_outcome(self, was_silent_fault: bool) -> None:
         self.record.silent_faults = [*self.record.silent_faults, was_silent_fault][-REMEMBERED:]
@@ -62,6 +64,14 @@ class Odds:
         """Until both kinds of run have been timed, probes are assumed to pay."""
         run, probe = self.record.run_seconds, self.record.probe_seconds
         return run is None or probe is None or probe < PROBE_SHARE * run
+
+    def is_blame_cheap(self, waiting: int) -> bool:
+        """Say whether confirming a suspect by probes delays the others by under a run in all."""
+        run, probe = self.record.run_seconds or self._longest_red_run, self.record.probe_seconds
+        return waiting * PROBES_TO_BLAME * (probe or 0) <= run
+
+    def note_red_run(self, seconds: float) -> None:
+        self._longest_red_run = max(self._longest_red_run, seconds)
 
     def are_known_flaky(self, tests: Collection[str]) -> bool:
         return bool(tests) and all(test in self.record.flaky_tests for test in tests)

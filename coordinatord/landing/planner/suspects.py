@@ -51,8 +51,17 @@ class Suspects(dict[int, Suspect]):
                 HANGING_PATIENCE if suspect.failure.how in _HANGS and not is_control else PATIENCE
             )
             doubts_target = is_control and len(unexplained) >= SUSPICIOUS
-            jobs.append((job, bool(job.tests) or doubts_target or suspect.waited >= patience))
+            is_due = suspect.waited >= patience or self._probe_goes_first(suspect, len(in_chain))
+            jobs.append((job, doubts_target or is_due))
         return jobs
+
+    def _probe_goes_first(self, suspect: Suspect, waiting: int) -> bool:
+        """Probes give way once, if they would cost all who wait more than a run costs one."""
+        if not suspect.tests:
+            return False
+        # With nobody ahead, no probe has been green yet, so the target itself may be at fault.
+        may_be_the_target = not (suspect.ahead or suspect.is_target_cleared)
+        return may_be_the_target or suspect.has_seen_green or self._odds.is_blame_cheap(waiting)
 
     def note_target_moved(self) -> None:
         for suspect in self.values():
