@@ -63,7 +63,7 @@ async def _push(git: Git, config: Config) -> Check:
 async def _commits(git: Git) -> Check:
     signing = await git.signs()
     made = await git.run(
-        *("commit-tree", "HEAD^{tree}", "-m", "Check", *["-S"] * signing),
+        *("commit-tree", "HEAD^{tree}", "-m", "Check", *(["-S"] if signing else [])),
         timeout=CHECK_SECONDS,
         check=False,
     )

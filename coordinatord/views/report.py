@@ -45,7 +45,7 @@ def report(store: Store, since: float, now: float) -> Json:
             *(_failed(store, each) for each in failed),
             *(
                 _gave_up(store, each)
-                for each in {e.task: e for e in logged["task_failed"]}.values()
+                for each in {e.task_id or e.task: e for e in logged["task_failed"]}.values()
             ),
         ],
         "queued": [each.task for each in queued],

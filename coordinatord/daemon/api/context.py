@@ -50,5 +50,6 @@ def _line(file: Json) -> str:
     ranges = ",".join(f"{first}-{last}" for first, last in file["lines"])
     rivals = f"; being changed by {some(file['changed_by'])}" if file["changed_by"] else ""
     return (
-        f"{file['score']:.2f}  {file['path']}{':' * bool(ranges)}{ranges}  {file['reason']}{rivals}"
+        f"{file['score']:.2f}  {file['path']}{':' if ranges else ''}{ranges}  "
+        f"{file['reason']}{rivals}"
     )
