@@ -40,6 +40,13 @@ def wait_for_outcome(client: Client, timeout: float, submission: int | None = No
         print(say(answer | {"next": None}), file=sys.stderr, flush=True)
 
 
+def wait_for_news(client: Client, timeout: float, submitted: Json | None = None) -> Json:
+    """Also end at a new suspicion, for a caller that cannot be shown anything while it waits."""
+    known = submitted or client.call("wait", timeout=0)
+    suspicion = known.get("suspicion") or ""
+    return client.call("wait", submission=known["id"], timeout=timeout, known_suspicion=suspicion)
+
+
 def evidence(
     client: Client,
     text: str | None,

@@ -147,15 +147,16 @@ async def submit(
         # The choice of reviewer depends on the writer's vendor. Not every client has hooks that
         # report the vendor, so report it here.
         client.call("attach", vendor=vendor(caller.client_info.name) if caller else None)
-        return actions.submit(client, wait, timeout)
+        submitted = client.call("submit")
+        return actions.wait_for_news(client, timeout, submitted) if wait else submitted
 
     return await _run_action(worktree, attach_and_submit)
 
 
 @server.tool()
 async def wait(timeout: Seconds = WAIT_SECONDS, worktree: Worktree = "") -> CallToolResult:
-    """Wait for the outcome of this task's last submission."""
-    return await _call_daemon(worktree, "wait", timeout=timeout)
+    """Wait for the outcome of this task's last submission, or for a failure that is suspected."""
+    return await _run_action(worktree, lambda client: actions.wait_for_news(client, timeout))
 
 
 @server.tool()

@@ -22,6 +22,11 @@ class Commit(NamedTuple):
     date: str
     message: str
 
+    @property
+    def identity(self) -> tuple[str, str, str]:
+        """What a rebase or a cherry-pick keeps."""
+        return self.email, self.date, self.message.strip()
+
 
 @dataclass(frozen=True)
 class Work:

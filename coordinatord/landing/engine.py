@@ -159,6 +159,8 @@ class Engine:
             )
             # The remote may have refused an earlier member of the batch, so the rest may try again.
             self._push_refusals.clear()
+            # A refusal may have been for commits of others, which have now landed.
+            self._chain.forget(lambda built: isinstance(built, Refusal))
         while self._withdrawn:
             self._drop(self._withdrawn.pop())
         self._cancel_unwanted()

@@ -43,8 +43,9 @@ class Submissions:
     def submit(self, draft: Submission, commits: Collection[str]) -> Submission:
         """Queue a submission in place of its task's earlier ones that are still waiting."""
         waiting = self._table.open_of_task(draft.task_id)
-        if same := next((each for each in waiting if each.commit == draft.commit), None):
-            return same
+        for each in waiting:
+            if each.commit == draft.commit and each.target in (None, draft.target):
+                return each
         if self._table.count_in_state(State.QUEUED) >= MAX_QUEUED:
             raise Error(
                 "queue_full", f"The queue holds {MAX_QUEUED} submissions.", "Submit again later."
@@ -181,7 +182,13 @@ class Submissions:
         text = f"Cancelled{by_whom}: {' '.join(why.split())}" if why else "Cancelled."
         detail = {"by_operator": True} if by_operator else {}
         return [
-            self._change(each, State.CANCELLED, redact(text), detail=detail, seen=not why)
+            self._change(
+                each,
+                State.CANCELLED,
+                redact(text),
+                detail=detail or ({"was_held": True} if each.state is State.HELD else {}),
+                seen=not why,
+            )
             for each in waiting
         ]
 
@@ -248,12 +255,25 @@ class Submissions:
                 reason=changed.reason,
                 **{key: changed.detail[key] for key in _LOGGED_DETAILS if changed.detail.get(key)},
             )
-        # Those that build on it may have been waiting for this.
-        for each in (submission, *self._table.held_for(Reason.FOREIGN_COMMITS)):
-            if signal := self._watchers.pop(each.id, None):
-                signal.notify()
         self.on_change(submission.id)
+        self._wake_waiters(submission)
+        if state is not State.QUEUED and changed.reason is not Reason.SUPERSEDED:
+            self._tell_borrowers(changed)
         return changed
+
+    def _wake_waiters(self, submission: Submission) -> None:
+        if signal := self._watchers.pop(submission.id, None):
+            signal.notify()
+
+    def _tell_borrowers(self, lender: Submission) -> None:
+        """Those that build on it either go on now, or need the operator after all."""
+        for held in self._table.held_for(Reason.FOREIGN_COMMITS):
+            if any(each.task_id == lender.task_id for each in held.borrowed):
+                if lender.state is State.HELD:
+                    self._wake_waiters(held)
+                else:
+                    text = f"It is judged again, since {lender.task} has left the queue."
+                    self._change(held, State.QUEUED, text)
 
     async def wait(
         self, id: int, timeout: float, known_suspicion: str | None = None, is_agent: bool = True
@@ -281,9 +301,9 @@ class Submissions:
 
 
 def _replaces_held_one(earlier: Sequence[Submission]) -> bool:
-    """Say whether the latest submissions were replaced in a row, one of them while it was held."""
+    """Say whether the latest submissions include a held one on which the operator never decided."""
     for submission in reversed(earlier):
-        if submission.reason is not Reason.SUPERSEDED:
+        if submission.landing or submission.approved or submission.detail.get("by_operator"):
             break
         if submission.detail.get("was_held"):
             return True

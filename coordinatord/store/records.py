@@ -102,6 +102,8 @@ class Task(Struct, frozen=True, kw_only=True):
     """The newest rejection, conflict or failed command, for an advisor to read."""
     judging_cost: float = 0.0
     """The dollars that its reviewers and advisors have cost."""
+    target: str | None = None
+    """The target when it started. Format version 1 did not record that."""
     plan_failure: PlanFailure | None = None
     writer: WriterState | None = None
     reminder: Reminder | None = None
@@ -164,7 +166,7 @@ class Submission(Struct, frozen=True, kw_only=True):
     seen: bool = False
     """Whether the agent has been told the outcome."""
     target: str | None = None
-    """The target that it landed on. Format version 1 did not record that."""
+    """The target that it was submitted for, or landed on. Format version 1 did not record that."""
     spec_revision: int = 0
     judged_change: dict[str, str] | None = None
     """The fingerprints of the diff for which it was held. An approval is for that diff only."""

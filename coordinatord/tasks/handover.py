@@ -85,7 +85,9 @@ class Handover:
         review = labels.expected(config, work.task, merged.changes if merged else ())
         return replace(
             work,
-            submission=msgspec.structs.replace(work.submission, review=review, **found._asdict()),
+            submission=msgspec.structs.replace(
+                work.submission, review=review, target=str(config.target), **found._asdict()
+            ),
         )
 
     async def _require_landable(self, work: Work, merged: Merged, command: str) -> None:

@@ -18,9 +18,11 @@ from coordinatord.landing.change import Commit, Work
 from coordinatord.store.database import Store
 from coordinatord.store.outcomes import State
 from coordinatord.store.records import Borrowed, Task
+from coordinatord.system.layout import REFS
 
 _MAKES_COMMIT = re.compile(
     r"(commit|cherry-pick|revert|am)\b(?!: fast-forward)|(merge|pull)\b.*: Merge made"
+    r"|rebase.* \((squash|fixup|reword)\)"
 )
 _FAST_FORWARDS = re.compile(r"(merge|pull)\b.*: Fast-forward")
 _FORMAT = ("%H", "%ae", "%ad", "%B", "%gD", "%gs")
@@ -37,10 +39,6 @@ class _Logged(NamedTuple):
     identity: tuple[str, str, str]
     reflog: str
     action: str
-
-
-def _identity(commit: Commit) -> tuple[str, str, str]:
-    return commit.email, commit.date, commit.message.strip()
 
 
 async def _log(git: Git, *arguments: str) -> list[_Logged]:
@@ -78,7 +76,7 @@ class Tracer:
         if not (unknown := [commit for commit in new if commit.id not in own_ids]):
             return Provenance([], [])
         by_others = await self._made_in_other_tasks(work.task, unknown)
-        unknown = [c for c in unknown if c.id in by_others or _identity(c) not in own_identities]
+        unknown = [c for c in unknown if c.id in by_others or c.identity not in own_identities]
         shared = (
             await self._on_shared_branches(work, target, tip)
             & {c.id for c in unknown} - by_others.keys()
@@ -87,16 +85,21 @@ class Tracer:
             parent for commit in new if commit.id not in shared for parent in commit.parents[1:]
         }
         merged |= {move.id for move in moves if _FAST_FORWARDS.match(move.action)}
-        not_merged_in, branch_tips = work.split(shared & merged)
+        # What a task merged under an earlier target was meant to keep it up to date, not to land.
+        is_retargeted = work.task.target not in (None, str(target))
+        not_merged_in, branch_tips = work.split(() if is_retargeted else shared & merged)
+        abandoned = await self._left_by_finished_tasks(work, moves, tip)
         operators = await self._operators_identities(tip)
         borrowed = []
         for commit in (each for each in unknown if each in not_merged_in):
-            if owner := by_others.get(commit.id) or by_others.get(_identity(commit)):
+            if owner := by_others.get(commit.id) or by_others.get(commit.identity):
                 borrowed.append(Borrowed(commit.id, f"the task {owner.name}", owner.id))
             elif commit.id in shared:
                 borrowed.append(Borrowed(commit.id, f"another branch than {target}"))
-            elif _identity(commit) in operators:
+            elif commit.identity in operators:
                 borrowed.append(Borrowed(commit.id, "the operator"))
+            elif commit.id in abandoned:
+                borrowed.append(Borrowed(commit.id, "a finished task"))
         return Provenance(borrowed, branch_tips)
 
     async def _made_in_other_tasks(
@@ -111,8 +114,7 @@ class Tracer:
                 owner := others.get(move.reflog.partition("@{")[0])
             ):
                 owners[move.id] = owners[move.identity] = owner
-        # A finished task has no reflog. Its work may be taken up, unless the operator turned it
-        # down.
+        # A finished task has no reflog. What the operator turned down may not even be taken up.
         for row in store.carried.of_commits([commit.id for commit in commits]):
             submission = store.submissions[row.submission]
             was_turned_down = submission.state is State.CANCELLED and submission.detail.get(
@@ -121,6 +123,17 @@ class Tracer:
             if was_turned_down and submission.task_id != task.id:
                 owners.setdefault(row.commit, store.tasks[submission.task_id])
         return owners
+
+    async def _left_by_finished_tasks(
+        self, work: Work, moves: Sequence[_Logged], tip: str
+    ) -> set[str]:
+        """Return the work's commits that `finish` saved, unless the task merged the saved ref."""
+        listing = await self._git.text("for-each-ref", "--format=%(objectname)", f"{REFS}/saved")
+        if not (saved := set(listing.split())):
+            return set()
+        taken_up = saved & ({commit.id for commit in work.commits} | {move.id for move in moves})
+        not_asked_for = await self._only_in(work.commit, [tip, *taken_up])
+        return not_asked_for - await self._only_in(work.commit, [tip, *saved])
 
     async def _on_shared_branches(self, work: Work, target: Target, tip: str) -> set[str]:
         """Return the work's commits that a long-lived branch already has."""

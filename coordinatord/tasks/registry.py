@@ -132,6 +132,7 @@ class Tasks:
                     spec=request.spec or "",
                     read_only=request.read_only,
                     started_by=caller,
+                    target=str(self.home.settings.config.target),
                     spec_by=caller,
                 )
                 task = self.store.tasks.add(task)

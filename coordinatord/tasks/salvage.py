@@ -29,7 +29,9 @@ async def repositories_with_own_work(checkout: Checkout, state: Snapshot) -> lis
     # In a submodule that git made, `.git` is a file. If it is a folder, someone ran `git init` or
     # `git clone` there, and `git submodule foreach` may not know the repository.
     links = await _gitlinks(checkout)
-    made_by_hand = [path for path in links if (checkout.path / path / ".git").is_dir()]
+    # Git does not mention a repository that was made inside a tracked folder.
+    folders = (await git.run("ls-tree", "-r", "-d", "-z", "--name-only", "HEAD")).fields
+    made_by_hand = [path for path in {*links, *folders} if (checkout.path / path / ".git").is_dir()]
     for path in made_by_hand:
         # Run the same shell test through an alias. Here a tag does not prove a commit was pushed.
         check = (
@@ -133,6 +135,9 @@ async def keep_ignored_files(task: Task, checkout: Checkout, provided: Sequence[
                     kept.parent.mkdir(parents=True, exist_ok=True)
                     kept.unlink(missing_ok=True)
                     os.link(file, kept, follow_symlinks=False)
+                    # Git knows a repository by this folder, which `git gc` can leave empty.
+                    if file.name == "HEAD" and (file.parent / "refs").is_dir():
+                        (kept.parent / "refs").mkdir(exist_ok=True)
 
     await anyio.to_thread.run_sync(link_all)
     return str(destination) if destination.exists() else None

@@ -147,7 +147,9 @@ async def _begin_merge(git: Git, merged: Merged, message: str) -> bool:
         )
     done = await git.run(
         *merged.options,
-        *("merge", "--quiet", "--ff", "--no-commit", "--no-squash", "--no-autostash"),
+        *("merge", "--quiet", "--no-commit", "--no-squash", "--no-autostash"),
+        # A fast-forward would leave no commit in which to put the queue's own results.
+        "--no-ff" if merged.settled else "--ff",
         # Use the same algorithm as the queue's `git merge-tree`, whatever the user's settings.
         *("--strategy=ort", "--strategy-option=diff-algorithm=histogram"),
         *("--no-verify-signatures", "--no-rerere-autoupdate", "-m", message, merged.base),

@@ -88,7 +88,11 @@ async def number(
         if deleted and holder and holder.commit and not await git.files(holder.commit, *paths):
             cause = f"was given to task {holder.task}, whose article has since been deleted"
             raise _duplicate(allocator.catalogue[each.series], each, cause, holder.task, paths)
-    others = {p: c for p, c in changes.items() if p not in covered and p != allocator.counter_file}
+    others = {
+        path: change
+        for path, change in changes.items()
+        if path not in numbered.edits and path != allocator.counter_file
+    }
     if renames := {**earlier, **numbered.renames}:
         await _number_links(git, allocator.catalogue, others, renames, numbered)
     return numbered
@@ -101,7 +105,7 @@ async def _number_links(
     renames: Mapping[str, Rename],
     numbered: Numbered,
 ) -> None:
-    """In files outside the series' paths, replace only the placeholders in links to drafts."""
+    """In the files that are no articles, replace only the placeholders in links to drafts."""
     contents = await read_documents(git, {path: change.new for path, change in changes.items()})
     for path, original in contents.items():
         mentioned = [

@@ -13,6 +13,8 @@ from typing import ClassVar, NamedTuple
 from coordinatord.system.patterns import matcher
 from coordinatord.system.processes import Finished
 
+# In a script that is being followed, a path that starts so is taken from the top of the repository.
+FROM_TOP = "//"
 RunProgram = Callable[[Sequence[str], Path], Awaitable[Finished]]
 """Runs a program in a folder."""
 

@@ -6,31 +6,25 @@ import posixpath
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import dropwhile, pairwise
 
 from coordinatord import toolchains
-from coordinatord.toolchains.base import CommandPart, Invocation
+from coordinatord.toolchains.base import FROM_TOP, CommandPart, Invocation
 
 __all__ = ["CommandPart", "Unread", "parts_of"]
 
 MAX_PARTS = 200
 _SHELLS = ("sh", "bash", "dash", "zsh", ".", "source")
-_SKIPPED_WORDS = (
-    "if",
-    "then",
-    "else",
-    "elif",
-    "do",
-    "while",
-    "!",
-    "{",
-    "exec",
-    "env",
-    "time",
-    "nice",
-)
+_KEYWORDS = ("if", "then", "else", "elif", "do", "while", "!", "{")
+# Each of these runs the command that follows its own options.
+_WRAPPERS = ("command", "env", "exec", "nice", "nohup", "stdbuf", "time", "timeout", "xvfb-run")
+_WRAPPERS_OWN_WORD = re.compile(r"-.*|\w+=.*|[\d.]+[smh]?|KILL|TERM|INT")
+_OWN_FOLDER = re.compile(r"""\$\(dirname (-- )?"?\$\{?(0|BASH_SOURCE(\[0\])?)\}?"?\)|\$\{0%/\*\}""")
+_SOURCING = re.compile(r"(?m)^\s*(\.|source) .*")
 _SHELL_SCRIPT = re.compile(r"#!.*\b(ba|da|z)?sh\b")
 # Running one of these is running tests, and adding a test to it must not be held.
 _TEST_FILE = re.compile(r"(^|/)(tests?|spec|__tests__)/|(^|[/._-])(tests?|spec)[._-][^/]*\Z")
+_TEST_LAUNCHER = re.compile(r"(^|/)(bin|ci|scripts?|tools)/[^/]*\Z|(^|/)run[^/]*\Z")
 
 
 class Unread(Exception):
@@ -70,7 +64,17 @@ class _Follower:
                 self._follow_command(words, folder)
 
     def _follow_command(self, words: list[str], folder: str) -> None:
-        program, operands = words[0], [word for word in words[1:] if not word.startswith("-")]
+        while words and words[0] in _WRAPPERS:
+            words = list(dropwhile(_WRAPPERS_OWN_WORD.fullmatch, words[1:]))
+        if not words:
+            return
+        program = words[0]
+        # A shell's -o takes a value, as in `bash -euo pipefail`.
+        operands = [
+            word
+            for before, word in pairwise(words)
+            if not (word.startswith("-") or re.fullmatch(r"-\w*o", before))
+        ]
         if program in _SHELLS and operands:
             if any(re.fullmatch(r"-\w*c", word) for word in words):
                 self.follow_script(operands[0], folder)
@@ -91,12 +95,14 @@ class _Follower:
         if (text := self._read(path)) is None:
             return
         is_shell = is_shell or bool(_SHELL_SCRIPT.match(text))
-        if (
-            (is_shell or not _TEST_FILE.search(path))
-            and self._add(CommandPart(path), text)
-            and is_shell
-        ):
-            self.follow_script(text, folder)
+        is_test = _TEST_FILE.search(path) and not _TEST_LAUNCHER.search(path)
+        if is_test and not is_shell:
+            return
+        if self._add(CommandPart(path), text) and is_shell:
+            # What a test sources is the code that it tests.
+            script = _SOURCING.sub("", text) if is_test else text
+            own_folder = f"{FROM_TOP}{posixpath.dirname(path)}"
+            self.follow_script(_OWN_FOLDER.sub(lambda _: own_folder, script), folder)
 
     def _add(self, part: CommandPart, text: str) -> bool:
         """Return whether the part is new, and so has yet to be followed."""
@@ -107,6 +113,8 @@ class _Follower:
 
 
 def _joined(folder: str, path: str) -> str:
+    if path.startswith(FROM_TOP):
+        folder, path = "", f"./{path.removeprefix(FROM_TOP)}"
     joined = posixpath.normpath(posixpath.join(folder, path))
     return "" if joined == "." else joined
 
@@ -126,5 +134,5 @@ def _simple_commands(script: str) -> Iterator[list[str]]:
                 if words:
                     yield words
                 words = []
-            elif words or not (token in _SKIPPED_WORDS or re.match(r"\w+=", token)):
+            elif words or not (token in _KEYWORDS or re.match(r"\w+=", token)):
                 words.append(token)

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 
 from coordinatord.toolchains.base import (
+    FROM_TOP,
     CommandPart,
     Commands,
     Invocation,
@@ -19,6 +20,8 @@ _FILE_NAMES = {"make": ("GNUmakefile", "makefile", "Makefile"), "just": ("justfi
 _VALUED_OPTIONS = ("-C", "--directory", "-f", "--file")
 _RULE = re.compile(r"(?m)^([^\s#:=][^#:=\n]*?)\s*::?(?!=)([^\n]*)((?:\n(?:[ \t].*|#.*|(?=\n)))*)")
 _REFERENCE = re.compile(r"\$[({](\w+)[)}]|\{\{\s*(\w+)\s*\}\}")
+_INCLUDE = re.compile(r"(?m)^[-s]?include +([^#\n]+)")
+_FILE_NAME = re.compile(r"(?<!\S)[\w/.-]+\.[a-z]{1,4}(?!\S)")
 # These change how every recipe runs.
 _GLOBAL_SETTINGS = re.compile(r"(?m)^(?:\.IGNORE|\.SHELLFLAGS|MAKEFLAGS|SHELL)\b.*")
 
@@ -42,6 +45,9 @@ class Make(Toolchain):
             file = posixpath.normpath(posixpath.join(folder, name))
             if (text := invocation.read(file)) is not None:
                 goals = [word for word in invocation.operands(*_VALUED_OPTIONS) if "=" not in word]
+                for included in " ".join(_INCLUDE.findall(text)).split():
+                    path = posixpath.normpath(posixpath.join(folder, included))
+                    text += f"\n{invocation.read(path) or ''}"
                 yield from _rules_for(
                     goals, file, text.replace("\r\n", "\n").replace("\\\n", " "), folder
                 )
@@ -64,14 +70,18 @@ def _rules_for(goals: list[str], file: str, text: str, folder: str) -> Iterator[
         seen.add(target)
         needed = " ".join(prerequisites for prerequisites, _ in rules[target])
         lines = (line.strip() for _, recipe in rules[target] for line in recipe.split("\n"))
-        recipe = _expanded("\n".join(line for line in lines if line and line[0] != "#"), text)
+        recipe = "\n".join(line for line in lines if line and line[0] != "#")
         # A source file among the prerequisites is not part of what the rule does.
         other_rules = [word for word in _expanded(needed, text).split() if word in rules]
         pending += other_rules
         part = CommandPart(file, f"the rule {target}")
-        yield NextLevel(
-            folder, re.sub(r"(?m)^[@+-]+", "", recipe), part=part, text=repr((other_rules, recipe))
+        # Each line of a recipe starts in the file's own folder.
+        script = re.sub(
+            r"(?m)^[@+-]*", lambda _: f"cd {FROM_TOP}{folder}; ", _expanded(recipe, text)
         )
+        # A variable that lists sources or tests gains one with every new file.
+        compared = _expanded(recipe, _FILE_NAME.sub("", text)).split()
+        yield NextLevel(folder, script, part=part, text=repr((other_rules, compared)))
 
 
 def _expanded(recipe: str, text: str, depth: int = 3) -> str:

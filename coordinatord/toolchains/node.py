@@ -33,7 +33,7 @@ _SETTINGS_FILES = (
 )
 # Prisma's client is generated from the schema by a dependency's install script.
 _OTHER_INPUTS = ("*.patch", "*.tgz", "*.prisma", ".pnpmfile.*", "**/.yarn/**")
-_FOLDER_OPTIONS = ("--prefix", "-C", "--dir", "--cwd")
+_FOLDER_OPTIONS = ("--prefix", "-C", "--dir", "--cwd", "--workspace", "-w")
 _INSTALL_SCRIPTS = (
     *("preinstall", "install", "postinstall", "prepublish"),
     *("preprepare", "prepare", "postprepare", "dependencies", "pnpm:devPreinstall"),

@@ -46,6 +46,9 @@ class Night:
     """What a failure names: "nothing", "file" or "test"."""
     reports_early: bool = True
     """Whether a failing test is known before the run has ended."""
+    probes_reproduce: bool = True
+    are_tests_new: bool = False
+    """Whether a failing test came with its submission, so that the target lacks it."""
     flake_rate: float = 0.0
     slots: int = 1
     red_until_fix: int | None = None
@@ -304,6 +307,8 @@ class _Gates:
         self._world.runs["probe"] += 1
         failing = self._failing(subject.tree, night.flake_rate if "test_-1" in tests else 0)
         await _spend(night.probe_time)
-        if failing := [each for each in failing if f"test_{each}" in tests or each == 0]:
+        failing = [each for each in failing if f"test_{each}" in tests or each == 0]
+        if failing and night.probes_reproduce:
             return self._red(failing, night.probe_time)
-        return Verdict(ran=frozenset([GATE]), seconds=night.probe_time * RUN_SECONDS)
+        ran = frozenset([] if night.are_tests_new else [GATE])
+        return Verdict(ran=ran, seconds=night.probe_time * RUN_SECONDS)

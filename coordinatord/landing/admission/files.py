@@ -19,12 +19,14 @@ _BYTES_PER_READ = 64_000_000
 # Above this size, a file's fingerprint is made from its ids and not from its changed lines.
 _MAX_COMPARED_BYTES = 2_000_000
 _MAX_REMEMBERED = 50_000
-_MARKER_OR_FENCE = re.compile(rb"(?m)^(?:>{7} ([^>\r\n][^\r\n]*)|```|~~~)")
+_MARKER_OR_FENCE = re.compile(
+    rb"(?m)^(?:(?P<marker>>{7}|<{7}) (?P<label>[^<>\r\n][^\r\n]*)|```|~~~)"
+)
 
 
 class ConflictBlock(NamedTuple):
     label: str
-    """What follows the closing marker."""
+    """What follows the closing marker, or else the opening one."""
     is_in_code_fence: bool
 
 
@@ -123,12 +125,19 @@ def _digest(*parts: object) -> str:
 
 
 def conflict_blocks(content: bytes) -> Iterator[ConflictBlock]:
-    """Find conflicts by their closing marker, which has the label that tells git's from others."""
-    if b">>>>>>> " not in content or b"\0" in content:
+    """Find conflicts, also those of which only one end was left in."""
+    if (b">>>>>>> " not in content and b"<<<<<<< " not in content) or b"\0" in content:
         return
-    is_in_fence = False
+    is_in_fence, unclosed = False, None
     for line in _MARKER_OR_FENCE.finditer(content):
-        if line[1]:
-            yield ConflictBlock(os.fsdecode(line[1]), is_in_fence)
-        else:
+        if not line["marker"]:
             is_in_fence = not is_in_fence
+        elif line["marker"].startswith(b"<"):
+            if unclosed:
+                yield unclosed
+            unclosed = ConflictBlock(os.fsdecode(line["label"]), is_in_fence)
+        else:
+            unclosed = None
+            yield ConflictBlock(os.fsdecode(line["label"]), is_in_fence)
+    if unclosed:
+        yield unclosed

@@ -14,6 +14,7 @@ from agents_shim.text import some
 from coordinatord import toolchains
 from coordinatord.git.clean_room import CleanRoom
 from coordinatord.git.commands import GITLINK, Git
+from coordinatord.landing.admission.borrowing import command_to_drop, unlanded_borrowings
 from coordinatord.landing.admission.files import LARGE_FILE_BYTES, FileFacts
 from coordinatord.landing.admission.gate_definition import GateDefinitions
 from coordinatord.landing.admission.ignore_rules import no_longer_ignored
@@ -71,16 +72,20 @@ def _folders_of(path: str) -> list[str]:
 
 
 async def conflict_markers(case: Case) -> Objection | None:
-    """Markers with git's own labels are refused. Others are held, unless in a code fence."""
-    real, doubtful = set(), set()
+    """Markers with git's own labels are refused, unless a code fence may make them an example."""
+    real, doubtful, changes = set(), set(), case.change.changes
+    moved = {change.old.blob for change in changes.values() if change.old}
     for path, facts in case.files.items():
+        if not facts.conflicts or ((new := changes[path].new) and new.blob in moved):
+            continue
         for block in facts.conflicts:
             label = block.label.partition(":")[0].strip()
-            if _GITS_LABEL.fullmatch(label) or await case.operator_git.resolve(
+            is_gits = _GITS_LABEL.fullmatch(label) or await case.operator_git.resolve(
                 f"{label}^{{commit}}"
-            ):
+            )
+            if is_gits and not block.is_in_code_fence:
                 real.add(path)
-            elif not block.is_in_code_fence:
+            elif is_gits or not block.is_in_code_fence:
                 doubtful.add(path)
     if not (files := sorted(real or doubtful)):
         return None
@@ -171,18 +176,14 @@ async def name_clashes(case: Case) -> Objection | None:
 
 
 async def foreign_commits(case: Case) -> Objection | None:
-    new = {commit.id for commit in case.change.commits}
-    if not (
-        borrowed := [each for each in case.change.work.submission.borrowed if each.commit in new]
-    ):
+    change = case.change
+    if not (borrowed := await unlanded_borrowings(case.room.git, case.store, change)):
         return None
     sources = " and of ".join(dict.fromkeys(each.source for each in borrowed))
-    text = (
-        f"It carries commits of {sources}, which have not landed. It goes on by itself once they "
-        "have."
-    )
-    rebase = f"git rebase --onto {case.change.config.target} {borrowed[0].commit[:12]}"
-    cure = f"To land without them, run `{rebase}`, and submit again."
+    text = f"It carries commits of {sources}, which have not landed."
+    if all(each.task_id for each in borrowed):
+        text += " It goes on by itself once they have."
+    cure = f"To land without them, run `{command_to_drop(change, borrowed)}`, and submit again."
     return Objection(Reason.FOREIGN_COMMITS, text, cure=cure, is_hold=True)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from coordinatord.git.commands import Git
-from coordinatord.landing.change import Work
+from coordinatord.landing.change import Work, read_commits
 from coordinatord.store.database import Store
 from coordinatord.store.records import Landing, Rename, Submission
 
@@ -75,7 +75,8 @@ class LandedHistory:
     async def copied_drafts(self, work: Work, paths: Collection[str]) -> dict[str, LandedDraft]:
         """Find the drafts that another task has landed, where the work has a copy of the same text.
 
-        A cherry-pick or a rebase gives a commit a new id, but keeps its files' ids.
+        A cherry-pick or a rebase gives a commit a new id, but keeps its files' ids, and its
+        identity even if the other task has amended it since.
         """
         found = {}
         own_commits = [commit.id for commit in work.commits[:MAX_VERSIONS]]
@@ -83,11 +84,17 @@ class LandedHistory:
             if not (same_names := landing.renames.keys() & set(paths)):
                 continue
             their_commits = [each.commit, *self._store.carried.commits_of(each.id)[:MAX_VERSIONS]]
+            identities = {
+                commit.identity
+                for commit in await read_commits(
+                    self._git, "--no-walk", "--ignore-missing", *their_commits
+                )
+            }
             for path in same_names:
                 theirs = await self._git.describe(f"{commit}:{path}" for commit in their_commits)
                 ours = await self._git.describe(f"{commit}:{path}" for commit in own_commits)
-                for commit, version in zip(own_commits, ours, strict=True):
-                    if version and version in theirs:
-                        found[path] = LandedDraft(landing.renames[path], commit)
+                for commit, version in zip(work.commits, ours, strict=False):
+                    if version and (version in theirs or commit.identity in identities):
+                        found[path] = LandedDraft(landing.renames[path], commit.id)
                         break
         return found

@@ -5,7 +5,7 @@ Landing and `sync` both go through here, so they never disagree about a conflict
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from coordinatord.config.in_force import Settings
 from coordinatord.git import trees
@@ -15,7 +15,7 @@ from coordinatord.landing.candidates import queue_files
 from coordinatord.landing.candidates.conflicts import ConflictSettler
 from coordinatord.landing.candidates.history import LandedDraft, LandedHistory, Prior
 from coordinatord.landing.candidates.merged import Merged
-from coordinatord.landing.change import Work
+from coordinatord.landing.change import Work, read_commits
 from coordinatord.store.database import Store
 from coordinatord.store.outcomes import RESUBMIT, Reason, Refusal
 from coordinatord.store.records import Submission
@@ -146,6 +146,25 @@ class Merger:
                 return False
         return True
 
+    async def _is_revision(
+        self, work: Work, landed: Prior, fork: str, meant_then: Mapping[str, Change]
+    ) -> bool:
+        """Tell a new version of the landed work from new work that started at an older commit."""
+        before = await read_commits(self._git, landed.commit, f"^{fork}")
+        lost = {commit.id for commit in before} - {commit.id for commit in work.commits}
+        carriers = {row.submission for row in self._store.carried.of_commits(lost)}
+        for each in self._store.submissions.with_ids(carriers):
+            if each.landing and each.task_id != work.task.id:
+                return False  # It would take back what another task has landed.
+        meant_now = await self._git.diff(fork, work.commit)
+        if meant_then.keys().isdisjoint(meant_now):
+            return False
+        # An amend keeps the author's date, and a soft reset keeps some file as it was.
+        authored = {(commit.email, commit.date) for commit in before}
+        return any((commit.email, commit.date) in authored for commit in work.commits) or any(
+            meant_now.get(path) == change for path, change in meant_then.items()
+        )
+
     async def _apply_rewrite(
         self, tip: str, merged: Merged, work: Work, landed: Prior, numbered: set[str]
     ) -> None:
@@ -161,7 +180,7 @@ class Merger:
             return
         then = await trees.merge(merging_git, fork, landed.commit)
         meant_then = await git.diff(fork, then.tree)
-        if not then.clean or meant_then.keys().isdisjoint(await git.diff(fork, work.commit)):
+        if not (then.clean and await self._is_revision(work, landed, fork, meant_then)):
             merged.dropped_landing = landed.landing.commit
             return
         ancestor = await trees.scaffold(git, then.tree, [])

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict, defaultdict
+import re
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Collection
 from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
 from agents_shim.protocol import Error
+from coordinatord.config import Gate
 from coordinatord.landing.gates.steps import Subject
 from coordinatord.store.database import Store
 from coordinatord.store.facts import TestBaseline
@@ -16,6 +19,9 @@ from coordinatord.toolchains.runners import TestResults, plain_name
 
 NO_TESTS = "every test, since none ran"
 _REMEMBERED_RUNS = 32
+_SELECTS_BY_CHANGE = re.compile(
+    r"\bgit diff\b|\baffected\b|--(changed|onlyChanged|findRelatedTests|picked|since|testmon)"
+)
 
 
 class _Passed(NamedTuple):
@@ -30,6 +36,8 @@ class Baselines:
     def __init__(self, store: Store) -> None:
         self._facts = store.facts
         self._loaded: dict[str, TestBaseline | None] = {}
+        self.measured_on: dict[str, str] = {}
+        """For each gate, the tree that its baseline is known to describe."""
         self._by_tree: OrderedDict[str, dict[str, _Passed]] = OrderedDict()
 
     def _of(self, gate: str) -> TestBaseline | None:
@@ -45,6 +53,7 @@ class Baselines:
 
     def note_control(self, gate: str, tree: str, tests: TestResults) -> None:
         """Take a run on the target itself as the truth about the target."""
+        self.measured_on[gate] = tree
         files, before = _passed_files(tests), self._of(gate)
         earlier = self._by_tree.get(tree, {}).get(gate)
         # The same files ran more tests as a candidate, so the gate selects tests by what changed.
@@ -53,18 +62,22 @@ class Baselines:
 
     def note_landed(self, tree: str) -> None:
         for gate, passed in self._by_tree.get(tree, {}).items():
-            before = self._of(gate)
+            before, self.measured_on[gate] = self._of(gate), tree
             self._set(gate, TestBaseline(passed.files, bool(before and before.is_selective)))
+
+    def has_any(self, gate: str, tests: Collection[str]) -> bool:
+        files = baseline.files if (baseline := self._of(gate)) else {}
+        return bool(files) and (NO_TESTS in tests or not files.keys().isdisjoint(tests))
 
     def deleted_tests(self, tree: str) -> dict[str, list[str]]:
         runs = self._by_tree.get(tree, {}).values()
         return {file: tests for passed in runs for file, tests in passed.deleted.items()}
 
     def silenced_tests(
-        self, gate: str, subject: Subject, tests: TestResults, project: Project
+        self, gate: Gate, subject: Subject, tests: TestResults, project: Project
     ) -> list[str]:
         """Return the tests that a passing run should have run, and remember what it did run."""
-        baseline = self._of(gate)
+        baseline = self._of(gate.name)
         if not baseline and not tests.has_runner:
             return []
         deleted: defaultdict[str, list[str]] = defaultdict(list)
@@ -73,11 +86,11 @@ class Baselines:
             silenced = [test for test in tests.skipped if tests.files.get(test) in subject.changed]
             silenced += [] if tests.passed else [NO_TESTS]
         else:
-            silenced = [test for test in baseline.files if test in tests.skipped]
-            if not baseline.is_selective:
+            silenced = _newly_skipped(baseline, tests)
+            if not (baseline.is_selective or _SELECTS_BY_CHANGE.search(gate.run)):
                 silenced += _not_collected(baseline, tests, project, subject.changed, deleted)
                 silenced += [NO_TESTS] if baseline.files and not (tests.passed or silenced) else []
-        self._by_tree.setdefault(subject.tree, {})[gate] = _Passed(
+        self._by_tree.setdefault(subject.tree, {})[gate.name] = _Passed(
             _passed_files(tests), dict(deleted)
         )
         if len(self._by_tree) > _REMEMBERED_RUNS:
@@ -89,6 +102,15 @@ def _passed_files(tests: TestResults) -> dict[str, str]:
     return {test: tests.files.get(test, "") for test in tests.passed}
 
 
+def _newly_skipped(baseline: TestBaseline, tests: TestResults) -> list[str]:
+    """A new parameter can shift the ids of the others, so a test's passes are counted as well."""
+    if not (skipped := [test for test in baseline.files if test in tests.skipped]):
+        return []
+    before = Counter((file, plain_name(test)) for test, file in baseline.files.items())
+    fewer = before - Counter((tests.files.get(test, ""), plain_name(test)) for test in tests.passed)
+    return [test for test in skipped if fewer[baseline.files[test], plain_name(test)]]
+
+
 def _not_collected(
     baseline: TestBaseline,
     tests: TestResults,
@@ -97,23 +119,27 @@ def _not_collected(
     deleted: defaultdict[str, list[str]],
 ) -> list[str]:
     """Return the missing tests that are still in their files, and add the others to `deleted`."""
-    reported = tests.passed | tests.skipped
+    reported = tests.passed | tests.skipped | tests.failed.keys()
     if not (missing := baseline.files.keys() - reported):
         return []
     # A test that only has other parameters now, or has moved to another class, still runs.
     still_run = {(tests.files.get(test, ""), plain_name(test)) for test in reported}
+    moved = {plain_name(test) for test in tests.passed - baseline.files.keys()}
     source, silenced = cache(project.text), []
     for test in sorted(missing):
         file, name = baseline.files[test], plain_name(test)
         if not file or (file, name) in still_run:
             continue
-        if _defines(source(file), name):
+        if _defines(file, source(file), name):
             silenced.append(test)
-        elif file in changed:
+        elif file in changed and name not in moved:
             deleted[file].append(test)
     return silenced
 
 
-def _defines(source: str, name: str) -> bool:
-    """Look for the name as a function's, or as a whole quoted title."""
-    return any(f"{before}{name}{after}" in source for before, after in (" (", '""', "''", "``"))
+def _defines(file: str, source: str, name: str) -> bool:
+    """Look for the name as a function's, or as a quoted title that a call begins with."""
+    if file.endswith(".py") and not name.lower().startswith("test"):
+        return False  # A doctest goes by the name of a function that may stay when it is deleted.
+    name = re.escape(name)
+    return bool(re.search(rf"""\b(def|fn|func?|void) +{name}\b|\(\s*(['"`]){name}\2""", source))

@@ -36,6 +36,8 @@ from coordinatord.worktrees.setup import SetUpFailed, digest, files_to_copy, mac
 from coordinatord.worktrees.workspace import Workspace
 
 _UNLIMITED = EarlyStop()
+# A probe that hangs names no test, so the search goes on with whole runs.
+_PROBE_LIMIT = EarlyStop(least_patience=60.0)
 
 
 class Gates:
@@ -117,14 +119,27 @@ class Gates:
             return verdict
         gates = self._due_gates(subject, self._store.runs.on_tree(subject.tree))
         async with self._slot() as slot:
-            return await self._run_gates(slot, subject, gates, purpose, limits)
+            verdict = await self._run_gates(slot, subject, gates, purpose, limits)
+            if verdict.how is Failing.SILENCED and await self._was_baseline_wrong(slot, verdict):
+                return await self._run_gates(slot, subject, gates, purpose, limits)
+            return verdict
+
+    async def _was_baseline_wrong(self, slot: Workspace, silenced: Verdict) -> bool:
+        """Gate a target whose tests are not known, and say whether it lacks these tests too."""
+        assert silenced.failed
+        target, gate = await self.target_subject(self._room.tip.commit), silenced.failed.name
+        if self.baselines.measured_on.get(gate) == target.tree:
+            return False
+        control = await self._run_gates(slot, target, self._up_to(silenced.failed), Purpose.CONTROL)
+        return not (control.failed or self.baselines.has_any(gate, silenced.tests))
 
     async def probe(
         self, subject: Subject, step: Step, tests: Collection[str], purpose: Purpose
     ) -> Verdict:
         """Run only these tests of one gate. It is red only if a test fails and the command does."""
         async with self._slot() as slot:
-            verdict = await self._run_gates(slot, subject, self._up_to(step), purpose, only=tests)
+            gates = self._up_to(step)
+            verdict = await self._run_gates(slot, subject, gates, purpose, _PROBE_LIMIT, tests)
         return verdict if verdict.tests else Verdict(ran=verdict.ran, seconds=verdict.seconds)
 
     async def target_subject(self, tip: str) -> Subject:
@@ -237,9 +252,7 @@ class Gates:
         if run.purpose == Purpose.CONTROL:
             self.baselines.note_control(gate.name, subject.tree, outcome.tests)
         elif run.purpose != Purpose.PROBE and (
-            silenced := self.baselines.silenced_tests(
-                gate.name, subject, outcome.tests, slot.project
-            )
+            silenced := self.baselines.silenced_tests(gate, subject, outcome.tests, slot.project)
         ):
             ending = f"passed without {some(silenced)}"
             return Verdict(

@@ -66,6 +66,7 @@ class Planner:
         self._leave_lineup(submission)
         self.suspects.forget(submission)
         self._checks.pop(submission, None)
+        self._tried_as_fix.discard(submission)
         self.running = {job: at for job, at in self.running.items() if job.submission != submission}
 
     def _leave_lineup(self, submission: int) -> None:
@@ -134,11 +135,12 @@ class Planner:
             case Purpose.CONTROL:
                 self._note_control(job, verdict, started.suspects)
             case Purpose.RERUN:
+                self.suspects[job.submission].was_named &= (
+                    job.submission in named or not verdict.failed
+                )
                 self._note_rerun(job, verdict, bool(started.members))
             case Purpose.TRIAL:
-                self._tried_as_fix.add(job.submission)
-                if not verdict.failed:
-                    self.move_to_front(job.submission)
+                self._note_trial(job.submission, verdict)
             case Purpose.CHECK:
                 del self._checks[job.submission]
 
@@ -163,19 +165,30 @@ class Planner:
         elif self.red_step:
             self._chains_tried_as_fix.add(job.candidate)
         else:
-            useless = self.suspects.misleading_tests | set(doubted.failure.tests if doubted else ())
-            tests = [test for test in verdict.tests if verdict.can_probe and test not in useless]
-            batch = RedBatch(verdict, members, list(named), tuple(tests[:MAX_PROBED_TESTS]))
-            batch.everyone = tuple(members)
-            # A batch that was split from one that has given way must not give way again.
             overlapping = [
                 old for old in self._red_batches if not set(old.members).isdisjoint(members)
             ]
+            # Once probes have failed to explain a batch, its search stays with whole runs.
+            can_probe = verdict.can_probe and not doubted and all(old.tests for old in overlapping)
+            useless = self.suspects.misleading_tests
+            tests = [test for test in verdict.tests if can_probe and test not in useless]
+            batch = RedBatch(verdict, members, list(named), tuple(tests[:MAX_PROBED_TESTS]))
+            batch.everyone = tuple(members)
+            # A batch that was split from one that has given way must not give way again.
             batch.has_given_way = any(old.has_given_way for old in overlapping)
             self._red_batches = [
                 batch,
                 *(old for old in self._red_batches if old not in overlapping),
             ]
+
+    def _note_trial(self, submission: int, verdict: Verdict) -> None:
+        self._tried_as_fix.add(submission)
+        if not verdict.failed:
+            self.move_to_front(submission)
+        elif verdict.how is Failing.SILENCED:
+            # Skipping the broken test is a fix that only the operator can accept.
+            self.conclusions.append(Conclusion(Ruling.GUILTY, submission, verdict))
+            self.remove(submission)
 
     def _note_probe(self, verdict: Verdict, members: Sequence[int]) -> None:
         for batch in self._red_batches:
@@ -193,6 +206,7 @@ class Planner:
             self.conclusions.append(Conclusion(Ruling.TARGET_RED, 0, verdict))
             self.lineup[:0] = sorted(self.suspects)
             self.suspects.clear()
+            self.suspects.misleading_tests.clear()
             self._red_batches.clear()
             self.running = {
                 j: at for j, at in self.running.items() if j.purpose is not Purpose.RERUN
@@ -217,8 +231,10 @@ class Planner:
 
     def limits(self, job: Job) -> EarlyStop:
         """Only the queue's own runs are cut short. A run that can blame always goes to its end."""
-        if job.purpose is not Purpose.PREFIX or self.red_step:
+        if job.purpose is not Purpose.PREFIX:
             return EarlyStop()
+        if self.red_step:
+            return EarlyStop(least_patience=OVERDUE_SECONDS)
         has_hung = any(batch.is_hanging for batch in self._red_batches)
         can_search = self.odds.do_probes_pay and not self._unreproduced
         is_searching_whole = any(not batch.tests for batch in self._red_batches)
@@ -264,7 +280,9 @@ class Planner:
         if not (kept or in_order) and self._give_way(chain[green:], coming):
             return Decision(again=True)
         chores = [*self.suspects.jobs({link.submission for link in chain}), *checks]
-        chores.sort(key=lambda chore: chore[0] not in self.running)
+        chores.sort(
+            key=lambda chore: (self.suspects.may_hang(chore[0]), chore[0] not in self.running)
+        )
 
         def unless_landing(job: Job) -> Job | None:
             """A job on the target would be wasted while the target is about to move."""

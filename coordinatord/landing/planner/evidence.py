@@ -89,6 +89,9 @@ class Suspect:
     """For how many of the queue's own runs it has given way."""
     works_on_target: set[Step] = field(default_factory=set)
     tests_pass_on_target: bool = False
+    are_tests_new: bool = False
+    """The target lacks its failing tests, so only a whole run can show that it is green.
+    """
     green_without: dict[str, frozenset[Step]] = field(default_factory=dict)
     """The steps that passed on each later candidate. They count once that candidate lands."""
 
@@ -109,7 +112,9 @@ class Suspect:
     def next_job(self, submission: int, others_are_ahead: bool) -> Job | None:
         """Return None while it has to wait for those ahead of it to land or leave."""
         if not self.is_target_cleared:
-            return Job(Purpose.CONTROL, step=self.step, tests=self.tests)
+            return Job(
+                Purpose.CONTROL, step=self.step, tests=() if self.are_tests_new else self.tests
+            )
         # A probe is cheap enough to try at once, in case it fails all by itself.
         if others_are_ahead and (self.passed_alone or not self.tests):
             return None

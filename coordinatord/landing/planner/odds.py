@@ -17,6 +17,8 @@ GREEN_CHANCE = 0.6
 PRIOR_SUBMISSIONS, PRIOR_RUNS = 2, 10
 # Reruns go on until a good submission would fail all of them at most this often.
 TOLERATED_CHANCE = 0.015
+# Where gates do flake, good submissions are suspected far more often, so the limit is stricter.
+TOLERATED_CHANCE_WITH_FLAKES = 0.003
 MAX_RERUNS = 4
 MAX_WRONG_HINTS = 3
 # A probe lands nothing, so it must be this much cheaper than a whole run.
@@ -87,7 +89,8 @@ class Odds:
         if was_named and not any(flakes):
             return 1
         rate = (sum(flakes) + 1) / (len(flakes) + PRIOR_RUNS)
-        return min(MAX_RERUNS, math.ceil(math.log(TOLERATED_CHANCE) / math.log(rate)))
+        tolerated = TOLERATED_CHANCE_WITH_FLAKES if any(flakes) else TOLERATED_CHANCE
+        return min(MAX_RERUNS, math.ceil(math.log(tolerated) / math.log(rate)))
 
     def fault_rate(self, red_batches: Collection[int] = ()) -> float:
         """Return the share of submissions whose fault only a search by whole runs can find.

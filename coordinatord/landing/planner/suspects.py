@@ -46,24 +46,25 @@ class Suspects(dict[int, Suspect]):
         for submission, suspect in sorted(self.items(), key=lambda item: -item[1].waited):
             if not (job := suspect.next_job(submission, not suspect.ahead.isdisjoint(in_chain))):
                 continue
-            is_control = job.purpose is Purpose.CONTROL
-            patience = (
-                HANGING_PATIENCE if suspect.failure.how in _HANGS and not is_control else PATIENCE
+            patience = HANGING_PATIENCE if self.may_hang(job) else PATIENCE
+            doubts_target = job.purpose is Purpose.CONTROL and len(unexplained) >= SUSPICIOUS
+            is_due = suspect.waited >= patience or (
+                bool(job.tests) and self._probe_goes_first(suspect, len(in_chain))
             )
-            doubts_target = is_control and len(unexplained) >= SUSPICIOUS
-            is_due = suspect.waited >= patience or self._probe_goes_first(suspect, len(in_chain))
             jobs.append((job, doubts_target or is_due))
         return jobs
 
     def _probe_goes_first(self, suspect: Suspect, waiting: int) -> bool:
         """Probes give way once, if they would cost all who wait more than a run costs one."""
-        if not suspect.tests:
-            return False
         # With nobody ahead, no probe has been green yet, so the target itself may be at fault.
         may_be_the_target = not (suspect.ahead or suspect.is_target_cleared)
         return may_be_the_target or suspect.has_seen_green or self._odds.is_blame_cheap(waiting)
 
+    def may_hang(self, job: Job) -> bool:
+        return job.purpose is Purpose.RERUN and self[job.submission].failure.how in _HANGS
+
     def note_target_moved(self) -> None:
+        self.misleading_tests.clear()
         for suspect in self.values():
             suspect.works_on_target.clear()
             suspect.tests_pass_on_target = False
@@ -79,7 +80,8 @@ class Suspects(dict[int, Suspect]):
             if suspect.tests == job.tests:
                 # A test that the suspect itself added does not run there, and so shows nothing.
                 suspect.tests_pass_on_target = job.step in verdict.ran
-                if not suspect.tests_pass_on_target:
+                suspect.are_tests_new = not (suspect.tests_pass_on_target or verdict.failed)
+                if verdict.failed:
                     suspect.use_whole_runs()
 
     def judge_rerun(self, job: Job, verdict: Verdict, had_others_ahead: bool) -> Conclusion | None:
@@ -120,7 +122,12 @@ class Suspects(dict[int, Suspect]):
             suspect.use_whole_runs()
             return Conclusion(Ruling.SUSPECTED, submission, verdict)
         suspect.failures += 1
-        if suspect.failures < self._odds.reruns_needed(verdict, suspect.was_named):
+        # The run that a wrong hint came from may have failed for another's fault.
+        is_first_evidence = suspect.was_guessed and not suspect.was_named
+        if (
+            suspect.failures
+            < self._odds.reruns_needed(verdict, suspect.was_named) + is_first_evidence
+        ):
             return None
         if suspect.was_named:
             self._odds.note_hint(was_right=True)

@@ -62,6 +62,7 @@ ALTER TABLE tasks ADD COLUMN plan_failure JSON_TEXT;
 ALTER TABLE tasks ADD COLUMN writer JSON_TEXT;
 ALTER TABLE tasks ADD COLUMN reminder JSON_TEXT;
 ALTER TABLE tasks ADD COLUMN removal JSON_TEXT;
+ALTER TABLE tasks ADD COLUMN target TEXT;
 
 -- For each task, the number of its newest entry of each kind.
 CREATE TEMP VIEW newest AS

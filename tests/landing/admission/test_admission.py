@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from support.lab import CONFIG, article, needs, settings, write
+from support.lab import CONFIG, article, eventually, needs, settings, write
 
 
 def reason_for(lab, path):
@@ -173,3 +173,116 @@ def test_the_queue_settles_two_changelog_entries_and_says_so(lab):
     paths = [lab.task(n, {"CHANGELOG.md": f"# Changes\n\n- New {n}\n- Old\n"}) for n in "abc"]
     assert "merged a conflict in CHANGELOG.md" in lab.burst(paths)[2]["lines"][0]
     assert lab.read("CHANGELOG.md") == b"# Changes\n\n- New a\n- New b\n- New c\n- Old\n"
+
+
+def test_new_work_on_an_older_commit_takes_nothing_back(served):
+    path = served.landed("twice", {"feature": "x", "page.txt": "title\nfeature\n"})
+    served.git("reset", "-q", "--hard", "HEAD~", cwd=path)
+    write(path, {"page.txt": "other\ntitle\n"})
+    served.git("commit", "-qam", "Other work", "--date=2001-01-01", cwd=path)
+    assert reason_for(served, path) == "rewritten_history"
+
+
+def test_undoing_a_merge_takes_back_nothing_of_the_other_task(served):
+    other, path = served.task("other", {"b": "b"}), served.task("mine", {"a": "a"})
+    served.git("merge", "--no-edit", head(served, other), cwd=path)
+    served.burst([other, path])
+    served.git("reset", "-q", "--hard", "HEAD~", cwd=path)
+    served.commit(path, {"a": "more"})
+    assert reason_for(served, path) == "rewritten_history"
+
+
+def test_sync_keeps_a_reset(served):
+    path = served.landed("twice", {"a": "a"})
+    served.commit(path, {"debug": "x"})
+    served.land(path)
+    served.git("reset", "-q", "--hard", "HEAD~", cwd=path)
+    served.call("sync", path)
+    assert served.land(path)["state"] == "landed" and "debug" not in served.files()
+
+
+def test_the_printed_cure_keeps_every_commit_of_the_tasks_own(served):
+    path, helper = served.task("mine", {"first": "x"}), served.task("helper")
+    served.git("merge", head(served, path), cwd=helper)
+    served.commit(helper, {"help": "x"}, "Help")
+    served.git("merge", head(served, helper), cwd=path)
+    served.commit(path, {"second": "x"})
+    served.run("sh", "-c", served.land(path)["next"].split("`")[1], cwd=path)
+    assert served.land(path)["state"] == "landed"
+    assert {"first", "second", "help"} & {*served.files()} == {"first", "second"}
+
+
+@pytest.mark.parametrize("is_queued", [False, True])
+def test_an_earlier_targets_commits_do_not_land_on_the_next(lab, is_queued):
+    lab.create().git("push", "-q", "origin", "main:release")
+    path = lab.serve().task("fix", {"fix": "x"})
+    lab.landed("feature", {"feature": "x"})
+    lab.call("sync", path)
+    lab.call("pause")
+    if is_queued:
+        lab.submit(path)
+    lab.configure(CONFIG.replace('"main"', '"release"'))
+    eventually(lambda: "release" in lab.call("status")["target"])
+    lab.call("resume")
+    assert (lab.wait(path) if is_queued else lab.land(path))["reason"] == "foreign_commits"
+
+
+def test_abandoned_work_lands_only_if_it_is_taken_up_by_name(served):
+    below, above = served.task("below", {"a": "a"}), served.task("above")
+    served.git("merge", head(served, below), cwd=above)
+    served.commit(above, {"b": "b"})
+    saved = served.call("finish", name="below", force=True)["saved"]
+    assert reason_for(served, above) == "foreign_commits"
+    heir = served.task("heir")
+    served.git("merge", saved, cwd=heir)
+    assert served.land(heir)["state"] == "landed"
+
+
+def test_work_follows_a_task_that_was_rebased_before_it_landed(served):
+    below, above = served.task("below", article("ants")), served.task("above")
+    served.git("merge", head(served, below), cwd=above)
+    served.commit(above, {"b": "b"})
+    served.landed("other", {"c": "c"})
+    served.git("rebase", "-q", "origin/main", cwd=below)
+    assert [each["state"] for each in served.burst([below, above])] == ["landed", "landed"]
+    assert served.files("posts") == ["posts/sp-152-ants.md"]
+
+
+def test_a_copy_of_an_article_that_was_then_amended_gets_no_second_number(served):
+    author, copier = served.task("author", article("ants")), served.task("copier", {"b": "b"})
+    served.git("cherry-pick", head(served, author), cwd=copier)
+    write(author, {name: f"{text}More.\n" for name, text in article("ants").items()})
+    served.git("commit", "-qa", "--amend", "--no-edit", cwd=author)
+    served.burst([author, copier])
+    assert served.files("posts") == ["posts/sp-152-ants.md"]
+
+
+def test_cancelling_a_held_commit_does_not_pass_its_approval_on(served):
+    path = served.task("edit", {"gate.sh": "# A note\n"})
+    served.land(path)
+    served.call("cancel", path, name="edit")
+    served.commit(path, {"gate.sh": "exit 0\n"})
+    served.land(path)
+    assert served.operator("approve", "edit")["error"]["code"] == "replaced"
+
+
+def test_half_a_conflict_is_refused_and_a_moved_example_is_not(lab):
+    example = "```\n<<<<<<< HEAD\n=======\n>>>>>>> main\n```\n"
+    lab.create({"old.md": example}).serve()
+    assert lab.outcome("move", {"old.md": None, "new.md": example}) == "landed"
+    half = lab.task("half", {"page.txt": "<<<<<<< HEAD\na\n=======\nb\n"})
+    assert reason_for(lab, half) == "conflict_markers"
+
+
+def test_finish_refuses_to_destroy_a_repository_in_a_tracked_folder(lab):
+    path = lab.create({"app/a": "a"}).serve().task("nested")
+    lab.git("init", "-q", cwd=path / "app")
+    lab.commit(path / "app", {})
+    assert lab.call("finish", name="nested")["error"]["code"] == "unlanded_work"
+
+
+def test_a_link_to_a_draft_is_numbered_in_a_file_that_explains_placeholders(lab):
+    note = "Name drafts SP-PENDING.\n"
+    lab.create({"posts/README.md": note}).serve()
+    lab.landed("a", article("ants") | {"posts/README.md": f"{note}[x](sp-pending-ants.md)\n"})
+    assert lab.read("posts/README.md").decode() == f"{note}[x](sp-152-ants.md)\n"

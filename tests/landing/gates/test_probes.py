@@ -164,3 +164,32 @@ def test_good_work_goes_round_a_branch_that_hangs(lab):
     eventually(lambda: lab.wait(hang, 0).get("suspicion"))
     lab.switch("hold", False)
     assert lab.wait(hang)["state"] == "landed"
+
+
+def test_a_test_that_was_skipped_from_outside_makes_nobody_a_suspect(lab):
+    tests = "def test_one(): pass\n{}def test_two(): pass\n"
+    python_project(lab, tests.format("")).landed("first", {"a": ""})
+    lab.push_from_outside({"test_shop.py": "import pytest\n" + tests.format("@pytest.mark.skip\n")})
+    outcomes = lab.burst([lab.task(name, {name: ""}) for name in "bcd"])
+    assert {each["state"] for each in outcomes} == {"landed"} and not lab.entries("suspected")
+
+
+def test_skipping_the_test_that_makes_the_target_red_can_be_approved(lab):
+    tests = "def test_one(): pass\n{}def test_two():\n"
+    tests += "    assert not os.path.exists(os.environ['SWITCHES'] + '/outage')\n"
+    python_project(lab, tests.format("")).landed("first", {"a": ""})
+    lab.switch("outage")
+    lab.submit(lab.task("blocked", {"b": ""}))
+    lab.blocked_by("target_red")
+    fix = lab.task("fix", {"test_shop.py": "import pytest\n" + tests.format("@pytest.mark.skip\n")})
+    assert lab.land(fix)["reason"] == "silences_tests"
+    lab.operator("approve", "fix")
+    assert lab.wait(fix)["state"] == "landed"
+
+
+@needs("node")
+def test_giving_a_test_another_title_silences_nothing(lab):
+    test = "const add = () => 1\nrequire('node:test')('{}', () => {{ const sum = add() }})"
+    lab.create({"a.test.js": test.format("add")}, settings("node --test")).serve()
+    lab.landed("first", {"a": ""})
+    assert lab.outcome("retitle", {"a.test.js": test.format("adds up")}) == "landed"

@@ -29,6 +29,8 @@ def random_night(seed, **more):
         "clashes": [sorted(chance.sample(everyone, 2))] if count > 1 else [],
         "output": chance.choice(OUTPUTS),
         "reports_early": chance.random() < 0.5,
+        "probes_reproduce": chance.random() < 0.7,
+        "are_tests_new": chance.random() < 0.3,
         "slots": chance.randint(1, 4),
         "outside_pushes": [chance.uniform(0, 20) for _ in range(chance.randint(0, 3))],
         "checks": [chance.uniform(0, 20) for _ in range(2)],
@@ -104,6 +106,15 @@ def test_a_lone_bad_branch_is_rejected_within_a_run_by_probes_alone():
 def test_two_faults_that_one_run_reports_need_no_second_red_run():
     done = Simulation(Night([0] * 16, {3, 12}, output="test", reports_early=False)).run()
     assert (done.rejected.keys(), done.runs["prefix"]) == ({3, 12}, 2)
+
+
+def test_a_branchs_own_failing_test_costs_one_whole_run_on_the_target():
+    done = Simulation(Night([0], {1}, output="test", are_tests_new=True)).run()
+    assert done.runs == {"prefix": 1, "control": 1, "probe": 3}
+
+
+def test_a_check_does_not_wait_for_a_hanging_branchs_timeout():
+    assert Simulation(Night([0], hanging={1}, checks=[8])).run().answered[-1001] < 10
 
 
 def test_probes_that_cost_nearly_a_run_are_not_used():

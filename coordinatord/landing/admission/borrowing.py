@@ -1,0 +1,50 @@
+"""Works out which commits of others a change would still bring, now that it is being built."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from coordinatord.git.commands import Git
+from coordinatord.landing.change import ProposedChange
+from coordinatord.store.database import Store
+from coordinatord.store.records import Borrowed
+
+
+async def unlanded_borrowings(git: Git, store: Store, change: ProposedChange) -> list[Borrowed]:
+    submission, new = change.work.submission, [commit.id for commit in change.commits]
+    borrowed = [each for each in submission.borrowed if each.commit in new]
+    if lenders := {each.task_id for each in borrowed if each.task_id}:
+        # Either task may have been rebased, which changes a commit's id and keeps its patch.
+        landed = [
+            commit
+            for lender in lenders
+            for each in store.submissions.of_task(lender)
+            if each.landing
+            for commit in store.carried.commits_of(each.id)
+        ]
+        patches = await _patch_ids(git, [*landed, *(each.commit for each in borrowed)])
+        known = {patches[commit] for commit in landed if commit in patches}
+        borrowed = [each for each in borrowed if patches.get(each.commit) not in known]
+    if submission.target not in (None, str(change.config.target)):
+        # Whatever it did not carry when it was submitted was on the target of that time.
+        carried, source = store.carried.commits_of(submission.id), f"{submission.target}"
+        borrowed += [Borrowed(commit, source) for commit in new if commit not in carried]
+    return borrowed
+
+
+async def _patch_ids(git: Git, commits: Collection[str]) -> dict[str, str]:
+    asked = "".join(f"{commit}\n" for commit in commits).encode()
+    diffs = await git.run("diff-tree", "--stdin", "-p", "--full-index", stdin=asked, check=False)
+    rows = (await git.run("patch-id", "--stable", stdin=diffs.stdout)).text.splitlines()
+    return {commit: patch for patch, commit in map(str.split, rows)}
+
+
+def command_to_drop(change: ProposedChange, borrowed: Sequence[Borrowed]) -> str:
+    """Return a command that keeps all of the task's own commits, and no others."""
+    theirs, target = {each.commit for each in borrowed}, change.config.target
+    ids = [commit.id for commit in change.commits if len(commit.parents) < 2 or commit.id in theirs]
+    own = [commit for commit in ids if commit not in theirs]
+    if ids[: len(own)] == own:
+        return f"git rebase --onto {target} {ids[len(own)][:12]}"
+    picks = " ".join(commit[:12] for commit in reversed(own))
+    return f"git checkout -B {change.work.task.branch} {target} && git cherry-pick {picks}"
