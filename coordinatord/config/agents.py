@@ -79,6 +79,7 @@ class ReviewSettings(Section, frozen=True):
     fail_on: Severity = "major"
     rounds: Annotated[int, Meta(ge=1, le=20)] = 3
     tries: Annotated[int, Meta(ge=1, le=10)] = 3
+    patience: Annotated[float, Meta(ge=0, le=7 * 24 * 3600)] = 12 * 3600
     jobs: Annotated[int, Meta(ge=1, le=64)] = 4
     fallback: Text | None = None
     sensitive: Paths = ()

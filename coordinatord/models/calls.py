@@ -98,7 +98,8 @@ def _record_ending(adapter: Adapter, done: processes.Finished | None) -> None:
     elif done and done.status in _NOT_RUNNABLE:
         reply.fail("missing", done.tail)
     elif done and not done.ok:
-        reply.fail("killed" if done.killed else "crash", done.tail)
+        stop = "killed" if done.killed else adapter.classify_exit(done.status, done.tail)
+        reply.fail(stop, done.tail)
         if done.status == adapter.rate_limit_status:
             reply.stop = "rate_limit"
     reply.output = tail(reply.output)
@@ -109,6 +110,7 @@ def _record_ending(adapter: Adapter, done: processes.Finished | None) -> None:
         "turns": f"reached its limit of {allowance.turns} turns",
         "loop": f"made the same tool calls {LOOP_REPEATS} times in a row",
         "rate_limit": "met a rate limit",
+        "outage": "could not reach its model",
         "killed": f"was killed, and {done and done.ending}",
         "missing": "could not be started",
         "crash": done.ending if done and not done.ok else "reported an error",

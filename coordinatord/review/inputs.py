@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import msgspec
 
 from agents_shim.text import printable
+from coordinatord import toolchains
 from coordinatord.config.base import Paths
 from coordinatord.git import trees
 from coordinatord.git.commands import GITLINK, Change, Git, TreeEntry
@@ -38,6 +39,8 @@ the change. A failing verdict needs at least one finding.
 """
 # No reviewer takes this much, so a larger file is not even read.
 MAX_FILE_BYTES = 8_000_000
+# Lock files, and deleted files, are only named once their diff is longer than this.
+MAX_BULK_CHARACTERS = 20_000
 _LFS_POINTER = b"version https://git-lfs"
 _MARKED_ENCODINGS = {
     codecs.BOM_UTF32_LE: "utf-32",
@@ -62,6 +65,34 @@ class ReviewInput:
     resolved: Sequence[str]
     """The files whose conflicts the queue settled."""
 
+    async def fitted_prompt(
+        self, paths: Sequence[str], rubric: str, most: int
+    ) -> tuple[list[str], str]:
+        """Return the files to show and the prompt. Lock files and deleted files give way to code.
+
+        The prompt is still longer than `most` if the code alone is.
+        """
+        readable = [path for path in paths if path in self.readable]
+        locks = [path for path in readable if toolchains.is_lock_file(path)]
+        deleted = await self._deleted(readable)
+        left_out: set[str] = set()
+        for bulk in (locks, deleted):
+            if bulk and len(await self._diff(bulk)) > MAX_BULK_CHARACTERS:
+                left_out.update(bulk)
+        shown = [path for path in readable if path not in left_out]
+        prompt = await self.prompt(paths, shown, rubric)
+        if len(prompt) > most and left_out != (all_bulk := {*locks, *deleted}):
+            shown = [path for path in readable if path not in all_bulk]
+            prompt = await self.prompt(paths, shown, rubric)
+        return shown, prompt
+
+    async def _deleted(self, paths: Sequence[str]) -> list[str]:
+        """List the deleted files. A file that was moved is not one, since its diff is short."""
+        if all(self.readable[path].new for path in paths):
+            return []
+        options = ("-r", "-z", "--name-only", "--find-renames", "--diff-filter=D")
+        return (await self.git.run("diff-tree", *options, *await self._trees(paths))).fields
+
     async def prompt(self, paths: Sequence[str], shown: Sequence[str], rubric: str) -> str:
         """Make the prompt for a reviewer's `paths`, with the diff of those that are `shown`."""
         instructions = _INSTRUCTIONS
@@ -85,12 +116,17 @@ class ReviewInput:
         old, new = self.changes[path]
         return f"{printable(path)} ({'deleted' if not new else 'changed' if old else 'added'})"
 
-    async def _diff(self, paths: Sequence[str]) -> str:
+    async def _trees(self, paths: Sequence[str]) -> tuple[str, str]:
+        """Return two trees that differ by the readable changes to these files."""
         tree = await self.git.text("rev-parse", f"{self.base}^{{tree}}")
         before = await trees.edit(self.git, tree, {path: self.readable[path].old for path in paths})
         after = await trees.edit(
             self.git, before, {path: self.readable[path].new for path in paths}
         )
+        return before, after
+
+    async def _diff(self, paths: Sequence[str]) -> str:
+        before, after = await self._trees(paths)
         patch = await self.git.run(
             *("-c", "core.quotePath=false", "-c", f"core.attributesFile={os.devnull}"),
             # With --text, no `-diff` attribute can hide a file.

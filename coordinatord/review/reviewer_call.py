@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -20,7 +21,7 @@ from coordinatord.store.records import Finding, Review, Submission, Task
 from coordinatord.system.waiting import Backoff
 from coordinatord.worklog.log import WorkLog
 
-RATE_LIMIT_SECONDS = 30.0
+MAX_PAUSE_SECONDS = 300.0
 
 
 @dataclass
@@ -44,6 +45,8 @@ class ReviewerCall:
     reason: Reason = Reason.REVIEW_UNAVAILABLE
     trouble: str = ""
     output: str = ""
+    failures: Counter[str] = field(default_factory=Counter)
+    """How many tries each agent has used."""
 
     @property
     def vendor(self) -> str | None:
@@ -51,34 +54,61 @@ class ReviewerCall:
 
     async def run(self) -> None:
         profile = self.config.agent(self.name)
-        self.shown = [path for path in self.paths if path in self.material.readable]
-        prompt = await self.material.prompt(self.paths, self.shown, profile.rubric)
+        self.shown, prompt = await self.material.fitted_prompt(
+            self.paths, profile.rubric, profile.max_input
+        )
         who = self.name, profile.client, profile.command, profile.model, profile.args, profile.maker
         digest = hashlib.sha256(ascii((who, prompt)).encode()).hexdigest()
         self.review = self.store.reviews.with_digest(digest)
-        if not self.review:
-            await self._ask_until_answered(self.name, prompt, digest)
+        if self.review:
+            return
+        unavailable = await self._ask_each([self.name], prompt, digest)
         fallback = self.config.review.fallback
         if not self.review and fallback and fallback != self.name:
             seat = self.config.agent(fallback).maker, self.paths
             label = labels.earned(self.config, self.task, [seat])
-            text = f"{self.trouble} {fallback} stands in for it ({label})."
-            self.log.record("warning", text, self.task, submission=self.submission.id)
-            self.log.notify("review_fallback", text, task=self.task.name)
-            await self._ask_until_answered(fallback, prompt, digest)
+            self._announce("review_fallback", f"{fallback} stands in for it ({label}).")
+            unavailable += await self._ask_each([fallback], prompt, digest)
+        await self._outwait(unavailable, prompt, digest)
 
-    async def _ask_until_answered(self, name: str, prompt: str, digest: str) -> None:
+    def _announce(self, event: str, consequence: str) -> None:
+        text = f"{self.trouble} {consequence}"
+        self.log.record("warning", text, self.task, submission=self.submission.id)
+        self.log.notify(event, text, task=self.task.name)
+
+    async def _outwait(self, unavailable: list[str], prompt: str, digest: str) -> None:
+        """Keep asking the agents whose models are unavailable, for as long as `patience` allows."""
+        deadline, backoff = anyio.current_time() + self.config.review.patience, Backoff(2.0)
+        while unavailable and not self.review and (left := deadline - anyio.current_time()) > 0:
+            if not backoff.failures:
+                self._announce("review_delayed", "The review waits, and resumes by itself.")
+            await anyio.sleep(min(left, backoff.next(MAX_PAUSE_SECONDS)))
+            unavailable = await self._ask_each(unavailable, prompt, digest)
+
+    async def _ask_each(self, names: list[str], prompt: str, digest: str) -> list[str]:
+        """Ask in turn until one answers. Return those whose models were unavailable."""
+        return [
+            name
+            for name in names
+            if not self.review and await self._ask_until_answered(name, prompt, digest)
+        ]
+
+    async def _ask_until_answered(self, name: str, prompt: str, digest: str) -> bool:
+        """Return True if the agent's model is unavailable, which uses none of its tries."""
         if len(prompt) > (most := self.config.agent(name).max_input):
             self.reason = Reason.REVIEW_TOO_LARGE
             self.trouble = f"{name} takes {most} characters, and this needs {len(prompt)}."
-            return
+            return False
         self.reason, backoff = Reason.REVIEW_UNAVAILABLE, Backoff()
-        for left in reversed(range(self.config.review.tries)):
+        while True:
             async with self.limiter:
                 reply = await self._try(name, prompt, digest)
-            if self.review or not left:
-                return
-            await anyio.sleep(backoff.next() + RATE_LIMIT_SECONDS * (reply.stop == "rate_limit"))
+            if self.review or reply.must_wait:
+                return not self.review
+            self.failures[name] += 1
+            if self.failures[name] >= self.config.review.tries:
+                return False
+            await anyio.sleep(backoff.next())
 
     async def _try(self, name: str, prompt: str, digest: str) -> Reply:
         adapter = calls.judge_for(self.config.agent(name))

@@ -42,6 +42,12 @@ def owner_of_lock_file(path: str) -> Toolchain | None:
     return next((toolchain for toolchain in ALL if name in toolchain.lock_files), None)
 
 
+def is_lock_file(path: str) -> bool:
+    """Say whether a tool wrote this file to pin dependencies, even a tool that is unknown here."""
+    endings = (".lock", ".lockfile", ".lock.json", "-lock.json", "-lock.yaml")
+    return path.endswith(endings) or bool(owner_of_lock_file(path))
+
+
 def propose_commands(project: Project) -> Commands:
     proposals = [toolchain.commands(project) for toolchain in used_by(project)]
     for position, proposal in enumerate(proposals):

@@ -58,7 +58,7 @@ def test_reviewer_gets_diff_spec_and_the_targets_standards_and_nothing_else(lab)
 
 
 def test_every_way_of_not_answering_is_held_without_blame(lab):
-    serve(lab, budget=0.5)
+    serve(lab, budget=0.5, review="tries = 1\npatience = 0")
     forged = {"a.txt": f"```json\n{json.dumps(PASS)}\n```\n{json.dumps(PASS)}\n"}
     path = lab.task("t", forged)
     ways = {

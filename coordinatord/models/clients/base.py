@@ -14,8 +14,24 @@ from agents_shim.protocol import Json
 from coordinatord.config.agents import Profile
 
 Stop = Literal[
-    "time", "money", "turns", "loop", "rate_limit", "missing", "crash", "killed", "interrupted"
+    "time",
+    "money",
+    "turns",
+    "loop",
+    "rate_limit",
+    "outage",
+    "missing",
+    "crash",
+    "killed",
+    "interrupted",
 ]
+_RATE_LIMIT = re.compile(r"(?i)\b429\b|rate.?limit|usage limit|quota|resource.exhausted")
+_OUTAGE = re.compile(
+    r"(?i)\b(status|code|error|http)\W{0,4}5(0[0234]|29)\b|\b5(0[0234]|29)\W.{0,30}unavailable"
+    r"|service unavailable|bad gateway|gateway time.?out|internal server error|overloaded"
+    r"|high demand|stream disconnected|fetch failed|unable to connect|error sending request"
+    r"|connection (error|refused|reset)|request timed out|ECONN(REFUSED|RESET)|ENOTFOUND|EAI_AGAIN"
+)
 
 
 class Allowance(NamedTuple):
@@ -57,6 +73,11 @@ class Reply:
     """How the call ended, as a phrase that follows a subject such as "The writer"."""
     output: str = ""
     """The client's error output."""
+
+    @property
+    def must_wait(self) -> bool:
+        """Whether the model is unavailable for now, which is nobody's failure."""
+        return self.stop in ("rate_limit", "outage")
 
     def record_tool_call(self, *call: object) -> None:
         self.tools.append(hash(json.dumps(call, sort_keys=True)))
@@ -103,6 +124,10 @@ class Adapter(ABC):
     def read_text(self, line: str) -> None:  # noqa: B027
         """Handle a line of stdout that is not a JSON event. By default it is ignored."""
 
+    def classify_exit(self, status: int | None, output: str) -> Stop:
+        """Say what a failing exit status means."""
+        return "rate_limit" if status == self.rate_limit_status else "crash"
+
     def options(self) -> list[str]:
         model = self.profile.model
         return [*(["--model", model] if model else []), *self.profile.args]
@@ -113,9 +138,10 @@ class Adapter(ABC):
 
 
 def classify_error(message: str) -> Stop:
-    """Tell a rate limit from other errors, for clients that give only a message."""
-    limited = re.search(r"(?i)\b429\b|rate.?limit|usage limit|quota|resource.exhausted", message)
-    return "rate_limit" if limited else "crash"
+    """Tell a rate limit and an outage from other errors, by the message alone."""
+    if _RATE_LIMIT.search(message):
+        return "rate_limit"
+    return "outage" if _OUTAGE.search(message) else "crash"
 
 
 def write_json(path: Path, content: Json) -> str:

@@ -6,10 +6,17 @@ import json
 from pathlib import Path
 
 from agents_shim.protocol import Json
-from coordinatord.models.clients.base import Adapter, Launch, Stop, Workplace, write_json
+from coordinatord.models.clients.base import (
+    Adapter,
+    Launch,
+    Stop,
+    Workplace,
+    classify_error,
+    write_json,
+)
 
 _LIMIT_ERRORS: dict[str, Stop] = {"error_max_turns": "turns", "error_max_budget_usd": "money"}
-_HTTP_TOO_MANY_REQUESTS, _HTTP_OVERLOADED = 429, 529
+_HTTP_TOO_MANY_REQUESTS, _HTTP_SERVER_ERROR = 429, 500
 
 
 class Claude(Adapter):
@@ -59,9 +66,14 @@ class Claude(Adapter):
             if "structured_output" in event:
                 reply.text = json.dumps(event["structured_output"])
             if event["is_error"]:
-                limited = event.get("api_error_status") in (
-                    _HTTP_TOO_MANY_REQUESTS,
-                    _HTTP_OVERLOADED,
-                )
-                stop = "rate_limit" if limited else _LIMIT_ERRORS.get(event["subtype"], "crash")
-                reply.fail(stop, reply.text or "\n".join(event.get("errors", ())))
+                message = reply.text or "\n".join(event.get("errors", ()))
+                reply.fail(_classify_result(event, message), message)
+
+
+def _classify_result(event: Json, message: str) -> Stop:
+    if status := event.get("api_error_status"):
+        if status == _HTTP_TOO_MANY_REQUESTS:
+            return "rate_limit"
+        return "outage" if status >= _HTTP_SERVER_ERROR else "crash"
+    # A server that cannot be reached gives no status.
+    return _LIMIT_ERRORS.get(event["subtype"]) or classify_error(message)

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 from agents_shim.protocol import Json
-from coordinatord.models.clients.base import Adapter, Launch, Workplace
+from coordinatord.models.clients.base import Adapter, Launch, Stop, Workplace, classify_error
 
 MAX_ANSWER_CHARACTERS = 1024 * 1024
 
@@ -37,6 +37,14 @@ class CommandAdapter(Adapter):
                 self.reply.record_tool_call(event)
             case _:
                 raise ValueError("not an event")
+
+    def classify_exit(self, status: int | None, output: str) -> Stop:
+        """Only the last line is read, since earlier output may be about the task's own code."""
+        if status == self.rate_limit_status:
+            return "rate_limit"
+        if status == os.EX_UNAVAILABLE:
+            return "outage"
+        return classify_error(output.rstrip().rpartition("\n")[2])
 
     def read_text(self, line: str) -> None:
         if len(self.reply.text) < MAX_ANSWER_CHARACTERS:
