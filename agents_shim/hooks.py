@@ -52,9 +52,12 @@ def _before_tool(event: Json, task: Client) -> Json:
         input_update = {"updatedInput": tool_input | {"worktree": folder}}
     try:
         if command or file:
-            answer = task.call("guard", folder=folder, command=command or "", file=file)
+            caller = {"subagent": event["agent_id"]} if "agent_id" in event else {}
+            answer = task.call("guard", folder=folder, command=command or "", file=file, **caller)
             if answer["refusal"]:
                 _block(Error(**answer["refusal"]))
+            if warning := answer.get("warning"):
+                reply = _reply(event, additionalContext=warning)
     except Error as error:
         reply = _warn_unguarded(event, error)
     reply["hookSpecificOutput"] |= input_update

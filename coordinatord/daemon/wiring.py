@@ -26,10 +26,12 @@ from coordinatord.tasks import push_guard, recovery
 from coordinatord.tasks.activity import TaskActivity
 from coordinatord.tasks.cleanup import Cleanup
 from coordinatord.tasks.finish import Finisher
+from coordinatord.tasks.forecast import Forecast
 from coordinatord.tasks.handover import Handover
 from coordinatord.tasks.pool import Pool
 from coordinatord.tasks.registry import Tasks
 from coordinatord.tasks.sync import Syncer
+from coordinatord.tasks.trial_merges import TrialMerger
 from coordinatord.tickets.allocator import TicketAllocator
 from coordinatord.worklog.log import WorkLog
 from coordinatord.worktrees.home import WorktreeHome
@@ -87,6 +89,8 @@ class Parts:
         self.syncer = Syncer(home, store, log, tasks, handover, merger)
         self.finisher = Finisher(home, store, log, tasks, handover, submissions)
         self.activity = TaskActivity(store, workers, tasks, handover)
+        trials = TrialMerger(room, tasks, handover, merger)
+        self.forecast = Forecast(store, settings, workers, room.tip, trials)
         self.cleanup = Cleanup(home, store, log, tasks, self.finisher)
 
     @property
@@ -111,6 +115,7 @@ class Parts:
         self.workers.keep_running("queue", self.queue.run)
         self.workers.keep_running("pool of worktrees", self.pool.keep_full)
         self.workers.keep_running("watch on agents", self.cleanup.keep_watch)
+        self.workers.keep_running("watch for conflicts", self.forecast.follow_target)
 
     async def reload(self, surely: bool = False) -> None:
         """Take up any change to coordinator.toml, and return once tickets follow it."""

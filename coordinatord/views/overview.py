@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import shlex
 import time
-from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -29,6 +28,8 @@ class Live:
     queue: Json
     progress: Mapping[int, Json] = field(default_factory=dict)
     changing: Mapping[int, frozenset[str]] = field(default_factory=dict)
+    overlaps: Sequence[Json] = ()
+    """The groups of tasks that conflict with each other, each with the files."""
     upcoming: Mapping[str, str] = field(default_factory=dict)
     problems: Sequence[Error] = ()
     checkout_behind: str | None = None
@@ -68,7 +69,7 @@ def overview(store: Store, config: Config | None, live: Live) -> Json:
         },
         "submissions": [_submission(each, live) for _, each in sorted(listed.items())],
         "tasks": rows,
-        "overlaps": overlaps(tasks, live.changing),
+        "overlaps": list(live.overlaps),
         "counters": {
             name: {
                 "next": live.upcoming.get(name),
@@ -125,18 +126,6 @@ def _task(store: Store, task: Task, last: Submission | None, live: Live) -> Json
         "unlanded": None if changing is None else len(changing),
         "evidence": evidence and with_caveat(evidence)[:200],
     }
-
-
-def overlaps(tasks: Sequence[Task], changing: Mapping[int, frozenset[str]]) -> list[Json]:
-    changers: defaultdict[str, list[str]] = defaultdict(list)
-    for task in tasks:
-        for path in changing.get(task.id, ()):
-            changers[path].append(task.name)
-    shared: defaultdict[tuple[str, ...], list[str]] = defaultdict(list)
-    for path, names in changers.items():
-        if len(names) > 1:
-            shared[tuple(names)].append(path)
-    return [{"tasks": names, "files": sorted(files)} for names, files in sorted(shared.items())]
 
 
 def _item(kind: str, text: str, command: str | None, task: str | None = None) -> Json:

@@ -53,7 +53,7 @@ class _Screen:
             {
                 "kind": "overlap",
                 "task": None,
-                "text": f"{some(each['tasks'], 3)} change {some(each['files'], 3)}.",
+                "text": f"{some(each['tasks'], 3)} conflict in {some(each['files'], 3)}.",
                 "command": None,
             }
             for each in self._status["overlaps"]

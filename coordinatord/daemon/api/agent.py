@@ -80,17 +80,20 @@ async def task_status(call: Call) -> Json:
             "next": "agents-shim start NAME",
         }
     changed = await daemon.activity.changed_files(task)
+    warning = (await daemon.forecast.current_warning(task) if changed.files else None) or {}
     last = daemon.store.submissions.last_of_task(task.id)
     told = outcome(last) if last else {}
     told.pop("exit", None)
     tickets = [each.ticket for each in daemon.store.tickets.reserved_by(task.id)]
     unsubmitted = bool(changed.committed) and not (last and last.commit == changed.head)
+    next_step = "agents-shim submit --wait" if unsubmitted else told.get("next")
     facts = {
         "spec": task.spec,
         "reserved": some(tickets),
         "uncommitted": some(sorted(changed.uncommitted)),
         "not landed": some(sorted(changed.committed)),
         "last submission": told.get("message"),
+        "warning": warning.get("message"),
     }
     if last:
         daemon.submissions.mark_seen(last)
@@ -99,12 +102,13 @@ async def task_status(call: Call) -> Json:
         "reserved": tickets,
         "uncommitted": sorted(changed.uncommitted),
         "unlanded": sorted(changed.committed),
+        "conflicts": warning.get("files", []),
         "submission": told or None,
         "queue": queue,
         "message": f"Task {task.name}{' (read-only)' if task.read_only else ''} on {task.branch}.",
         "lines": [*(f"{name}: {fact}" for name, fact in facts.items() if fact), about_queue],
         "output": told.get("output"),
-        "next": "agents-shim submit --wait" if unsubmitted else told.get("next"),
+        "next": warning.get("next", next_step),
     }
 
 
@@ -160,7 +164,9 @@ async def evidence(call: Call, text: Prose, source: Prose, run: CommandRun | Non
 @operation("sync")
 async def sync(call: Call) -> Json:
     async with call.daemon.tasks.locks[call.task.name]:
-        return await call.daemon.syncer.sync(call.task)
+        answer = await call.daemon.syncer.sync(call.task)
+        call.daemon.forecast.note_synced(call.task)
+        return answer
 
 
 @operation("finish")

@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 
 from agents_shim.protocol import REFUSED, Error, Json
+from agents_shim.rendering import say
 from agents_shim.text import printable, quoted, some
 from coordinatord.daemon.api.agent import describe
 from coordinatord.daemon.api.base import Call, Word, operation
@@ -36,8 +37,10 @@ _READ_ONLY = "This task is read-only: record your findings as evidence. Nothing 
 
 
 @operation("guard")
-async def guard(call: Call, folder: Word, command: str = "", file: Word | None = None) -> Json:
-    """Answer with the refusal, if any. An error means that nothing was checked."""
+async def guard(
+    call: Call, folder: Word, command: str = "", file: Word | None = None, subagent: Word = ""
+) -> Json:
+    """Answer with the refusal or the warning, if any. An error means that nothing was checked."""
     daemon, task = call.daemon, call.task
     rules = Guard(
         task.name,
@@ -55,7 +58,10 @@ async def guard(call: Call, folder: Word, command: str = "", file: Word | None =
         if error.status != REFUSED:
             raise
         return {"refusal": error.as_json()}
-    return {"refusal": None}
+    # A warning is given once, so it must not go to a subagent that only helps in this task.
+    is_own = not subagent or task.name == f"agent-{subagent}"
+    warning = daemon.forecast.new_warning(task) if is_own else None
+    return {"refusal": None, "warning": warning and say(warning)}
 
 
 @operation("briefing")

@@ -41,6 +41,8 @@ async def status(call: Call) -> Json:
     with suppress(Error, OSError):  # Status must still answer when the disk is full.
         await daemon.git_settings.refresh()
     changes = await daemon.activity.of_live_tasks()
+    changing = {id: changed.files for id, changed in changes.items()}
+    overlaps = await daemon.forecast.between_tasks(changing)
     problems = [
         daemon.settings.problem,
         daemon.allocator.counter_error(daemon.allocator.ledger),
@@ -48,7 +50,8 @@ async def status(call: Call) -> Json:
     live = overview.Live(
         queue=daemon.queue.describe(),
         progress=daemon.queue.progress(),
-        changing={id: changed.files for id, changed in changes.items()},
+        changing=changing,
+        overlaps=overlaps,
         upcoming={
             name: s.ticket(daemon.allocator.upcoming(name))
             for name, s in daemon.allocator.catalogue.items()
