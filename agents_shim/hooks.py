@@ -78,16 +78,21 @@ def _on_start(event: Json, task: Client) -> Json:
         transcript = (
             f"{transcript.removesuffix('.jsonl')}/subagents/agent-{event['agent_id']}.jsonl"
         )
-    task.call("attach", pid=pid, vendor="anthropic", transcript=transcript)
+    # A subagent has its parent's session id, which says nothing about the subagent's task.
+    session = None if "agent_id" in event else event.get("session_id")
+    began_here = session if event["hook_event_name"] == "SessionStart" else None
+    task.call("attach", pid=pid, vendor="anthropic", transcript=transcript, session=began_here)
+    if session:
+        task.call("bind_conversation", session=session)
     return _reply(event, additionalContext=task.call("briefing")["text"])
 
 
 def _on_stop(event: Json, task: Client) -> Json:
-    from agents_shim.rendering import say
+    from agents_shim.stopping import reason_to_go_on
 
     if _shares_parent_worktree(event, task):
         return {}
-    reason = say(task.call("reminder", again=event["stop_hook_active"]))
+    reason = reason_to_go_on(event, task)
     return {"decision": "block", "reason": reason} if reason else {}
 
 
@@ -103,11 +108,33 @@ def _warn_unguarded(event: Json, error: Error) -> Json:
     return {"systemMessage": text} | _reply(event, additionalContext=f"{text}\n{advice}")
 
 
+def _outside_tasks(event: Json) -> Json:
+    """Keep a task's conversation from working in the operator's checkout."""
+    from agents_shim import strays
+    from agents_shim.rendering import say
+
+    name = event["hook_event_name"]
+    if not (refusal := strays.refusal(event)):
+        return {}
+    if name == "PreToolUse" and not strays.only_changes_folder(event):
+        _block(refusal)
+    if name != "SessionStart":
+        return {}
+    text = say(refusal.as_json())
+    return {"systemMessage": text} | _reply(event, additionalContext=text)
+
+
 def _on_task_event(event: Json) -> Json:
     name = event["hook_event_name"]
     try:
-        if not (task := _find_task_client(event)):
+        if name == "PostToolUse" and event.get("tool_name") == "ExitWorktree":
+            from agents_shim import strays
+
+            if "agent_id" not in event:
+                strays.release(event)
             return {}
+        if not (task := _find_task_client(event)):
+            return _outside_tasks(event)
         if name == "PreToolUse":
             return _before_tool(event, task)
         return _on_stop(event, task) if name.endswith("Stop") else _on_start(event, task)
@@ -161,6 +188,21 @@ def exports(folder: str) -> str:
     except Error:
         return ""  # The hook for the same event reports this error.
     return "".join(f"export {name}={shlex.quote(value)}\n" for name, value in added.items())
+
+
+def watch() -> None:
+    """Run in the background once the agent has stopped, and wake it if its work is rejected."""
+    from agents_shim.stopping import reason_to_wake
+
+    event = json.loads(sys.stdin.buffer.read())
+    try:
+        task = _find_task_client(event)
+        reason = task and reason_to_wake(event, task)
+    except Error:
+        return  # The other Stop hook reports a missing daemon, and [notify] hears of a rejection.
+    if reason:
+        print(reason, file=sys.stderr)
+        sys.exit(BLOCK)
 
 
 def main() -> None:

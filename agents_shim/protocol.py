@@ -21,6 +21,10 @@ VERSION = 1
 MAX_REQUEST_BYTES = 1024 * 1024
 STATE_FOLDER = "coordinatord"
 SOCKET_NAME = "daemon.sock"
+# In the state folder: a file for each conversation that belongs to a task, with the task's name.
+CONVERSATIONS_FOLDER = "conversations"
+# This variable is set for a writer whose submissions the plan runner waits for.
+RUNNER_VARIABLE = "COORDINATORD_RUNNER"
 WAIT_SECONDS = 3600.0
 
 # Exit statuses.

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import shlex
+from pathlib import Path
 
 from agents_shim import hooks
 from agents_shim.client import ANSWER_SECONDS
 from agents_shim.hooks import SERVER as SERVER
 from agents_shim.launch import python
 from agents_shim.place import TASK_PREFIX
-from agents_shim.protocol import WAIT_SECONDS, Json
+from agents_shim.protocol import CONVERSATIONS_FOLDER, WAIT_SECONDS, Json
+from agents_shim.stopping import WATCH_SECONDS
 
 MCP_COMMAND = python("-m", "agents_shim", "mcp")
 # Clients abort a silent tool long before a wait for the queue would end.
 TOOL_SECONDS = int(WAIT_SECONDS + ANSWER_SECONDS)
 # With -c, since -m takes some milliseconds longer.
 HOOK = "exec " + shlex.join(python("-c", f"from {hooks.__name__} import main; main()"))
-# Outside a task Python is not even started, so no broken install can hinder the operator.
-_IN_TASKS = f'case "$PWD $CLAUDE_PROJECT_DIR" in */{TASK_PREFIX}*) {HOOK};; esac'
+_WATCH = "exec " + shlex.join(python("-c", f"from {hooks.__name__} import watch; watch()"))
 _GUARDED = f"^(Bash|Monitor|Write|Edit|MultiEdit|NotebookEdit|mcp__{SERVER}__.*)$"
 
 
@@ -26,19 +27,30 @@ def _on(command: str, matcher: str = "", **options: object) -> list[Json]:
     return [({"matcher": matcher} if matcher else {}) | {"hooks": [handler]}]
 
 
-def hook_settings() -> Json:
-    """Return settings for `claude --settings`. They grant no permission."""
+def _in_tasks(command: str, elsewhere: str = ":") -> str:
+    """Outside a task Python is not even started, so no broken install can hinder the operator."""
+    return f'case "$PWD $CLAUDE_PROJECT_DIR" in */{TASK_PREFIX}*) {command};; *) {elsewhere};; esac'
+
+
+def hook_settings(state: Path) -> Json:
+    """Return settings for `claude --settings`, given the state folder. They grant no permission."""
+    note = f'{shlex.quote(str(state / CONVERSATIONS_FOLDER))}/"$CLAUDE_CODE_SESSION_ID"'
+    in_tasks = _in_tasks(HOOK)
+    in_conversations_of_tasks = _in_tasks(HOOK, f"test ! -f {note} || {HOOK}")
+    # The hooks' own waits end first.
+    stop = _on(in_tasks, timeout=int(WAIT_SECONDS) + 300)
+    watch = _on(_in_tasks(_WATCH), timeout=int(WATCH_SECONDS) + 300, asyncRewake=True)
     return {
         "hooks": {
             "WorktreeCreate": _on(HOOK, timeout=int(ANSWER_SECONDS)),
             "WorktreeRemove": _on(HOOK, timeout=int(ANSWER_SECONDS)),
             # In the operator's session too, whose subagents may get tasks.
             "SessionStart": _on(HOOK),
-            "SubagentStart": _on(_IN_TASKS),
-            "PreToolUse": _on(_IN_TASKS, _GUARDED, onFailure="block"),
-            "PostToolUse": _on(_IN_TASKS, "EnterWorktree"),
-            "Stop": _on(_IN_TASKS),
-            "SubagentStop": _on(_IN_TASKS),
+            "SubagentStart": _on(in_tasks),
+            "PreToolUse": _on(in_conversations_of_tasks, _GUARDED, onFailure="block"),
+            "PostToolUse": _on(in_conversations_of_tasks, "EnterWorktree|ExitWorktree"),
+            "Stop": stop + watch,
+            "SubagentStop": stop,
         },
         "disableAllHooks": False,
     }

@@ -92,7 +92,8 @@ def _require_reach(layout: Layout) -> None:
 
 def _claude(layout: Layout, wanted: bool) -> list[SettingsFile]:
     settings = SettingsFile(layout.checkout / LOCAL_SETTINGS)
-    _merge_hooks(settings, hook_settings()["hooks"] if wanted else {})
+    ours = hook_settings(layout.state)["hooks"]
+    _merge_hooks(settings, ours if wanted else {event: [] for event in ours})
     # Claude Code keeps a project's own MCP servers here, and applies them in its worktrees.
     user = SettingsFile(Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home(), ".claude.json"))
     servers = ("projects", str(_project(layout)), "mcpServers")
@@ -118,8 +119,8 @@ def _groups(settings: SettingsFile, event: str) -> list[Json]:
 
 def _merge_hooks(settings: SettingsFile, wanted: Json) -> None:
     """Leave exactly the wanted hooks of ours, whichever install wrote those that are there."""
-    for event in hook_settings()["hooks"]:
-        groups, ours, merged = _groups(settings, event), wanted.get(event, []), []
+    for event, ours in wanted.items():
+        groups, merged = _groups(settings, event), []
         for group in groups:
             theirs = [handler for handler in group["hooks"] if not _is_ours(handler)]
             if group in ours and group not in merged:

@@ -130,7 +130,7 @@ async def _run_plan(path: Path, plan: Plan, settings: Config, layout: Layout, jo
             budget=Budget("run", WHOLE_RUN, plan.run),
             rows=rows,
             on_change=on_change,
-            hooks=hook_settings(),
+            hooks=hook_settings(layout.state),
             servers=mcp_config(),
         )
         return await Scheduler(plan, state).run()

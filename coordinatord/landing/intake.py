@@ -119,7 +119,7 @@ class Intake:
             )
 
         # The wait ends when the submission is cancelled or replaced.
-        await first_of(ask, lambda: self.submissions.wait(work.id, math.inf, is_agent=False))
+        await first_of(ask, lambda: self.submissions.wait(work.id, math.inf))
         self.reviewing.discard(work.id)
         if answers and (refusal := answers[0]):
             refusal.judged_change = judgement.fingerprints

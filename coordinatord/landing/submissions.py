@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -23,6 +22,8 @@ from coordinatord.views.answers import approval_command, as_text
 from coordinatord.worklog.log import WorkLog
 
 MAX_QUEUED = 2000
+# An agent that is waiting, or is about to, reads a rejection within this time.
+READING_SECONDS = 2.0
 _LOGGED_DETAILS = ("files", "output", "lines", "gate")
 _DISPUTABLE = (Reason.REVIEW_FAILED, Reason.REVIEW_ROUNDS, Reason.REVIEW_DISPUTED)
 
@@ -34,7 +35,6 @@ class Submissions:
         self._store, self._table, self._log = store, store.submissions, log
         self._allocator = allocator
         self._watchers: dict[int, Signal] = {}
-        self._waiting_agents: Counter[int] = Counter()
         self.on_change: Callable[[int], None] = lambda _: None
         """Called with the id of each changed submission, before the transaction has ended."""
         self.in_flight: set[int] = set()
@@ -109,7 +109,6 @@ class Submissions:
                 fields["approved"] = []
         if refusal.reason is Reason.SILENCES_TESTS:
             fields["silenced_tests"] = [*submission.silenced_tests, *refusal.detail["tests"]]
-        is_waited_for = self._waiting_agents[submission.id] > 0
         with self._store.transaction():
             changed = self._change(submission, refusal.state, refusal.message, **fields)
             task = self._store.tasks[submission.task_id]
@@ -117,8 +116,15 @@ class Submissions:
             self._store.tasks.update(task.id, review_rounds=rounds, last_failure=as_text(changed))
         if refusal.state is State.HELD and not self._waits_only_for_the_queue(changed):
             self._log.notify("held", refusal.message, task=task.name, reason=refusal.reason)
-        elif refusal.state is State.REJECTED and not is_waited_for:
-            self._log.notify("rejected", refusal.message, task=task.name, reason=refusal.reason)
+        elif refusal.state is State.REJECTED:
+            self._log.notify_unless(
+                lambda: self._table[changed.id].seen,
+                READING_SECONDS,
+                "rejected",
+                refusal.message,
+                task=task.name,
+                reason=refusal.reason,
+            )
         return changed
 
     def _waits_only_for_the_queue(self, held: Submission) -> bool:
@@ -249,23 +255,17 @@ class Submissions:
         self.on_change(submission.id)
         return changed
 
-    async def wait(
-        self, id: int, timeout: float, known_suspicion: str | None = None, is_agent: bool = True
-    ) -> Submission:
+    async def wait(self, id: int, timeout: float, known_suspicion: str | None = None) -> Submission:
         """Return once it has left the queue, or has a suspicion other than the known one.
 
         With None for that, only leaving the queue ends the wait.
         """
-        self._waiting_agents[id] += is_agent
-        try:
-            with anyio.move_on_after(timeout):
-                while (submission := self._table[id]).state is State.QUEUED:
-                    suspicion = submission.detail.get("suspicion")
-                    if known_suspicion is not None and suspicion not in (None, known_suspicion):
-                        break
-                    await self._watchers.setdefault(id, Signal()).wait()
-        finally:
-            self._waiting_agents -= Counter({id: is_agent})
+        with anyio.move_on_after(timeout):
+            while (submission := self._table[id]).state is State.QUEUED:
+                suspicion = submission.detail.get("suspicion")
+                if known_suspicion is not None and suspicion not in (None, known_suspicion):
+                    break
+                await self._watchers.setdefault(id, Signal()).wait()
         return self._table[id]
 
     def mark_seen(self, submission: Submission) -> None:

@@ -20,7 +20,8 @@ def is_foreign(config: Config, task: Task, vendor: str | None) -> bool:
     # Hooks know only the client, which the role may have pointed at another vendor's model.
     if role and role.maker and seen in (None, launch.vendor(role.client)):
         writers.add(role.maker)
-    return bool(writers and vendor and vendor not in writers)
+    earlier = {name.casefold() for name in task.agent.earlier_vendors} if task.agent else set()
+    return bool(writers and vendor and vendor not in writers | earlier)
 
 
 def shares(config: Config, changed: Collection[str]) -> dict[str, list[str]]:

@@ -37,6 +37,10 @@ class Agent(Struct, frozen=True):
     """The process's start time, since process ids are reused."""
     transcript: str | None = None
     ended: float | None = None
+    session: str | None = None
+    """The id of the Claude Code conversation that began in this task."""
+    earlier_vendors: tuple[str, ...] = ()
+    """The vendors of the other agents that have written for this task."""
 
 
 class TaskName(NamedTuple):
@@ -59,6 +63,7 @@ class Reminder(Struct, frozen=True):
 
     commit: str
     in_a_row: int
+    matter: str = ""
 
 
 class Removal(Struct, frozen=True):

@@ -164,7 +164,8 @@ class Tasks:
             if has_new_spec:
                 self._change_spec(task, request)
             if task.agent and task.agent.ended:
-                self.store.tasks.update(task.id, agent=Agent(task.agent.vendor))
+                unattached = replace(task.agent, pid=None, born=None, transcript=None, ended=None)
+                self.store.tasks.update(task.id, agent=unattached)
             task = self.store.tasks.update(task.id, read_only=task.read_only or request.read_only)
             return self._with_ticket(task, request.series)
 
@@ -201,11 +202,20 @@ class Tasks:
         return self.store.tasks.update(task.id, ticket=ticket.ticket)
 
     def attach(
-        self, task: Task, pid: int | None, vendor: str | None, transcript: str | None = None
+        self,
+        task: Task,
+        pid: int | None,
+        vendor: str | None,
+        transcript: str | None = None,
+        session: str | None = None,
     ) -> Task:
         """Note who works on a task. A value that is None stays as it was."""
         old = self.store.tasks[task.id].agent or Agent()
         new = replace(old, vendor=vendor or old.vendor, transcript=transcript or old.transcript)
+        if old.vendor and old.vendor not in (new.vendor, *old.earlier_vendors):
+            new = replace(new, earlier_vendors=(*old.earlier_vendors, old.vendor))
+        if session:
+            new = replace(new, session=session)
         if pid:
             new = replace(new, pid=pid, born=inspection.birth(pid), ended=None)
         self.attached.ring()

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+import anyio
 
 from agents_shim.protocol import Json, encode
 from coordinatord.config.in_force import Settings
@@ -43,6 +46,19 @@ class WorkLog:
         if notify := self._settings.config.notify:
             news = {"event": event, "message": message, "repository": str(self._checkout), **facts}
             self._workers.spawn(self._run_notify_command, notify.run, news)
+
+    def notify_unless(
+        self, is_handled: Callable[[], bool], seconds: float, event: str, message: str, **facts: Any
+    ) -> None:
+        """Notify after some seconds, unless someone else has dealt with the matter by then."""
+
+        async def notify_later() -> None:
+            await anyio.sleep(seconds)
+            if not is_handled():
+                self.notify(event, message, **facts)
+
+        if self._settings.config.notify:
+            self._workers.spawn(notify_later)
 
     async def _run_notify_command(self, command: str, news: Json) -> None:
         done = await processes.run(

@@ -25,7 +25,13 @@ COMMIT = (
 
 def measure(lab):
     task = lab.task("bench")
-    guard = ["/bin/sh", "-c", hook_settings()["hooks"]["PreToolUse"][0]["hooks"][0]["command"]]
+    guard = [
+        "/bin/sh",
+        "-c",
+        hook_settings(lab.repo / ".git/coordinatord")["hooks"]["PreToolUse"][0]["hooks"][0][
+            "command"
+        ],
+    ]
     cases = {
         "baseline": ([sys.executable, "-c", "import socket, json"], task, "", {}, 0),
         "short command": (guard, task, "Bash", {"command": "pytest -q"}, 0),

@@ -11,9 +11,13 @@ from coordinatord.cli.claude_settings import hook_settings
 from support.lab import eventually, write
 
 
+def hooks(lab):
+    return hook_settings(lab.repo / ".git/coordinatord")["hooks"]
+
+
 def fire(lab, name, cwd, env=None, **fields):
     event = {"hook_event_name": name, "cwd": str(cwd), "transcript_path": "/t.jsonl"} | fields
-    command = hook_settings()["hooks"][name][0]["hooks"][0]["command"]
+    command = hooks(lab)[name][0]["hooks"][0]["command"]
     done = lab.run("sh", "-c", command, cwd=cwd, stdin=json.dumps(event), env=env)
     assert "Traceback" not in done.stderr, done.stderr
     return done
@@ -55,7 +59,7 @@ def test_every_writing_tool_is_guarded_wherever_the_agent_has_gone(served):
         "Monitor": {"command": f"date > {page}"},
         "mcp__coordinatord__evidence_run": {"command": f"date > {page}"},
     }.items():
-        assert re.search(hook_settings()["hooks"]["PreToolUse"][0]["matcher"], tool)
+        assert re.search(hooks(served)["PreToolUse"][0]["matcher"], tool)
         done = fire(served, "PreToolUse", path, tool_name=tool, tool_input=given)
         assert done.returncode == 2 and f"Make the change in {path}/page.txt" in done.stderr
     assert before(served, served.repo, "touch x", {"CLAUDE_PROJECT_DIR": str(path)}).returncode == 2
@@ -107,7 +111,7 @@ def test_the_guard_rides_out_a_restart_and_says_when_it_could_not_check(served):
 
 
 def test_a_missing_install_hinders_only_tasks(lab):
-    command = hook_settings()["hooks"]["PreToolUse"][0]["hooks"][0]["command"]
+    command = hooks(lab)["PreToolUse"][0]["hooks"][0]["command"]
     broken = command.replace(shlex.quote(sys.executable), "/gone/python")
     write(lab.root, {"coord-task-1/file": ""})
     assert lab.run("sh", "-c", broken, cwd=lab.root).returncode == 0

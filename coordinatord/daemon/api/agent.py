@@ -9,7 +9,7 @@ import msgspec
 from agents_shim.protocol import USAGE, Error, Json
 from agents_shim.rendering import say
 from agents_shim.text import redact, some, tail
-from coordinatord.daemon.api.base import Call, Pid, Prose, Word, operation
+from coordinatord.daemon.api.base import Call, Pid, Prose, SessionId, Word, operation
 from coordinatord.daemon.wiring import Parts
 from coordinatord.store.records import Task
 from coordinatord.tasks.names import find_task
@@ -60,9 +60,14 @@ async def own_task(call: Call) -> Json:
 
 @operation("attach")
 async def attach(
-    call: Call, pid: Pid | None = None, vendor: Word | None = None, transcript: Word | None = None
+    call: Call,
+    pid: Pid | None = None,
+    vendor: Word | None = None,
+    transcript: Word | None = None,
+    session: SessionId | None = None,
 ) -> Json:
-    return describe(call.daemon, call.daemon.tasks.attach(call.task, pid, vendor, transcript))
+    task = call.daemon.tasks.attach(call.task, pid, vendor, transcript, session)
+    return describe(call.daemon, task)
 
 
 @operation("task_status")

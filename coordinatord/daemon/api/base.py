@@ -19,6 +19,7 @@ from coordinatord.store.records import Task
 MAX_TEXT_CHARACTERS = 64 * 1024
 Prose = Annotated[str, msgspec.Meta(max_length=MAX_TEXT_CHARACTERS)]
 Word = Annotated[str, msgspec.Meta(max_length=4096)]
+SessionId = Annotated[str, msgspec.Meta(pattern=r"^\w[\w-]{0,127}\Z")]
 Timeout = Annotated[float, msgspec.Meta(ge=0)]
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
 Pid = Annotated[int, msgspec.Meta(ge=1, le=2**31 - 1)]

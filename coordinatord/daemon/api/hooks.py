@@ -1,23 +1,21 @@
-"""What a client's hooks ask for: before a tool runs, as an agent begins, and as it stops."""
+"""What a client's hooks ask for: before a tool runs, and as an agent begins."""
 
 from __future__ import annotations
 
 import os
 from pathlib import Path
 
-from agents_shim.protocol import REFUSED, Error, Json
+from agents_shim.protocol import CONVERSATIONS_FOLDER, REFUSED, Error, Json
 from agents_shim.rendering import say
 from agents_shim.text import printable, quoted, some
 from coordinatord.daemon.api.agent import describe
-from coordinatord.daemon.api.base import Call, Word, operation
+from coordinatord.daemon.api.base import Call, SessionId, Word, operation
 from coordinatord.guard.programs import Write
 from coordinatord.guard.rules import Guard
-from coordinatord.store.outcomes import State
-from coordinatord.store.records import Reminder, Task
-from coordinatord.views.answers import outcome
+from coordinatord.store.records import Task
+from coordinatord.system.files import replace_file
 
 BRIEFING_WORDS = 280
-MAX_REMINDERS_IN_A_ROW = 3
 _RULES = """\
 Other agents work on this repository at the same time, and a daemon lands everyone's work on \
 {target}. Change files only in your worktree. Never push, use `git stash`, or leave your branch.
@@ -97,36 +95,17 @@ def _about_tickets(call: Call, task: Task) -> list[str]:
     ]
 
 
-@operation("reminder")
-async def reminder(call: Call, again: bool = False) -> Json:
-    """Tell a stopping agent what it would leave behind, each thing once.
+@operation("bind_conversation")
+async def bind_conversation(call: Call, session: SessionId) -> Json:
+    """Note that a conversation belongs to this task, in a file that hooks read without a daemon."""
+    folder = call.daemon.layout.state / CONVERSATIONS_FOLDER
+    folder.mkdir(exist_ok=True)
+    replace_file(folder / session, call.task.name.encode())
+    return {}
 
-    `again` means that it has been kept from stopping since its user last spoke.
-    """
-    daemon, task = call.daemon, call.task
-    changed = await daemon.activity.changed_files(task)
 
-    def remind() -> Json:
-        last = daemon.store.submissions.last_of_task(task.id)
-        before = daemon.store.tasks[task.id].reminder
-        in_a_row = before.in_a_row + 1 if before and again else 1
-        mentioned = (before and before.commit, last and last.commit)
-        if in_a_row > MAX_REMINDERS_IN_A_ROW:
-            return {}
-        if last and last.state in (State.REJECTED, State.CANCELLED) and not last.seen:
-            daemon.submissions.mark_seen(last)
-            answer, commit, matter = outcome(last), last.commit, "a rejection that it had not read"
-        elif changed.committed and not task.read_only and changed.head not in mentioned:
-            commit, matter = changed.head, "commits that it had not submitted"
-            answer = {
-                "message": f"Your commits to {some(sorted(changed.committed))} are not submitted.",
-                "next": "If the work is done, run `agents-shim submit --wait`; if not, say so.",
-            }
-        else:
-            return {}
-        text = f"Its agent was stopping, and was told of {matter}."
-        daemon.log.record("reminded", text, task, commit=commit, in_a_row=in_a_row)
-        daemon.store.tasks.update(task.id, reminder=Reminder(commit, in_a_row))
-        return answer
-
-    return await call.once(remind)
+@operation("release_conversation")
+async def release_conversation(call: Call, session: SessionId) -> Json:
+    """Note that a conversation has left its task on purpose."""
+    (call.daemon.layout.state / CONVERSATIONS_FOLDER / session).unlink(missing_ok=True)
+    return {}
