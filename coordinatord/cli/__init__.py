@@ -12,7 +12,7 @@ _COMMANDS = {
     "daemon": "start serve stop",
     "inspect": "status show log tickets",
     "connect": "connect disconnect",
-    "run": "run",
+    "run": "run repair",
     "report": "report",
     "queue": "pause resume approve cancel accept gc",
     "doctor": "doctor",

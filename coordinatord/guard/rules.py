@@ -26,7 +26,9 @@ _WORKTREE_CHANGING_VERBS = (
     "add am apply bisect checkout checkout-index cherry-pick clean commit merge mv pull read-tree "
     "rebase reset restore revert rm sparse-checkout switch update-index"
 )
-_OPERATOR_COMMANDS = "accept approve cancel connect disconnect gc pause resume run service stop"
+_OPERATOR_COMMANDS = (
+    "accept approve cancel connect disconnect gc pause repair resume run service stop"
+)
 _CHANGING_SQL = re.compile(r"(?i)\b(alter|create|delete|drop|insert|replace|update|vacuum)\b")
 
 

@@ -45,7 +45,8 @@ def progress(rows: Mapping[str, TaskProgress]) -> Iterator[Callable[[TaskProgres
 
     def progress_table() -> Text:
         shown = sorted(
-            map(asdict, rows.values()), key=lambda row: (bool(row["outcome"]), not row["path"])
+            map(asdict, list(rows.values())),
+            key=lambda row: (bool(row["outcome"]), not row["path"]),
         )
         ended = sum(bool(row["outcome"]) for row in shown)
         title = f"{ended} of {len(shown)} ended after {span(time.monotonic() - began)}"
@@ -69,6 +70,16 @@ def progress(rows: Mapping[str, TaskProgress]) -> Iterator[Callable[[TaskProgres
 def render(answer: Json) -> str:
     lines = _order if "order" in answer else _summary
     return "\n".join(lines(answer, terminal.width()))
+
+
+def render_repair(answer: Json) -> str:
+    cells = terminal.width()
+    lines = list(_summary(answer, cells)) if answer["tasks"] else [bold(answer["message"])]
+    if answer["left_alone"]:
+        lines.append(f"\n{bold('Left alone')}")
+    for name, why in answer["left_alone"].items():
+        lines += _indented(f"{name}: {why}", cells)
+    return "\n".join(lines)
 
 
 def _indented(text: str, cells: int) -> Iterable[str]:

@@ -24,6 +24,18 @@ def overlap(ours: Paths, theirs: Paths) -> bool:
     )
 
 
+def named_files(patterns: Paths) -> Paths:
+    """Return the patterns that name one file, having no wildcard and not being a folder."""
+    return tuple(
+        pattern for pattern in patterns if _is_file(pattern) and not re.search(r"[*?\[]", pattern)
+    )
+
+
+def _is_file(pattern: str) -> bool:
+    """A name with no extension may be a folder."""
+    return "." in pattern.rpartition("/")[2][1:]
+
+
 def _patterns_overlap(left: str, right: str) -> bool:
     # Most pairs already differ before their first wildcard, which is cheap to check.
     if not (
@@ -45,11 +57,9 @@ def _literal_prefix(pattern: str) -> str:
 
 def _parts(pattern: str) -> list[str]:
     parts = [part for part in pattern.split("/") if part not in ("", ".")]
-    # A name with no extension may be a folder.
-    is_file = parts and "." in parts[-1][1:] and not pattern.endswith("/")
     if floats(pattern):
         parts.insert(0, "**")
-    if not is_file:
+    if not _is_file(pattern):
         parts.append("**")
     return parts
 

@@ -17,7 +17,7 @@ from agents_shim.text import some
 from coordinatord.config import Config
 from coordinatord.config.agents import Dollars
 from coordinatord.config.base import Paths, Seconds, Section, Text, parse
-from coordinatord.plans.overlap import overlap
+from coordinatord.plans.overlap import named_files, overlap
 from coordinatord.tasks.names import tidy_name
 
 MAX_TASKS = 500
@@ -42,10 +42,20 @@ class PlannedTask(Section, frozen=True):
     ticket: Text | None = None
     after: tuple[str, ...] = ()
     paths: Paths = ()
+    only_adds: bool | None = None
+    """Whether it only adds new files where `paths` has a wildcard or a folder."""
     limits: Limits = Limits()
+
+    def competes_with(self, other: PlannedTask) -> bool:
+        """Say whether the two may change one file. New files are taken to get different names."""
+        if self.only_adds and other.only_adds:
+            return overlap(named_files(self.paths), named_files(other.paths))
+        return overlap(self.paths, other.paths)
 
     @property
     def full_spec(self) -> str:
+        if not self.done_when:  # A task that is being repaired keeps the spec that it has.
+            return self.spec
         return f"{self.spec.strip()}\n\nDone when: {self.done_when.strip()}"
 
 
@@ -70,7 +80,17 @@ def load(path: Path, config: Config) -> Plan:
     if problems:
         message = f"{path.name}: {'; '.join(problems[:10])}."
         raise Error("bad_plan", message, f"Correct {path}.", USAGE)
-    return msgspec.structs.replace(plan, task=steps)
+    return msgspec.structs.replace(plan, task=tuple(_infer_only_adds(s, config) for s in steps))
+
+
+def _infer_only_adds(step: PlannedTask, config: Config) -> PlannedTask:
+    """A task with a ticket adds an article, if its wildcards reach into that series."""
+    if step.only_adds is not None or not step.ticket:
+        return step
+    articles, named = config.series[step.ticket].paths, named_files(step.paths)
+    open_ended = [path for path in step.paths if path not in named and path[0] != "!"]
+    adds = all(overlap((pattern,), articles) for pattern in open_ended)
+    return msgspec.structs.replace(step, only_adds=adds)
 
 
 def _normalise_names(step: PlannedTask) -> PlannedTask:
@@ -107,7 +127,7 @@ def waves(plan: Plan) -> list[list[PlannedTask]]:
         wave: list[PlannedTask] = []
         for step in plan.task:
             ready = step.name not in done and done.issuperset(step.after)
-            if ready and not any(overlap(step.paths, other.paths) for other in wave):
+            if ready and not any(step.competes_with(other) for other in wave):
                 wave.append(step)
         found.append(wave)
         done.update(step.name for step in wave)
@@ -123,12 +143,13 @@ def advice(plan: Plan) -> Iterator[str]:
     overlapping: dict[str, list[str]] = {}
     for first, second in combinations(plan.task, 2):
         ordered = first.name in earlier[second.name] or second.name in earlier[first.name]
-        if not ordered and overlap(first.paths, second.paths):
+        if not ordered and first.competes_with(second):
             overlapping.setdefault(first.name, []).append(second.name)
     for name, others in overlapping.items():
         yield (
             f"The paths of {name} overlap those of {some(others)}, so they will not run at the "
-            "same time. Narrow the paths, or make them one task."
+            "same time. Narrow the paths, make them one task, or set only_adds = true if they "
+            "only add files."
         )
     if (widest := max(map(len, order))) < WORTH_SPLITTING:
         yield (

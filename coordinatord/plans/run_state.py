@@ -30,6 +30,9 @@ class TaskProgress:
     path: str | None = None
     log: str | None = None
     attempts: int = 0
+    lost_races: int = 0
+    """How often it conflicted with work that landed during an attempt. Those are not counted."""
+    question: str | None = None
     seconds: float = 0.0
     cost: float | None = None
 
@@ -39,7 +42,7 @@ class RunState:
     """Owns what the tasks of one run share: the budget, the writer slots and the progress rows."""
 
     plan: str
-    """The plan file's full path."""
+    """The plan file's full path, or the word "repair"."""
     config: Config
     layout: Layout
     connection: DaemonConnection

@@ -15,7 +15,6 @@ from agents_shim.entry import INTERRUPTED
 from agents_shim.protocol import REFUSED, UNDECIDED, Error, Json
 from agents_shim.text import some
 from coordinatord.plans.budget import EACH_TASK, Budget
-from coordinatord.plans.overlap import overlap
 from coordinatord.plans.plan_file import Plan
 from coordinatord.plans.run_state import RunState
 from coordinatord.plans.task_runner import TaskRunner
@@ -25,7 +24,7 @@ from coordinatord.system.waiting import Signal, first_of
 class Scheduler:
     """Owns the runners of one plan, and starts each when its dependencies have landed.
 
-    Two tasks whose paths overlap never run at the same time.
+    Two tasks that may change the same file never run at the same time.
     """
 
     def __init__(self, plan: Plan, state: RunState) -> None:
@@ -87,7 +86,7 @@ class Scheduler:
         self._ended.notify()
 
     def _overlaps_running_task(self, runner: TaskRunner) -> bool:
-        return any(overlap(runner.step.paths, other.step.paths) for other in self._started)
+        return any(runner.step.competes_with(other.step) for other in self._started)
 
     async def _end_unfinished(self, runner: TaskRunner) -> None:
         late = f"The run's limit on seconds ({self._state.budget.limit['seconds']:g}) is used up."

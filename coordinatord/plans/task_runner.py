@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 import anyio
@@ -19,8 +18,8 @@ from coordinatord.plans import brief
 from coordinatord.plans.budget import Budget
 from coordinatord.plans.plan_file import PlannedTask
 from coordinatord.plans.run_state import RunState
+from coordinatord.plans.setbacks import Setback, closing_question
 from coordinatord.plans.writer import Writer
-from coordinatord.store.outcomes import Reason
 from coordinatord.system.failures import as_error
 from coordinatord.system.waiting import Backoff
 
@@ -30,33 +29,22 @@ MAX_BACKOFF_SECONDS = 900.0
 DIFF_CHARACTERS = 20_000
 # A task is stuck after this many gate failures with identical output, even if its files changed.
 MAX_IDENTICAL_FAILURES = 3
+# Each lost race means that another task landed, so a larger plan may lose one for each task.
+MAX_LOST_RACES = 20
 _CONTINUE_FEEDBACK = {
     "SETBACK": "You were interrupted. See what is already done, and go on from there."
 }
 
 
-@dataclass(frozen=True)
-class Setback:
-    """Why an attempt did not land. `facts` is the text that the writer gets for its next try."""
-
-    stage: str
-    reason: str
-    message: str
-    facts: str = ""
-    files: tuple[str, ...] = ()
-    output: str = ""
-
-    def describe(self, ending: str = "") -> str:
-        """Return the message and `ending` on the first line, with any command output below."""
-        headline = f"{self.message} {ending}".strip()
-        return f"{headline}\n{self.output}".rstrip()
-
-
 class TaskRunner:
     """Owns one task's attempts: it calls the writer, submits the work, and retries on failure."""
 
-    def __init__(self, state: RunState, step: PlannedTask, budget: Budget) -> None:
+    def __init__(
+        self, state: RunState, step: PlannedTask, budget: Budget, rejection: Json | None = None
+    ) -> None:
+        """With a `rejection`, the task is another agent's, and the first attempt repairs it."""
         self.step = step
+        self._rejection = rejection
         self._state = state
         self._budget = budget
         self._connection = state.connection
@@ -67,6 +55,8 @@ class TaskRunner:
         self._setbacks: list[tuple[Setback, object]] = []
         self._advised = self._has_slot = False
         self._judging_cost: float | None = None
+        self._tip = ""
+        """The target's tip, when the daemon was last asked."""
 
     def show(self, stage: str, message: str = "") -> None:
         if (stage, message) != (self.row.stage, self.row.message):
@@ -89,6 +79,7 @@ class TaskRunner:
         """Ask the daemon for the task's history, and charge new review and advice costs to it."""
         step = self.step
         history = await self._connection.call("plan_task", name=step.name, spec=step.full_spec)
+        self._tip = history["tip"]
         before, self._judging_cost = self._judging_cost, history["judging_cost"]
         # The first answer holds only what earlier runs have spent.
         if before is not None and history["judging_cost"] > before:
@@ -128,26 +119,46 @@ class TaskRunner:
             return
         history = await self._start(before)
         setback, feedback = None, _CONTINUE_FEEDBACK if history["begun"] else {}
-        if history["begun"] and (not history["cut_short"] or await self._current_submission()):
+        if self._rejection:
+            setback = Setback.of_rejection(self._rejection)
+        elif history["begun"] and (not history["cut_short"] or await self._current_submission()):
             setback = await self._submit_and_wait(rerun=True)
         while not self.row.outcome:
             if setback:
                 feedback = await self._prepare_retry(setback)
             if not self.row.outcome:
-                setback = await self._attempt(feedback, setback)
+                tip_before = (await self.fetch_history())["tip"]
+                if setback := await self._attempt(feedback, setback):
+                    await self._forgive_lost_race(setback, tip_before)
+
+    async def _forgive_lost_race(self, setback: Setback, tip_before: str) -> None:
+        """Give the attempt back if the writer could not have known of the conflict."""
+        if self.row.lost_races >= max(MAX_LOST_RACES, len(self._state.rows)):
+            return
+        if await setback.is_lost_race(Git(Path(self._task["path"])), tip_before, self._tip):
+            self.row.lost_races += 1
+            self._writer.spend("attempts", -1)
 
     async def _start(self, before: Sequence[TaskRunner]) -> Json:
         self.show("start")
         step, files = self.step, []
-        if (history := await self.fetch_history())["live"] and (pid := history["agent"]):
+        history = await self.fetch_history()
+        if (pid := history["agent"]) and pid != os.getpid():
             text = f"Another agent (pid {pid}) is working on a task of this name."
             raise Error("busy", text, "Let it end, or rename the task.")
+        if self._rejection and not history["begun"]:
+            raise Error(
+                "changed", "The task was finished or changed meanwhile.", "coordinatord status"
+            )
         self._writer.resume_session(history["call"])
+        if self._rejection:
+            self._writer.adopt_conversation(history["conversation"])
         series = None if history["landed"] else step.ticket
         task = await self._connection.call(
             "start", name=step.name, series=series, spec=step.full_spec
         )
         self._task, self.row.path, self.row.ticket = task, task["path"], task["ticket"]
+        await self._writer.attach(task)
         try:
             with anyio.fail_after(CONTEXT_SECONDS):
                 files = (
@@ -165,8 +176,8 @@ class TaskRunner:
     async def _attempt(self, feedback: dict[str, str], last: Setback | None) -> Setback | None:
         """Run the writer, then submit its work.
 
-        A call that stops at a rate limit, or at its share of the run's budget, is repeated and does
-        not count as an attempt.
+        A call is repeated, and does not count as an attempt, if it stops at a rate limit, an outage
+        or its share of the run's budget, or if its conversation cannot be resumed.
         """
         backoff = Backoff(2.0)
         while True:
@@ -180,17 +191,23 @@ class TaskRunner:
             reply = await self._writer.call(self._task, self._opening, feedback)
             if not await self._reattach():
                 return None
-            if reply.stop != "rate_limit" and not self._writer.used_run_share:
+            if not (reply.must_wait or self._writer.used_run_share or self._writer.lost_session):
                 break
             self._writer.spend("attempts", -1)
             feedback = feedback or _CONTINUE_FEEDBACK
-            if reply.stop == "rate_limit":
+            if reply.must_wait:
                 delay = backoff.next(MAX_BACKOFF_SECONDS)
-                self.show("write", f"Rate limited; trying again in {delay:.0f} s.")
+                self.show("write", f"The writer {reply.ending}; trying again in {delay:.0f} s.")
                 await anyio.sleep(delay)
         # A writer that was stopped early may have left half-done work, unless it had submitted.
         if not reply.stop or await self._current_submission(("queued", "held", "landed")):
-            return await self._submit_and_wait()
+            setback = await self._submit_and_wait()
+            is_idle = setback and setback.shows_no_work_since(last)
+            if is_idle and (question := closing_question(reply.text)):
+                self.row.question = question
+                await self.fail("write", "question", f"The writer asked a question.\n{question}")
+                return None
+            return setback
         # A custom command may exit with an error after good work, so submit its commits anyway.
         if reply.stop == "crash" and self._writer.profile.command:
             setback = await self._submit_and_wait()
@@ -263,9 +280,7 @@ class TaskRunner:
         elif answer["state"] == "cancelled":
             await self.fail("queue", "cancelled", "Its submission was cancelled.")
         else:
-            stage, files = Reason(reason).stage, tuple(answer.get("files", ()))
-            output = "\n".join(answer.get("lines", ())) or answer.get("output", "")
-            return Setback(stage, reason, answer["message"], say(answer), files, output)
+            return Setback.of_rejection(answer)
         return None
 
     async def _prepare_retry(self, setback: Setback) -> dict[str, str]:

@@ -11,7 +11,7 @@ from pathlib import Path
 import anyio
 
 from agents_shim.launch import environment
-from agents_shim.protocol import Json
+from agents_shim.protocol import RUNNER_VARIABLE, Json
 from agents_shim.text import tail
 from coordinatord.models import calls
 from coordinatord.models.clients import ADAPTERS
@@ -33,6 +33,10 @@ class Writer:
         self.profile = state.config.agent(self._name)
         self._session: str | None = None
         self._session_cost = 0.0
+        self._is_adopted = False
+        """Whether the session is another agent's, which has not had a call from this runner."""
+        self.lost_session = False
+        """Whether the last call failed because the client could not resume the session."""
         self.used_run_share = False
         """Whether the last call stopped at its share of the run's budget, not at a task limit."""
 
@@ -40,6 +44,11 @@ class Writer:
         """Continue the session of an earlier run, if the same agent is used and can resume."""
         if call and call["agent"] == self._name and ADAPTERS[self.profile.client].resumes:
             self._session, self._session_cost = call["session"], call["session_cost"]
+
+    def adopt_conversation(self, session: str | None) -> None:
+        """Continue the Claude Code conversation that wrote the work, if the writer is able to."""
+        if session and session != self._session and self.profile.client == "claude":
+            self._session, self._session_cost, self._is_adopted = session, 0.0, True
 
     def spend(self, resource: str, amount: float) -> None:
         self._budget.used[resource] += amount
@@ -64,9 +73,9 @@ class Writer:
         allowance = self._allowance(shares)
         adapter = ADAPTERS[self.profile.client](self.profile, allowance)
         state.reserved[row.name] = {"dollars": allowance.dollars, "turns": allowance.turns}
-        prompt = brief.prompt(opening, feedback, resumed=bool(self._session))
+        prompt = brief.prompt(opening, feedback, bool(self._session) and not self._is_adopted)
         place = Workplace(worktree, self._session, state.hooks, state.servers)
-        env = environment(task) | {"PWD": str(worktree)}
+        env = environment(task) | {"PWD": str(worktree), RUNNER_VARIABLE: "1"}
         try:
             with tempfile.TemporaryDirectory(prefix="coordinatord-") as scratch:
                 launch = adapter.write(Path(scratch), place)
@@ -77,6 +86,7 @@ class Writer:
         finally:
             del state.reserved[row.name]
             await self._record_usage(adapter)
+        self.lost_session = bool(place.session and reply.stop == "crash" and not self._session)
         spent = {"dollars": reply.cost or 0, "turns": len(reply.tools)}
         resource = "dollars" if reply.stop == "money" else "turns"
         self.used_run_share = (
@@ -105,13 +115,18 @@ class Writer:
         if adapter.cumulative and reply.cost is not None:
             total = max(reply.cost, self._session_cost)
             reply.cost, self._session_cost = total - self._session_cost, total
+            if self._is_adopted:
+                # The total includes the conversation's earlier cost, which nobody has recorded.
+                reply.cost = min(reply.cost, adapter.allowance.dollars)
         if reply.tools or not reply.stop:
-            self._session = reply.session
+            self._session, self._is_adopted = reply.session, False
         elif reply.stop == "crash" and not reply.session:
             self._session = None  # The client has lost the session, so start a new one.
         if not self._session:
             self._session_cost = 0.0
-        self.spend("seconds", reply.seconds)
+        # A client may retry for minutes before it reports that its model is unavailable.
+        if reply.tools or not reply.must_wait:
+            self.spend("seconds", reply.seconds)
         self.spend("turns", len(reply.tools))
         if reply.cost is not None:
             self.spend("dollars", reply.cost)

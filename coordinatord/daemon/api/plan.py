@@ -40,6 +40,7 @@ async def plan_task(call: Call, name: Word, spec: Prose) -> Json:
         "landed": landed and outcome(landed),
         "done": bool(task and task.finished),
         "evidence": _evidence(store, task) if task else [],
+        "conversation": live.agent.session if live and live.agent else None,
         "call": writer.last_call,
         "cut_short": writer.is_in_call or not writer.last_call or bool(writer.last_call["stop"]),
         "judging_cost": sum(each.judging_cost for each in namesakes),
