@@ -117,6 +117,9 @@ class TaskRunner:
         if spent := self._state.budget.exhausted():
             self.end("skipped", spent, "limit")
             return
+        if self._rejection and not await self._is_still_abandoned(self._rejection):
+            self.end("skipped", "Someone else took it up while it waited for a writer.", "busy")
+            return
         history = await self._start(before)
         setback, feedback = None, _CONTINUE_FEEDBACK if history["begun"] else {}
         if self._rejection:
@@ -130,6 +133,11 @@ class TaskRunner:
                 tip_before = (await self.fetch_history())["tip"]
                 if setback := await self._attempt(feedback, setback):
                     await self._forgive_lost_race(setback, tip_before)
+
+    async def _is_still_abandoned(self, rejection: Json) -> bool:
+        history = await self.fetch_history()
+        is_unchanged = history["begun"] and history["submission"] == rejection["id"]
+        return bool(is_unchanged and history["agent"] in (None, os.getpid()))
 
     async def _forgive_lost_race(self, setback: Setback, tip_before: str) -> None:
         """Give the attempt back if the writer could not have known of the conflict."""
@@ -146,10 +154,6 @@ class TaskRunner:
         if (pid := history["agent"]) and pid != os.getpid():
             text = f"Another agent (pid {pid}) is working on a task of this name."
             raise Error("busy", text, "Let it end, or rename the task.")
-        if self._rejection and not history["begun"]:
-            raise Error(
-                "changed", "The task was finished or changed meanwhile.", "coordinatord status"
-            )
         self._writer.resume_session(history["call"])
         if self._rejection:
             self._writer.adopt_conversation(history["conversation"])

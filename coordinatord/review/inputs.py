@@ -74,7 +74,7 @@ class ReviewInput:
         """
         readable = [path for path in paths if path in self.readable]
         locks = [path for path in readable if toolchains.is_lock_file(path)]
-        deleted = await self._deleted(readable)
+        deleted = await self._deleted([path for path in readable if path not in locks])
         left_out: set[str] = set()
         for bulk in (locks, deleted):
             if bulk and len(await self._diff(bulk)) > MAX_BULK_CHARACTERS:

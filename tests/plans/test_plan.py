@@ -18,36 +18,7 @@ from coordinatord.plans.overlap import overlap
 
 from support.judges import PASS, config, failing, finding, judge, printing, prompts
 from support.lab import eventually, is_alive, write
-
-# Keeps its brief, then runs the task's own script with $n as the number of this call.
-WRITER = """\
-t=$COORDINATORD_TASK; s=$SWITCHES
-cat >> "$s/$t.prompts"; printf '\\0' >> "$s/$t.prompts"
-echo "$t" >> "$s/calls"; n=$(grep -cx "$t" "$s/calls")
-save() { git add -A && git commit -qm "Work on $t"; }
-await() { until test -e "$s/$1"; do sleep 0.02; done; }
-hang() { echo $$ > "$s/pid.new"; mv "$s/pid.new" "$s/pid"; sleep 300; }
-. "$s/$t.sh"
-"""
-AGENT = """[agents.w]\nclient = "command"\ncommand = 'sh "$SWITCHES/writer"'\n"""
-PLAIN = 'echo "$t" > "$t.txt"; save'
-
-
-def prepare(lab, tasks, *tables, head="", **roles):
-    """Each task is its writer's script, or that and its keys in the plan."""
-    text = head
-    for name, task in tasks.items():
-        script, keys = (task, "") if isinstance(task, str) else task
-        write(lab.switches, {f"{name}.sh": script})
-        text += f'\n[[task]]\nname = "{name}"\nspec = "Write {name}"\ndone_when = "It is"\n{keys}\n'
-    write(lab.root, {"plan.toml": text, "switches/writer": WRITER})
-    if not lab.repo.exists():
-        lab.create(config=config(AGENT, *tables, writer="w", **roles)).serve()
-
-
-def run(lab, *options):
-    answer = lab.operator("run", "../plan.toml", *options)
-    return answer, {row["name"]: row for row in answer.get("tasks", ())}
+from support.writers import AGENT, PLAIN, calls, prepare, run
 
 
 def begin(lab):
@@ -59,10 +30,6 @@ def hanging(lab):
     kept = lab.switches / "pid"
     eventually(kept.exists)
     return int(kept.read_text())
-
-
-def calls(lab):
-    return (lab.switches / "calls").read_text().split()
 
 
 def test_nine_tasks_with_a_dependency_a_conflict_a_bad_attempt_and_a_loop(lab):
@@ -102,7 +69,8 @@ def test_nine_tasks_with_a_dependency_a_conflict_a_bad_attempt_and_a_loop(lab):
     assert "Write intro\n\nDone when: It is" in brief and "THREE-PARTS (outline.txt:1" in brief
     assert "bad is broken" in prompts(lab, "sloppy")[1]
     assert (rows["sloppy"]["attempts"], rows["sloppy"]["cost"], answer["cost"]) == (2, 1, 1)
-    winner, loser = sorted(("left", "right"), key=lambda name: rows[name]["attempts"])
+    winner, loser = sorted(("left", "right"), key=lambda name: rows[name]["lost_races"])
+    assert (rows[loser]["attempts"], rows[loser]["lost_races"]) == (1, 1)
     assert all(words in prompts(lab, loser)[1] for words in ("page.txt", f"+{winner}", "KEEP-BOTH"))
     assert len(prompts(lab, "sage")) == 1 and len(lab.entries("writer")) == len(calls(lab)) == 10
     assert [e["data"]["stage"] for e in lab.entries("task_failed")] == ["write"]

@@ -1,9 +1,11 @@
 """Plans run by the real clients, against scripted models."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from support.judges import config
-from support.lab import write
+from support.lab import eventually, write
 from support.other_clients import offline
 from support.real_clients import Offline, bash, needs, tool
 
@@ -37,6 +39,18 @@ def test_claude_is_resumed_with_the_failure_and_stopped_in_a_loop(lab):
         each = rows["second"]["cost"] / len(model.requests("MARK-second"))
         assert rows["first"]["attempts"] == 2
         assert rows["first"]["cost"] == pytest.approx(each * len(model.requests("MARK-first")))
+
+
+@needs("claude")
+def test_claude_waits_out_a_failing_server_without_using_an_attempt(lab):
+    with Offline(lab, {"MARK-t": [{"status": 503}]}) as model, ThreadPoolExecutor(1) as thread:
+        lab.create(config=config(writer="claude")).serve()
+        running = thread.submit(run, lab, t="limits = {attempts = 1}")
+        eventually(lambda: len(lab.entries("writer")) == 2)
+        model.play({"MARK-t": [bash("touch good && git add -A && git commit -qm Good")]})
+        row = running.result()["t"]
+    assert (row["outcome"], row["attempts"]) == ("landed", 1), row
+    assert lab.entries("writer")[0]["data"]["stop"] == "outage"
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,9 @@ def test_claude_reviews_and_advises_with_a_clean_context(lab):
     write(lab.home, {".claude/CLAUDE.md": "USER-MEMORY"})
     write(lab.home, {".claude/settings.json": json.dumps(settings)})
     with Offline(lab, script) as model:
-        lab.create(SEED, config(reviewers=["claude"], advisors=["claude"])).serve()
+        impatient = "tries = 1\npatience = 0"
+        roles = {"reviewers": ["claude"], "advisors": ["claude"]}
+        lab.create(SEED, config(review=impatient, **roles)).serve()
         assert "THE-FINDING" in review(lab, "fail", "MARK-FAIL")["lines"][0]
         request = model.requests("MARK-FAIL")[0]
         assert_clean(json.dumps(request))

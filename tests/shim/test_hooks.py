@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from coordinatord.cli.claude_settings import hook_settings
 
-from support.lab import eventually, write
+from support.lab import CONFIG, eventually, write
 
 
 def hooks(lab):
@@ -131,3 +131,25 @@ def test_the_guard_imports_nothing_heavy_and_no_module_of_the_project(served):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert done.returncode == 0 and "agents_shim.client" in imported
     assert not imported & {"click", "coordinatord", "subprocess", "agents_shim.text"}
+
+
+def test_only_a_rejection_that_nobody_reads_goes_to_notify(lab):
+    lab.create(config=CONFIG + "[notify]\nrun = 'cat >> $SWITCHES/news'\n").serve()
+    assert lab.outcome("read", {"bad": "1"}) == "rejected"
+    lab.submit(lab.task("unread", {"bad": "2"}))
+    news = lab.switches / "news"
+    [line] = eventually(lambda: news.exists() and news.read_text()).splitlines()
+    assert json.loads(line).items() >= {"event": "rejected", "task": "unread"}.items()
+
+
+def test_a_tasks_conversation_is_refused_outside_it_even_without_a_daemon(served):
+    fire(served, "SessionStart", served.task("one"), session_id="its")
+    served.crash()
+
+    def status(session, command):
+        env = {"CLAUDE_CODE_SESSION_ID": session}
+        call = {"session_id": session, "tool_name": "Bash", "tool_input": {"command": command}}
+        return fire(served, "PreToolUse", served.repo, env, **call).returncode
+
+    assert [status("its", each) for each in ("make", "cd x && make", "cd x")] == [2, 2, 0]
+    assert status("other", "make") == status("", "make") == 0

@@ -12,10 +12,13 @@ then on, a daemon too, reaches the real client only with a dummy key and the scr
 
 import json
 import os
+import pty
 import shlex
 import shutil
 import subprocess
 import sys
+import threading
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -107,6 +110,37 @@ class Offline:
         done = self._lab.run(*launcher, "claude", *HEADLESS, *flags, cwd=cwd, stdin=prompt)
         assert done.stdout.startswith("{"), done.stdout + done.stderr
         return json.loads(done.stdout) | {"exit": done.returncode}
+
+    @contextmanager
+    def claude_in_terminal(self, prompt, *flags):
+        """Keep an interactive Claude Code open, as if its first-run questions were answered."""
+        lab, file = self._lab, self._lab.home / ".claude/.claude.json"
+        known = json.loads(file.read_text()) if file.exists() else {}
+        known["hasCompletedOnboarding"] = True
+        known["customApiKeyResponses"] = {"approved": ["dummy"], "rejected": []}
+        project = known.setdefault("projects", {}).setdefault(str(lab.repo), {})
+        project["hasTrustDialogAccepted"] = True
+        write(file.parent, {file.name: json.dumps(known)})
+        screen, terminal = pty.openpty()
+
+        def drain():
+            with suppress(OSError), open(screen, "rb", buffering=0) as output:
+                while output.read(4096):
+                    pass
+
+        threading.Thread(target=drain, daemon=True).start()
+        with subprocess.Popen(
+            ["claude", prompt, "--permission-mode", "acceptEdits", *flags],
+            cwd=lab.repo,
+            env=lab.env | {"TERM": "xterm"},
+            start_new_session=True,
+            **dict.fromkeys(("stdin", "stdout", "stderr"), terminal),
+        ) as client:
+            os.close(terminal)
+            try:
+                yield client
+            finally:
+                client.terminate()
 
     def requests(self, marker=""):
         """List the requests whose opening message holds the marker, oldest first."""

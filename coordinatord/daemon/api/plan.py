@@ -32,6 +32,7 @@ async def plan_task(call: Call, name: Word, spec: Prose) -> Json:
         ((each, found) for each in same if (found := _landed(store, each))), (None, None)
     )
     has_begun = live in same
+    last = store.submissions.last_of_task(live.id) if live else None
     writer = (live.writer if live and has_begun else None) or WriterState()
     return {
         "live": bool(live),
@@ -40,6 +41,7 @@ async def plan_task(call: Call, name: Word, spec: Prose) -> Json:
         "landed": landed and outcome(landed),
         "done": bool(task and task.finished),
         "evidence": _evidence(store, task) if task else [],
+        "submission": last.id if last else None,
         "conversation": live.agent.session if live and live.agent else None,
         "call": writer.last_call,
         "cut_short": writer.is_in_call or not writer.last_call or bool(writer.last_call["stop"]),
