@@ -53,11 +53,11 @@ async def wake_up(call: Call, again: bool = False) -> Json:
 async def await_decision(call: Call, timeout: Timeout, through_holds: bool = False) -> Json:
     """Return once the task's last submission is decided. It does not count as read."""
     daemon = call.daemon
-    undecided = (State.QUEUED, State.HELD) if through_holds else (State.QUEUED,)
-    if (last := daemon.store.submissions.last_of_task(call.task.id)) and last.state in undecided:
+    if (last := daemon.store.submissions.last_of_task(call.task.id)) and last.state.is_open:
         with anyio.move_on_after(timeout):
+            await daemon.submissions.wait(last.id, timeout)
             # Every change of a submission's state comes with an entry in the log.
-            while daemon.store.submissions[last.id].state in undecided:
+            while through_holds and daemon.store.submissions[last.id].state.is_open:
                 await daemon.log.appended.wait()
             await anyio.sleep(HEAD_START_SECONDS)
     return {}
