@@ -69,11 +69,14 @@ def _shares_parent_worktree(event: Json, task: Client) -> bool:
     return "agent_id" in event and task.call("task")["task"] != f"agent-{event['agent_id']}"
 
 
+def _client_pid() -> int:
+    return int(os.environ.get("CLAUDE_PID") or os.getppid())
+
+
 def _on_start(event: Json, task: Client) -> Json:
     if _shares_parent_worktree(event, task):
         return {}
-    pid = int(os.environ.get("CLAUDE_PID") or os.getppid())
-    transcript = event["transcript_path"]
+    pid, transcript = _client_pid(), event["transcript_path"]
     if "agent_id" in event:
         transcript = (
             f"{transcript.removesuffix('.jsonl')}/subagents/agent-{event['agent_id']}.jsonl"
@@ -114,13 +117,11 @@ def _outside_tasks(event: Json) -> Json:
     from agents_shim.rendering import say
 
     name = event["hook_event_name"]
-    if not (refusal := strays.refusal(event)):
-        return {}
-    if name == "PreToolUse" and not strays.only_changes_folder(event):
+    if name == "PreToolUse" and (refusal := strays.refusal(event)):
         _block(refusal)
-    if name != "SessionStart":
+    if name != "SessionStart" or not (notice := strays.on_start(event, _client_pid())):
         return {}
-    text = say(refusal.as_json())
+    text = say(notice.as_json())
     return {"systemMessage": text} | _reply(event, additionalContext=text)
 
 

@@ -2,10 +2,10 @@ import json
 import signal
 import subprocess
 
-from support.judges import config, prompts
+from support.judges import config, judge, prompts
 from support.lab import eventually, write
 from support.real_clients import Offline, bash, needs
-from support.writers import calls, prepare
+from support.writers import AGENT, calls, prepare
 
 MEND = "git rm -q bad; save"
 DONE = {"text": "Done."}
@@ -95,3 +95,12 @@ def test_claudes_conversation_is_resumed_or_else_a_new_one_begins(lab):
         assert "bad is broken" in offline.heard("JOB-kept")
         assert "bad is broken" not in offline.heard("JOB-lost")
         assert {"kept", "lost"} <= set(lab.files())
+
+
+def test_the_first_writers_vendor_is_no_independent_reviewer_of_a_repair(lab):
+    agent = f'{AGENT}vendor = "second"\n'
+    reviewer = judge(lab, "r", vendor="first")
+    lab.create(config=config(agent, reviewer, writer="w", reviewers=["r"])).serve()
+    prepare(lab, {"t": MEND})
+    lab.call("attach", rejected(lab, "t"), vendor="first")
+    assert repair(lab)[1]["t"]["review"] == "same-vendor-only"

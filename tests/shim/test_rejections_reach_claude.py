@@ -108,3 +108,20 @@ def test_a_conversation_resumed_without_its_worktree_cannot_touch_the_checkout(l
         assert f"claude --worktree gone --resume {session}" in refused
     assert (lab.task("gone") / "inside").exists()
     assert lab.git("status", "--porcelain") == "?? own"
+
+
+def test_a_conversation_resumed_with_its_worktree_goes_on_as_that_tasks_agent(lab, offline):
+    offline.play({"JOB": [DONE, bash("touch inside; coordinatord status --json")]})
+    session = offline.claude("JOB", "-w", "kept", *ALLOWED)["session_id"]
+    offline.claude("Go on", "--resume", session, *ALLOWED)
+    assert '"agent": "running"' in offline.results("JOB")[0]
+    assert (lab.task("kept") / "inside").exists() and "outside its" not in offline.heard("JOB")
+
+
+def test_a_fork_is_guarded_only_if_it_came_from_a_task(lab, offline):
+    offline.play({"TASKS": [DONE, bash("touch stray")], "OPERATORS": [DONE, bash("touch own")]})
+    for prompt, flags in (("TASKS", ["-w", "forked"]), ("OPERATORS", [])):
+        session = offline.claude(prompt, *flags, *ALLOWED)["session_id"]
+        offline.claude("Go on", "--resume", session, "--fork-session", *ALLOWED)
+    assert 'belongs to the task "forked"' in offline.results("TASKS")[0]
+    assert lab.git("status", "--porcelain") == "?? own"

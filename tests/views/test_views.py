@@ -38,7 +38,7 @@ def test_status_puts_what_needs_attention_first_with_its_command(morning):
     order = [
         "coordinatord approve lawless",
         "coordinatord show broken",
-        "left, right change page.txt",
+        "left, right conflict in page.txt",
     ]
     places = [screen.index(text) for text in (*order, "Queue", "Tasks", "SP-153 is next")]
     assert places == sorted(places)

@@ -5,17 +5,17 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from agents_shim.protocol import CONVERSATIONS_FOLDER, REFUSED, Error, Json
+from agents_shim.protocol import REFUSED, Error, Json
 from agents_shim.rendering import say
 from agents_shim.text import printable, quoted, some
 from coordinatord.daemon.api.agent import describe
-from coordinatord.daemon.api.base import Call, SessionId, Word, operation
+from coordinatord.daemon.api.base import Call, Word, operation
 from coordinatord.guard.programs import Write
 from coordinatord.guard.rules import Guard
 from coordinatord.store.records import Task
-from coordinatord.system.files import replace_file
 
 BRIEFING_WORDS = 280
+OPENING_WORDS = "You are working on the task"
 _RULES = """\
 Other agents work on this repository at the same time, and a daemon lands everyone's work on \
 {target}. Change files only in your worktree. Never push, use `git stash`, or leave your branch.
@@ -67,7 +67,7 @@ async def briefing(call: Call) -> Json:
     task, about = call.task, describe(call.daemon, call.task)
     first, last = about["env"]["COORDINATORD_PORT"], about["env"]["COORDINATORD_PORT_LAST"]
     lines = [
-        f'You are working on the task "{task.name}", in {printable(task.path)}.',
+        f'{OPENING_WORDS} "{task.name}", in {printable(task.path)}.',
         *_about_tickets(call, task),
         f"Your ports are {first} ($COORDINATORD_PORT) to {last}.",
         _RULES.format(target=about["target"]),
@@ -93,19 +93,3 @@ def _about_tickets(call: Call, task: Task) -> list[str]:
         f"write {series.placeholder}, which is numbered at landing, "
         f"or reserve one with `agents-shim ticket {name}`."
     ]
-
-
-@operation("bind_conversation")
-async def bind_conversation(call: Call, session: SessionId) -> Json:
-    """Note that a conversation belongs to this task, in a file that hooks read without a daemon."""
-    folder = call.daemon.layout.state / CONVERSATIONS_FOLDER
-    folder.mkdir(exist_ok=True)
-    replace_file(folder / session, call.task.name.encode())
-    return {}
-
-
-@operation("release_conversation")
-async def release_conversation(call: Call, session: SessionId) -> Json:
-    """Note that a conversation has left its task on purpose."""
-    (call.daemon.layout.state / CONVERSATIONS_FOLDER / session).unlink(missing_ok=True)
-    return {}
