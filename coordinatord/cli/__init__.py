@@ -13,7 +13,7 @@ _COMMANDS = {
     "inspect": "status show log tickets",
     "diff": "diff",
     "connect": "connect disconnect",
-    "run": "run",
+    "run": "run repair",
     "report": "report",
     "queue": "pause resume approve cancel accept gc",
     "doctor": "doctor",

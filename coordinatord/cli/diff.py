@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import subprocess
 
 from agents_shim.console import command, wants_json
 from agents_shim.protocol import Json
@@ -15,12 +14,9 @@ from coordinatord.cli.stored_state import task_argument
 @task_argument
 def diff(task: str) -> Json:
     """Show what a task's waiting submission, or else its branch, would change on the target."""
-    answer = client().call("diff", name=task)
-    # Neither a diff driver nor a text conversion may change what the operator is shown.
-    git = ["git", "--git-dir", answer.pop("repository"), "diff", "--no-ext-diff", "--no-textconv"]
-    git += ["--patch-with-stat", answer["base"], answer["tree"]]
-    if wants_json():
-        patch = subprocess.run([*git, "--no-color"], stdout=subprocess.PIPE, check=True).stdout
-        return answer | {"diff": os.fsdecode(patch)}
-    subprocess.run(git, check=False)
+    answer = client().call("diff", name=task, with_text=wants_json())
+    git_diff = answer.pop("command")
+    if not wants_json():
+        # Git runs on the operator's terminal, so that their own pager and colours apply.
+        os.spawnvp(os.P_WAIT, "git", git_diff)
     return answer

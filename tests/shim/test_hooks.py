@@ -8,12 +8,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 from coordinatord.cli.claude_settings import hook_settings
 
-from support.lab import eventually, write
+from support.lab import CONFIG, eventually, write
+
+
+def hooks(lab):
+    return hook_settings(lab.repo / ".git/coordinatord")["hooks"]
 
 
 def fire(lab, name, cwd, env=None, **fields):
     event = {"hook_event_name": name, "cwd": str(cwd), "transcript_path": "/t.jsonl"} | fields
-    command = hook_settings()["hooks"][name][0]["hooks"][0]["command"]
+    command = hooks(lab)[name][0]["hooks"][0]["command"]
     done = lab.run("sh", "-c", command, cwd=cwd, stdin=json.dumps(event), env=env)
     assert "Traceback" not in done.stderr, done.stderr
     return done
@@ -55,7 +59,7 @@ def test_every_writing_tool_is_guarded_wherever_the_agent_has_gone(served):
         "Monitor": {"command": f"date > {page}"},
         "mcp__coordinatord__evidence_run": {"command": f"date > {page}"},
     }.items():
-        assert re.search(hook_settings()["hooks"]["PreToolUse"][0]["matcher"], tool)
+        assert re.search(hooks(served)["PreToolUse"][0]["matcher"], tool)
         done = fire(served, "PreToolUse", path, tool_name=tool, tool_input=given)
         assert done.returncode == 2 and f"Make the change in {path}/page.txt" in done.stderr
     assert before(served, served.repo, "touch x", {"CLAUDE_PROJECT_DIR": str(path)}).returncode == 2
@@ -107,7 +111,7 @@ def test_the_guard_rides_out_a_restart_and_says_when_it_could_not_check(served):
 
 
 def test_a_missing_install_hinders_only_tasks(lab):
-    command = hook_settings()["hooks"]["PreToolUse"][0]["hooks"][0]["command"]
+    command = hooks(lab)["PreToolUse"][0]["hooks"][0]["command"]
     broken = command.replace(shlex.quote(sys.executable), "/gone/python")
     write(lab.root, {"coord-task-1/file": ""})
     assert lab.run("sh", "-c", broken, cwd=lab.root).returncode == 0
@@ -127,3 +131,25 @@ def test_the_guard_imports_nothing_heavy_and_no_module_of_the_project(served):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert done.returncode == 0 and "agents_shim.client" in imported
     assert not imported & {"click", "coordinatord", "subprocess", "agents_shim.text"}
+
+
+def test_only_a_rejection_that_nobody_reads_goes_to_notify(lab):
+    lab.create(config=CONFIG + "[notify]\nrun = 'cat >> $SWITCHES/news'\n").serve()
+    assert lab.outcome("read", {"bad": "1"}) == "rejected"
+    lab.submit(lab.task("unread", {"bad": "2"}))
+    news = lab.switches / "news"
+    [line] = eventually(lambda: news.exists() and news.read_text()).splitlines()
+    assert json.loads(line).items() >= {"event": "rejected", "task": "unread"}.items()
+
+
+def test_a_tasks_conversation_is_refused_outside_it_even_without_a_daemon(served):
+    fire(served, "SessionStart", served.task("one"), session_id="its")
+    served.crash()
+
+    def status(session, command):
+        env = {"CLAUDE_CODE_SESSION_ID": session}
+        call = {"session_id": session, "tool_name": "Bash", "tool_input": {"command": command}}
+        return fire(served, "PreToolUse", served.repo, env, **call).returncode
+
+    assert [status("its", each) for each in ("make", "cd x && make", "cd x")] == [2, 2, 0]
+    assert status("other", "make") == status("", "make") == 0

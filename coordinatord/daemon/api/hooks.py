@@ -1,4 +1,4 @@
-"""What a client's hooks ask for: before a tool runs, as an agent begins, and as it stops."""
+"""What a client's hooks ask for: before a tool runs, and as an agent begins."""
 
 from __future__ import annotations
 
@@ -6,17 +6,16 @@ import os
 from pathlib import Path
 
 from agents_shim.protocol import REFUSED, Error, Json
+from agents_shim.rendering import say
 from agents_shim.text import printable, quoted, some
 from coordinatord.daemon.api.agent import describe
 from coordinatord.daemon.api.base import Call, Word, operation
 from coordinatord.guard.programs import Write
 from coordinatord.guard.rules import Guard
-from coordinatord.store.outcomes import State
-from coordinatord.store.records import Reminder, Task
-from coordinatord.views.answers import outcome
+from coordinatord.store.records import Task
 
 BRIEFING_WORDS = 280
-MAX_REMINDERS_IN_A_ROW = 3
+OPENING_WORDS = "You are working on the task"
 _RULES = """\
 Other agents work on this repository at the same time, and a daemon lands everyone's work on \
 {target}. Change files only in your worktree. Never push, use `git stash`, or leave your branch.
@@ -36,8 +35,10 @@ _READ_ONLY = "This task is read-only: record your findings as evidence. Nothing 
 
 
 @operation("guard")
-async def guard(call: Call, folder: Word, command: str = "", file: Word | None = None) -> Json:
-    """Answer with the refusal, if any. An error means that nothing was checked."""
+async def guard(
+    call: Call, folder: Word, command: str = "", file: Word | None = None, subagent: Word = ""
+) -> Json:
+    """Answer with the refusal or the warning, if any. An error means that nothing was checked."""
     daemon, task = call.daemon, call.task
     rules = Guard(
         task.name,
@@ -55,7 +56,10 @@ async def guard(call: Call, folder: Word, command: str = "", file: Word | None =
         if error.status != REFUSED:
             raise
         return {"refusal": error.as_json()}
-    return {"refusal": None}
+    # A warning is given once, so it must not go to a subagent that only helps in this task.
+    is_own = not subagent or task.name == f"agent-{subagent}"
+    warning = daemon.forecast.new_warning(task) if is_own else None
+    return {"refusal": None, "warning": warning and say(warning)}
 
 
 @operation("briefing")
@@ -63,7 +67,7 @@ async def briefing(call: Call) -> Json:
     task, about = call.task, describe(call.daemon, call.task)
     first, last = about["env"]["COORDINATORD_PORT"], about["env"]["COORDINATORD_PORT_LAST"]
     lines = [
-        f'You are working on the task "{task.name}", in {printable(task.path)}.',
+        f'{OPENING_WORDS} "{task.name}", in {printable(task.path)}.',
         *_about_tickets(call, task),
         f"Your ports are {first} ($COORDINATORD_PORT) to {last}.",
         _RULES.format(target=about["target"]),
@@ -89,38 +93,3 @@ def _about_tickets(call: Call, task: Task) -> list[str]:
         f"write {series.placeholder}, which is numbered at landing, "
         f"or reserve one with `agents-shim ticket {name}`."
     ]
-
-
-@operation("reminder")
-async def reminder(call: Call, again: bool = False) -> Json:
-    """Tell a stopping agent what it would leave behind, each thing once.
-
-    `again` means that it has been kept from stopping since its user last spoke.
-    """
-    daemon, task = call.daemon, call.task
-    changed = await daemon.activity.changed_files(task)
-
-    def remind() -> Json:
-        last = daemon.store.submissions.last_of_task(task.id)
-        before = daemon.store.tasks[task.id].reminder
-        in_a_row = before.in_a_row + 1 if before and again else 1
-        mentioned = (before and before.commit, last and last.commit)
-        if in_a_row > MAX_REMINDERS_IN_A_ROW:
-            return {}
-        if last and last.state in (State.REJECTED, State.CANCELLED) and not last.seen:
-            daemon.submissions.mark_seen(last)
-            answer, commit, matter = outcome(last), last.commit, "a rejection that it had not read"
-        elif changed.committed and not task.read_only and changed.head not in mentioned:
-            commit, matter = changed.head, "commits that it had not submitted"
-            answer = {
-                "message": f"Your commits to {some(sorted(changed.committed))} are not submitted.",
-                "next": "If the work is done, run `agents-shim submit --wait`; if not, say so.",
-            }
-        else:
-            return {}
-        text = f"Its agent was stopping, and was told of {matter}."
-        daemon.log.record("reminded", text, task, commit=commit, in_a_row=in_a_row)
-        daemon.store.tasks.update(task.id, reminder=Reminder(commit, in_a_row))
-        return answer
-
-    return await call.once(remind)

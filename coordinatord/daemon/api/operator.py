@@ -43,6 +43,8 @@ async def status(call: Call) -> Json:
     with suppress(Error, OSError):  # Status must still answer when the disk is full.
         await daemon.git_settings.refresh()
     changes = await daemon.activity.of_live_tasks()
+    changing = {id: changed.files for id, changed in changes.items()}
+    overlaps = await daemon.forecast.between_tasks(changing)
     problems = [
         daemon.settings.problem,
         daemon.allocator.counter_error(daemon.allocator.ledger),
@@ -50,7 +52,8 @@ async def status(call: Call) -> Json:
     live = overview.Live(
         queue=daemon.queue.describe(),
         progress=daemon.queue.progress(),
-        changing={id: changed.files for id, changed in changes.items()},
+        changing=changing,
+        overlaps=overlaps,
         upcoming={
             name: s.ticket(daemon.allocator.upcoming(name))
             for name, s in daemon.allocator.catalogue.items()
@@ -118,8 +121,8 @@ async def approve(call: Call, name: Word) -> Json:
 
 
 @operation("diff")
-async def diff(call: Call, name: Word) -> Json:
-    """Merge a task's work into the target, as the queue would, and return the two trees."""
+async def diff(call: Call, name: Word, with_text: bool = False) -> Json:
+    """Merge a task's work into the target, as the queue would, and say how to show that."""
     daemon, task = call.daemon, find_task(call.daemon.store, name)
     waiting = next(reversed(daemon.store.submissions.open_of_task(task.id)), None)
     room = daemon.home.room
@@ -133,12 +136,14 @@ async def diff(call: Call, name: Word) -> Json:
     except Refusal as refusal:
         raise refusal.as_error() from None
     conflicts = f" It conflicts in {some(sorted(merged.conflicts))}." if merged.conflicts else ""
-    return {
+    tree = await trees.edit(room.git, merged.git_merge.tree, {**merged.settled})
+    # Neither a diff driver nor a text conversion may change what the operator is shown.
+    asked = ("diff", "--no-ext-diff", "--no-textconv", "--patch-with-stat", merged.onto, tree)
+    text = {"diff": (await room.git.run(*asked, "--no-color")).text} if with_text else {}
+    return text | {
         "task": task.name,
         "commit": commit,
-        "repository": str(room.path),
-        "base": merged.onto,
-        "tree": await trees.edit(room.git, merged.git_merge.tree, {**merged.settled}),
+        "command": ["git", "--git-dir", str(room.path), *asked],
         "message": f"That is what {commit[:10]} changes, before it is numbered.{conflicts}",
         "next": approval_command(waiting) if waiting and waiting.state is State.HELD else None,
     }

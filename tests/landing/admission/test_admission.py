@@ -98,7 +98,7 @@ def test_the_operator_reads_and_approves_one_commit(lab):
     path = lab.task("edit", {"page.txt": "first\n"})
     lab.land(path)
     seen = lab.operator("diff", "edit")
-    assert "-title\n+first\n" in seen["diff"]
+    assert "-title\n+first" in seen["diff"]
     lab.commit(path, {"page.txt": "second\n"})
     lab.land(path)
     for stale in ("edit", seen["next"].split()[-1]):
