@@ -11,6 +11,8 @@ from agents_shim.rendering import say
 WATCH_SECONDS = 12 * 3600.0
 # A long wait is worth keeping while the daemon is restarted or upgraded.
 ABSENT_SECONDS = 60.0
+# The watcher beside an idle agent holds nobody up, so it can wait for longer.
+WATCHER_ABSENT_SECONDS = 3600.0
 
 
 def _is_headless() -> bool:
@@ -22,7 +24,7 @@ def _is_headless() -> bool:
 def _await_decision(task: Client, timeout: float, through_holds: bool) -> bool:
     """Return False if the client has died meanwhile, so that nobody would read the outcome."""
     client = os.getppid()
-    patient = Client(task.place, ABSENT_SECONDS)
+    patient = Client(task.place, WATCHER_ABSENT_SECONDS if through_holds else ABSENT_SECONDS)
     patient.call("await_decision", timeout=timeout, through_holds=through_holds)
     return os.getppid() == client
 

@@ -75,8 +75,11 @@ def run(path: Path, jobs: int, dry_run: bool) -> Json:
 @command("coordinatord repair\ncoordinatord repair --watch", render=view.render_repair)
 @click.argument("names", metavar="[TASK]...", nargs=-1)
 @click.option("--watch", is_flag=True, help="Also repair later rejections, for up to 12 hours.")
+@click.option(
+    "--dollars", type=click.FloatRange(0, min_open=True), help="The most to spend in all."
+)
 @jobs_option
-def repair(names: tuple[str, ...], watch: bool, jobs: int) -> Json:
+def repair(names: tuple[str, ...], watch: bool, dollars: float | None, jobs: int) -> Json:
     """Give rejected tasks whose agents have gone to the writer."""
     from coordinatord.config import in_force
     from coordinatord.plans.plan_file import Limits
@@ -84,7 +87,11 @@ def repair(names: tuple[str, ...], watch: bool, jobs: int) -> Json:
 
     layout = Layout(locate())
     job = _Job(
-        Path("repair"), [], Limits(), jobs, lambda state: RepairScheduler(state, names, watch)
+        Path("repair"),
+        [],
+        Limits(dollars=dollars),
+        jobs,
+        lambda state: RepairScheduler(state, names, watch),
     )
     answer = _carry_out(job, in_force.load(layout), layout)
     resume_command = shlex.join(["coordinatord", "repair", *names])

@@ -39,6 +39,8 @@ class Work:
     """Those that the target lacks, children before parents."""
     reviewed: Mapping[str, str] | None = None
     """The fingerprints of the diff that passed review, if reviews are in use."""
+    reviewed_resolutions: Collection[str] = ()
+    """The files of which the reviewers were told that the queue had merged them."""
 
     @property
     def id(self) -> int:

@@ -125,4 +125,9 @@ class Intake:
             refusal.judged_change = judgement.fingerprints
             await self.rulings.refuse(work.id, refusal, outside_moves)
         elif answers:
-            self._pass_on(replace(work, reviewed=judgement.fingerprints), outside_moves)
+            self._pass_on(
+                replace(
+                    work, reviewed=judgement.fingerprints, reviewed_resolutions=change.resolved
+                ),
+                outside_moves,
+            )

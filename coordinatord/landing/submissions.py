@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 import time
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
@@ -209,7 +210,8 @@ class Submissions:
             raise Error(
                 "replaced",
                 f"{task.name} has submitted another commit since it was held: {held.commit[:10]}.",
-                f"Read that one with `coordinatord diff TASK`, then run: {approval_command(held)}",
+                f"Read that one with `coordinatord diff {shlex.quote(task.name)}`, then run: "
+                f"{approval_command(held)}",
             )
         waived = [*held.approved, *held.detail.get("reasons", [held.reason])]
         text = f"Approved {held.commit[:10]} despite {', '.join(waived)}."

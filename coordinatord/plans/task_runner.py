@@ -20,6 +20,7 @@ from coordinatord.plans.plan_file import PlannedTask
 from coordinatord.plans.run_state import RunState
 from coordinatord.plans.setbacks import Setback, closing_question
 from coordinatord.plans.writer import Writer
+from coordinatord.store.outcomes import Stage
 from coordinatord.system.failures import as_error
 from coordinatord.system.waiting import Backoff
 
@@ -143,6 +144,9 @@ class TaskRunner:
         """Give the attempt back if the writer could not have known of the conflict."""
         if self.row.lost_races >= max(MAX_LOST_RACES, len(self._state.rows)):
             return
+        # A gate's failure after a settled conflict may well be the writer's own.
+        if setback.stage == Stage.GATE and self.row.lost_races:
+            return
         if await setback.is_lost_race(Git(Path(self._task["path"])), tip_before, self._tip):
             self.row.lost_races += 1
             self._writer.spend("attempts", -1)
@@ -243,7 +247,7 @@ class TaskRunner:
 
     async def _current_submission(self, states: tuple[str, ...] | None = None) -> Json | None:
         """Return the last submission, if the worktree has not changed since it was submitted."""
-        status = await self._call_in_worktree("task_status")
+        status = await self._call_in_worktree("task_status", warns=False)
         last: Json | None = status["submission"]
         if last and last["submitted_commit"] == status["commit"] and not status["uncommitted"]:
             return last if not states or last["state"] in states else None
@@ -289,7 +293,10 @@ class TaskRunner:
 
     async def _prepare_retry(self, setback: Setback) -> dict[str, str]:
         """Collect feedback for the next attempt, or fail the task if it makes no progress."""
-        git, status = Git(Path(self._task["path"])), await self._call_in_worktree("task_status")
+        git, status = (
+            Git(Path(self._task["path"])),
+            await self._call_in_worktree("task_status", warns=False),
+        )
         work = await git.resolve("HEAD^{tree}"), await git.text("diff-index", "-p", "HEAD")
         fingerprint = hash((work, *status["uncommitted"]))
         earlier = [

@@ -21,6 +21,7 @@ from coordinatord.system.workers import Workers
 from coordinatord.tasks.activity import FEW, PATIENCE_SECONDS, REST
 from coordinatord.tasks.trial_merges import Draft, TargetConflict, TrialMerger
 
+LOOK_AGAIN_SECONDS = 30.0
 # One round merges at most this many new pairs of tasks. The next round goes on from there.
 MAX_NEW_PAIRS = 50
 # When very many tasks change one file, the oldest are compared with the others.
@@ -43,6 +44,7 @@ class Forecast:
         self._pairs: dict[tuple[int, int], frozenset[str]] = {}
         self._round: anyio.Event | None = None
         self._rest_until = 0.0
+        self._to_look_at: set[int] = set()
 
     async def follow_target(self) -> None:
         """After each landing, merge every task that is being worked on, one at a time."""
@@ -58,6 +60,18 @@ class Forecast:
                     await self._examine(task)
             # Resting for as long as the round took leaves the machine to the gates.
             await anyio.sleep(time.monotonic() - began)
+
+    def note_activity(self, task: Task) -> None:
+        """An edit may conflict with what landed before it, so look again soon."""
+        if task.base != self.tip.commit and task.id not in self._to_look_at and not task.read_only:
+            self._to_look_at.add(task.id)
+            self.workers.spawn(self._look_again, task)
+
+    async def _look_again(self, task: Task) -> None:
+        await anyio.sleep(LOOK_AGAIN_SECONDS)
+        self._to_look_at.remove(task.id)
+        if not self.store.tasks[task.id].finished:
+            await self._examine(task)
 
     def _is_worked_on(self, task: Task, are_few: bool) -> bool:
         if task.read_only:

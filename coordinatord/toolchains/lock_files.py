@@ -42,7 +42,7 @@ async def relock(
     """Write the combined pins to `path` and run `lock`. Fail if that moves any pinned package."""
     try:
         base, ours, theirs = (each.decode("utf-8-sig").replace("\r\n", "\n") for each in versions)
-        known = pins(ours) | pins(theirs)
+        original, known = pins(base), pins(ours) | pins(theirs)
         # Where the sides pin one package differently, only one pin may suit the merged manifest.
         drafts = dict.fromkeys([combine(base, ours, theirs), combine(base, theirs, ours)])
     except (ValueError, LookupError, TypeError, AttributeError) as error:
@@ -53,15 +53,32 @@ async def relock(
         path.write_text(draft, "utf-8", newline=newline)
         finished = await lock()
         if finished.ok:
-            new = pins(path.read_text("utf-8")) - known
-            moved = ", ".join(sorted(f"{name} {version}" for name, version in new if name in names))
-            if not moved:
+            merged = pins(path.read_text("utf-8"))
+            wrong = {pin for pin in merged - known if pin[0] in names}
+            wrong |= _lost_upgrades(original, known, merged)
+            if not wrong:
                 break
-            said = f"The merged {path.name} would hold versions that neither side locked: {moved}"
+            listed = ", ".join(sorted(" ".join(pin) for pin in wrong))
+            said = f"The merged {path.name} would differ from what the sides locked: {listed}"
             finished = replace(finished, status=1, tail=said)
         elif finished.status is None:
             break
     return finished
+
+
+def _lost_upgrades(base: Pins, sides: Pins, merged: Pins) -> Pins:
+    """Return the pins to which a side upgraded a package that is now locked at an older version."""
+
+    def numbers(version: str) -> list[int]:
+        return [int(digits) for digits in re.findall(r"\d+", version)]
+
+    newest = dict(sorted(merged, key=lambda pin: numbers(pin[1])))
+    was_locked = {name for name, _ in base}
+    return {
+        (name, version)
+        for name, version in sides - base - merged
+        if name in was_locked and name in newest and numbers(version) > numbers(newest[name])
+    }
 
 
 def toml_pins(text: str) -> Pins:

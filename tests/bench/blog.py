@@ -55,7 +55,7 @@ def choose_articles(lab):
     for post in sorted(posts, key=lambda post: -int(post.name.split("-")[1])):
         files = [f"{POSTS}/{name}" for name in (post.name, f"en-{post.name}")]
         ticket = re.match(r"gp-\d+", post.name)[0]
-        citing = lab.run("git", "grep", "-ilw", ticket, "--", "src", "tests", "scripts", "quality")
+        citing = lab.run("git", "grep", "-ilw", ticket, "--", "src", "tests", "scripts")
         if set(citing.stdout.split()) - set(GENERATORS) == set(files):
             yield {name: (lab.repo / name).read_text() for name in files}
 

@@ -1,4 +1,4 @@
-"""python -m bench.flakes [NIGHTS]: the good branches that are rejected with one run in ten flaky."""
+"""python -m bench.flakes [NIGHTS]: good branches that are rejected with one run in ten flaky."""
 
 import random
 import sys

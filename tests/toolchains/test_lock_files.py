@@ -20,7 +20,7 @@ import pytest
 from coordinatord import toolchains
 from coordinatord.system.processes import Finished
 from coordinatord.toolchains.base import LockVersions
-from coordinatord.toolchains.lock_files import toml_pins
+from coordinatord.toolchains.lock_files import combine_toml, relock, toml_pins
 from coordinatord.toolchains.node_locks import npm_pins, pnpm_pins
 
 from support.lab import needs, write
@@ -313,3 +313,14 @@ def test_an_unreadable_lock_file_is_a_failure(tool):
 
 def test_other_files_have_no_owner():
     assert not any(map(toolchains.owner_of_lock_file, ["yarn.lock", "package.json", "my-uv.lock"]))
+
+
+def test_a_merge_keeps_the_upgrade_that_one_side_made_in_the_lock_file_alone(tmp_path):
+    async def accept_the_draft():
+        return Finished(0, "", 0.0)
+
+    path = tmp_path / "uv.lock"
+    texts = (f'[[package]]\nname = "x"\nversion = "1.0.{n}"\n'.encode() for n in (0, 2, 10))
+    merge = partial(relock, combine=combine_toml, pins=toml_pins, lock=accept_the_draft)
+    assert anyio.run(merge, path, LockVersions(*texts)).ok
+    assert toml_pins(path.read_text()) == {("x", "1.0.10")}

@@ -71,7 +71,7 @@ async def attach(
 
 
 @operation("task_status")
-async def task_status(call: Call) -> Json:
+async def task_status(call: Call, warns: bool = True) -> Json:
     daemon, queue = call.daemon, call.daemon.queue.describe()
     about_queue = f"queue: {queue['state']}" + (f": {queue['reason']}" if queue["reason"] else "")
     if not (task := call.caller):
@@ -85,7 +85,9 @@ async def task_status(call: Call) -> Json:
             "next": "agents-shim start NAME",
         }
     changed = await daemon.activity.changed_files(task)
-    warning = (await daemon.forecast.current_warning(task) if changed.files else None) or {}
+    # A warning is given once, so a plan's runner leaves it for the writer.
+    looks = warns and changed.files
+    warning = (await daemon.forecast.current_warning(task) if looks else None) or {}
     last = daemon.store.submissions.last_of_task(task.id)
     told = outcome(last) if last else {}
     told.pop("exit", None)

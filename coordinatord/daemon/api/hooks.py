@@ -56,6 +56,7 @@ async def guard(
         if error.status != REFUSED:
             raise
         return {"refusal": error.as_json()}
+    daemon.forecast.note_activity(task)
     # A warning is given once, so it must not go to a subagent that only helps in this task.
     is_own = not subagent or task.name == f"agent-{subagent}"
     warning = daemon.forecast.new_warning(task) if is_own else None

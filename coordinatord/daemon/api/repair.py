@@ -52,8 +52,10 @@ def _has_known_process(task: Task) -> bool:
 
 async def _why_occupied(task: Task, caller: int) -> str | None:
     if task.agent and task.agent.pid:
-        is_gone = task.agent.ended or task.agent.pid == caller
-        return None if is_gone else f"Its agent (pid {task.agent.pid}) is still running."
+        if task.agent.pid == caller:
+            return None
+        if not task.agent.ended:
+            return f"Its agent (pid {task.agent.pid}) is still running."
     users = await anyio.to_thread.run_sync(inspection.working_in, Path(task.path), caller)
     return f"Its worktree is in use by {some(users)}." if users else None
 

@@ -16,6 +16,7 @@ from coordinatord.tasks.activity import ChangedFiles
 from coordinatord.views.answers import outcome
 
 MAX_REMINDERS_IN_A_ROW = 3
+_UNDECIDED = "a submission that is"
 # An agent that is waiting by itself gets this long to read the outcome, so it is not told twice.
 HEAD_START_SECONDS = 0.2
 
@@ -71,7 +72,10 @@ async def _remind(
     def remind() -> Json:
         task, last = daemon.store.tasks[task_id], daemon.store.submissions.last_of_task(task_id)
         in_a_row = task.reminder.in_a_row + 1 if task.reminder and again else 1
-        if in_a_row > MAX_REMINDERS_IN_A_ROW or not (notice := choose(task, last)):
+        # Notices that it is still waiting must not use up the reminder of its rejection.
+        was_waiting = task.reminder and task.reminder.matter.startswith(_UNDECIDED)
+        most = MAX_REMINDERS_IN_A_ROW + bool(was_waiting and _unread_rejection(last))
+        if in_a_row > most or not (notice := choose(task, last)):
             return {}
         if last:
             daemon.submissions.mark_seen(last)
@@ -106,7 +110,7 @@ def _undecided(task: Task, last: Submission | None) -> _Notice | None:
     """A hold is mentioned once. A queued submission is mentioned after each wait for it."""
     if not last or not last.state.is_open:
         return None
-    matter, before = f"a submission that is {last.state}", task.reminder
+    matter, before = f"{_UNDECIDED} {last.state}", task.reminder
     was_told = before and (before.commit, before.matter) == (last.commit, matter)
     if last.state is State.HELD and was_told:
         return None

@@ -22,7 +22,7 @@ from coordinatord.store.database import Store
 from coordinatord.store.outcomes import RESUBMIT, Reason, Refusal, State
 from coordinatord.worktrees.setup import files_to_copy
 
-SECRETS_MAX_AGE_SECONDS = 10.0
+SEARCH_MAX_AGE_SECONDS = 10.0
 MAX_SECRETS_FILE_BYTES = 100_000
 _ASSIGNMENT = re.compile(r"""(?m)^\s*(?:export )?"?(\w+)"?\s*[=:]\s*["']?([^\s"']+)""")
 
@@ -71,8 +71,8 @@ class Admission:
     def __init__(self, room: CleanRoom, operator_git: Git, store: Store) -> None:
         self._room, self._operator_git, self._store = room, operator_git, store
         self._reader, self._gate_definitions = FileReader(room.git), GateDefinitions(room.git)
-        self._secrets: dict[str, str] = {}
-        self._secrets_read_at: float | None = None
+        self._copied: list[str] = []
+        self._searched_at: float | None = None
 
     async def judge(self, change: ProposedChange) -> Judgement:
         case = await self.case_of(change)
@@ -116,18 +116,16 @@ class Admission:
 
     async def _known_secrets(self, config: Config) -> dict[str, str]:
         """Return, by name, those in the daemon's environment and in the files that tasks get."""
-        now = anyio.current_time()
-        if self._secrets_read_at is None or now - self._secrets_read_at > SECRETS_MAX_AGE_SECONDS:
-            checkout = self._operator_git.folder
-            secrets = secret_variables(os.environ)
-            for name in {".env", *await files_to_copy(checkout, config.worktree.copy)}:
-                found = secret_variables(_assignments(checkout / name))
-                secrets |= {f"{variable} in {name}": value for variable, value in found.items()}
-            self._secrets = {
-                name: value for name, value in secrets.items() if not is_ordinary_text(value)
-            }
-            self._secrets_read_at = now
-        return self._secrets
+        checkout, now = self._operator_git.folder, anyio.current_time()
+        # Only the search for the files is slow enough to be worth remembering.
+        if self._searched_at is None or now - self._searched_at > SEARCH_MAX_AGE_SECONDS:
+            self._copied = [*await files_to_copy(checkout, config.worktree.copy)]
+            self._searched_at = now
+        secrets = secret_variables(os.environ)
+        for name in {*(file.name for file in checkout.glob(".env*")), *self._copied}:
+            found = secret_variables(_assignments(checkout / name))
+            secrets |= {f"{variable} in {name}": value for variable, value in found.items()}
+        return {name: value for name, value in secrets.items() if not is_ordinary_text(value)}
 
 
 def _assignments(file: Path) -> dict[str, str]:

@@ -29,6 +29,12 @@ async def unlanded_borrowings(git: Git, store: Store, change: ProposedChange) ->
         # Whatever it did not carry when it was submitted was on the target of that time.
         carried, source = store.carried.commits_of(submission.id), f"{submission.target}"
         borrowed += [Borrowed(commit, source) for commit in new if commit not in carried]
+    if borrowed and change.config.queue.strategy == "squash":
+        # Its content may have landed in a third task. Then nothing of it is left in the diff.
+        asked = "".join(f"{each.commit}\n" for each in borrowed).encode()
+        listing = ("diff-tree", "--stdin", "-r", "-z", "--name-only", "--no-commit-id")
+        if change.changes.keys().isdisjoint((await git.run(*listing, stdin=asked)).fields):
+            return []
     return borrowed
 
 

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from agents_shim.protocol import Error
 from agents_shim.text import some
+from coordinatord import toolchains
 from coordinatord.config import Config
 from coordinatord.git import trees
 from coordinatord.git.commands import Change, Git, GitError
@@ -20,6 +21,7 @@ from coordinatord.landing.candidates import message
 from coordinatord.landing.candidates.candidate import MAX_CHAIN, Base, Candidate
 from coordinatord.landing.candidates.finishing import Finishing
 from coordinatord.landing.candidates.merging import Merger
+from coordinatord.landing.candidates.resolve.languages import Language, language_of
 from coordinatord.landing.change import Commit, ProposedChange, Work, covers
 from coordinatord.landing.gates.steps import steps_due
 from coordinatord.landing.verdicts import Step, Verdict
@@ -31,6 +33,10 @@ from coordinatord.tickets.allocator import TicketAllocator
 from coordinatord.worktrees.setup import digest
 
 SIGNING_SECONDS = 60.0
+
+
+def _is_code(path: str) -> bool:
+    return language_of(path) is not Language.PROSE and not toolchains.is_lock_file(path)
 
 
 class CandidateBuilder:
@@ -137,8 +143,12 @@ class CandidateBuilder:
             judgement.require_no_rejection()
         else:
             judgement.require_no_objection()
-        if work.reviewed is not None and not covers(work.reviewed, judgement.fingerprints):
-            raise NeedsReview
+        if work.reviewed is not None:
+            newly_resolved = set(change.resolved).difference(work.reviewed_resolutions)
+            if any(map(_is_code, newly_resolved)) or not covers(
+                work.reviewed, judgement.fingerprints
+            ):
+                raise NeedsReview
         return [objection.message for objection in judgement.objections]
 
     def _refuse_removed_commits(self, work: Work) -> None:

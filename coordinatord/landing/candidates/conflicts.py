@@ -85,6 +85,8 @@ class ConflictSettler:
             contents = [content or b"" for content in await self._git.read((base, ours, theirs))]
             if toolchains.owner_of_lock_file(path):
                 content = await self._merge_lock_file(merged, path, LockVersions(*contents))
+                if content is None:
+                    return  # The cause may have been the network, so this is not remembered.
             else:
                 content = await resolve(self._git, path, *contents) if base else None
             if len(self._remembered) > _MAX_REMEMBERED:

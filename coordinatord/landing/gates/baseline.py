@@ -123,14 +123,15 @@ def _not_collected(
     if not (missing := baseline.files.keys() - reported):
         return []
     # A test that only has other parameters now, or has moved to another class, still runs.
-    still_run = {(tests.files.get(test, ""), plain_name(test)) for test in reported}
+    still_run = {(tests.files.get(test, ""), plain_name(test)) for test in reported - tests.skipped}
     moved = {plain_name(test) for test in tests.passed - baseline.files.keys()}
+    now_skipped = {plain_name(test) for test in tests.skipped if tests.files.get(test) in changed}
     source, silenced = cache(project.text), []
     for test in sorted(missing):
         file, name = baseline.files[test], plain_name(test)
         if not file or (file, name) in still_run:
             continue
-        if _defines(file, source(file), name):
+        if _defines(file, source(file), name) or name in now_skipped - moved:
             silenced.append(test)
         elif file in changed and name not in moved:
             deleted[file].append(test)

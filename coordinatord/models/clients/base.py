@@ -25,7 +25,9 @@ Stop = Literal[
     "killed",
     "interrupted",
 ]
-_RATE_LIMIT = re.compile(r"(?i)\b429\b|rate.?limit|usage limit|quota|resource.exhausted")
+_RATE_LIMIT = re.compile(
+    r"(?i)\b429\b|rate.?limit|usage limit|(?<!insufficient_)(?<!disk )quota|resource.exhausted"
+)
 _OUTAGE = re.compile(
     r"(?i)\b(status|code|error|http)\W{0,4}5(0[0234]|29)\b|\b5(0[0234]|29)\W.{0,30}unavailable"
     r"|service unavailable|bad gateway|gateway time.?out|internal server error|overloaded"

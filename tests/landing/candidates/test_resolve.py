@@ -171,7 +171,7 @@ def test_a_name_is_found_twice_also_outside_the_conflict():
         ("a.toml", "§z = 1\n", "c = 1\n", "# B\nb = 1\n", "# B\nb = 1\nc = 1\n"),
         ("a.toml", "a = 1\n\n# Group\n§z = 1\n", "c = 1\n", "b = 1\n", "b = 1\nc = 1\n"),
         ("a.toml", 'd = ["a"§]\n', ', "c>1"', ', "b"', ', "b", "c>1"'),
-        ("a.toml", 'd = [\r\n  "a",\r\n§]\r\n', '  "c",\r\n', '  "b",\r\n',
+        ("a.toml", 'd = [\r\n  "a",\r\n  "aa",\r\n§]\r\n', '  "c",\r\n', '  "b",\r\n',
          '  "b",\r\n  "c",\r\n'),
         ("a.toml", "[[t]]\nn = 0\n§", "\n[[t]]\nn = 2\n", "\n[[t]]\nn = 1\n",
          "\n[[t]]\nn = 2\n\n[[t]]\nn = 1\n"),
@@ -219,6 +219,9 @@ def test_insertions_anywhere_lose_and_repeat_nothing(gaps, newline, bom, ends_li
     st.sampled_from([None, 2, "\t"]),
 )
 def test_additions_to_sorted_data_give_the_sorted_whole(owners, indent):
+    # A shorter list might be in order only by chance.
+    owners |= dict.fromkeys(("a", "mm", "zz"), "B")
+
     def as_json(sides):
         keys = sorted(key for key in owners if owners[key] in sides)
         return json.dumps({"map": dict.fromkeys(keys, "a,]"), "list": keys}, indent=indent)
@@ -231,3 +234,29 @@ def test_additions_to_sorted_data_give_the_sorted_whole(owners, indent):
 
     for path, write in (("a.json", as_json), ("a.toml", as_toml)):
         assert resolved(path, write("B"), write("BO"), write("BT")) == write("BOT")
+
+
+@pytest.mark.parametrize(
+    ("path", "frame", "ours", "theirs"),
+    [
+        ("a.sh", "set -e\n§", 'cd "a"\nmake\ncd ".."\n', 'cd "b"\ntrue\ncd ".."\n'),
+        ("a.py", "§def admin(): ...\n", "@login_required\n", "def health(): ...\n"),
+        ("a.py", "if x:\n    a()\n§", "if y:\n    b()\n", "else:\n    c()\n"),
+        ("a.py", 'x = [\n    "a",\n§]\n', '    "b"\n', '    "c"\n'),
+        ("a.py", "class E(Enum):\n    A = 1\n§", "    B = 2\n", "    C = 2\n"),
+        ("a.py", "def f():\n    a()\n§", "    return 1\n", "    b()\n"),
+        ("a.js", "§a()\n", "// eslint-disable-next-line\n", "b()\n"),
+        ("a.js", "a()\n§", "const { x } = require('p')\n", "const { x, y } = require('p')\n"),
+        ("a.proto", "message M {\n§}\n", "  int32 b = 2;\n", "  int32 c = 2;\n"),
+        ("a.yml", "a: 1\nb:\n§", "  - p\n", "  q: 1\n"),
+        ("a.toml", 'x = ["-q"§]\n', ', "-p", "no:a"', ', "-p", "no:b"'),
+        ("a.json", "[1§]\n", ", 0, 5", ", 0, 7"),
+    ],
+)
+def test_insertions_that_would_lose_or_change_a_part_are_a_conflict(path, frame, ours, theirs):
+    assert inserted(path, frame, ours, theirs) is None
+
+
+def test_the_arguments_of_a_command_are_never_sorted():
+    merged = inserted("a.toml", "x = [§]\n", '"--cov", "src"', '"--maxfail", "3"')
+    assert tomllib.loads(merged)["x"] == ["--cov", "src", "--maxfail", "3"]

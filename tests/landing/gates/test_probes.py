@@ -141,6 +141,10 @@ def test_silenced_tests_are_held_and_deleted_ones_are_named(lab):
     python_project(lab, one + two).landed("first", {"a": ""})
     silenced = {
         "skipped": {"test_shop.py": f"import pytest\n{one}@pytest.mark.skip\n{two}"},
+        "moved": {
+            "test_shop.py": one,
+            "test_new.py": f"import pytest\n@pytest.mark.skip\n{two}",
+        },
         "deselected": {"pytest.ini": "[pytest]\naddopts = -k one\n"},
     }
     for name, files in silenced.items():

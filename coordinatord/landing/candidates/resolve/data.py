@@ -135,6 +135,9 @@ def _places_in_base(items: list[Item], base: list[Item]) -> dict[int, int]:
 def _order(named: Versions[Items]) -> list[str]:
     """Return the names of the merged items, in order."""
     base, ours, theirs = named
+    our_new, their_new = ({name for name in side if name.startswith("\0new")} for side in named[1:])
+    if our_new & their_new and our_new != their_new and not _is_set(named):
+        raise NeedsJudgement("an item that both sides added may be meant twice")
     place = {name: number for number, name in enumerate(base, 1)}
     added: dict[int, list[str]] = {}
     for side in (ours, theirs):
@@ -156,6 +159,12 @@ def _order(named: Versions[Items]) -> list[str]:
     return _sorted_like_both_sides(names, named)
 
 
+def _is_set(named: Versions[Items]) -> bool:
+    """Say whether a list holds names, unlike the arguments of a command, numbers or tables."""
+    items = (named.ours | named.theirs).values()
+    return all(not item.key and re.match(r"""\s*["'][^-]""", item.value) for item in items)
+
+
 def _sorted_like_both_sides(names: list[str], named: Versions[Items]) -> list[str]:
     items = named.theirs | named.ours
     if any(item.key.startswith("[") for item in items.values()):
@@ -163,6 +172,12 @@ def _sorted_like_both_sides(names: list[str], named: Versions[Items]) -> list[st
     labels = {name: _label(item) for name, item in items.items()}
     if not all(labels.values()):
         return names
+    if not any(item.key for item in items.values()):
+        # A list's order can carry meaning, and two items are in order half of the time by chance.
+        is_long = max(len(named.ours), len(named.theirs)) > 2
+        has_versions = any(re.search(r"[<>=]", item.value) for item in items.values())
+        if any(label.startswith("-") for label in labels.values()) or not (is_long or has_versions):
+            return names
     for order in _ORDERS:
         sides = ([order(labels[name]) for name in side] for side in (named.ours, named.theirs))
         if all(side == sorted(side) for side in sides):

@@ -55,6 +55,7 @@ _PATTERNS = {
 }
 _COMPILED = {language: list(map(re.compile, each)) for language, each in _PATTERNS.items()}
 _IMPORTED = re.compile(r"(?:import (?:type )?(.+) from |(?:pub )?use [\w:]+::(.+);)")
+_UNPACKED = re.compile(r"(?:export )?(?:const|let|var) [{\[](.+?)[}\]] *=")
 _RELEASE = re.compile(r"(?i)\W*(?:version |release |v)?(\d+(?:\.\d+)+[\w.-]*)")
 
 
@@ -97,6 +98,8 @@ def _names_in_line(language: Language, line: str) -> list[str]:
     if language is Language.OTHER and (imported := _IMPORTED.match(line)):
         items = (imported[1] or imported[2]).split(",")
         return [words[-1] for item in items if (words := re.findall(r"[\w$]+", item))]
+    if language is Language.OTHER and (unpacked := _UNPACKED.match(line)):
+        return re.findall(r"([\w$]+) *(?:,|$)", unpacked[1].strip())
     for pattern in _COMPILED[language]:
         if found := pattern.match(line):
             return [" ".join(filter(None, found.groups()))]

@@ -14,9 +14,14 @@ from coordinatord.landing.candidates.resolve.versions import NeedsJudgement
 MAX_CONFLICTS = 40
 _IMPORT = re.compile(
     r"\s*(import [^({]*|import .*\bfrom .*|from \S+ import [^(]*|(pub )?(use|using|mod) .*;"
-    r"|#include .*|(const|let|var) .*= require\([^()]*\);?|require(_relative)? .*"
-    r'|(\w+ )?"[\w./-]+")\s*'
+    r"|#include .*|(const|let|var) .*= require\([^()]*\);?|require(_relative)? .*)\s*"
 )
+# A decorator, an attribute, or a condition without braces.
+_APPLIES_TO_NEXT = re.compile(r"\s*(@.*[^;}]|#\[.*|\[[A-Z].*\]|(if|for|while) \(.*\))")
+_EXIT = re.compile(r"\s*(return|raise|throw|exit|break|continue)\b")
+_CONTINUATION = re.compile(r"\s*(\} *)?(else|elif|elsif|except|catch|finally)\b")
+# A member of an enum, or a field of a protocol buffer.
+_NUMBERED_MEMBER = re.compile(r"\s+(?:[\w.<>, ]+ \w+ = (\d+);|[A-Z]\w* = (\d+)[,;]?)\s*(//.*|#.*)?")
 _BULLET = re.compile(r"\s*[-*+] ")
 # Decorators, attributes and comments belong to the statement below them.
 _PREAMBLE = re.compile(r"\s*(@|#(?!include|define)|//|/\*|\*(\s|/)|\[[A-Z].*\]\s*$|template\b)")
@@ -54,7 +59,36 @@ def _join(
             ending.insert(0, ours.pop())
             theirs.pop()
     _check_parents(language, before, ours, theirs, lines_of(after.lstrip("\r\n"))[:2])
+    if language in (Language.PYTHON, Language.OTHER):
+        _check_seam(before, ours, theirs)
     return heading + ours + _without_repeats(language, before, ours, theirs) + ending
+
+
+def _check_seam(before: list[str], ours: list[str], theirs: list[str]) -> None:
+    """Refuse code in which one insertion would run on into the other."""
+    above, our_lines, their_lines = (
+        [line.rstrip() for line in lines if line.strip()] for lines in (before[-5:], ours, theirs)
+    )
+    if not (our_lines and their_lines):
+        return
+    last = our_lines[-1]
+    is_comment_above = _PREAMBLE.match(ours[-1]) and not _PREAMBLE.match(their_lines[-1])
+    if last != their_lines[-1] and (_APPLIES_TO_NEXT.fullmatch(last) or is_comment_above):
+        raise NeedsJudgement("a decorator or comment would move to the other side's code")
+    if _EXIT.match(last) and indentation(last) == indentation(their_lines[0]):
+        raise NeedsJudgement("the second insertion would never run")
+    if _CONTINUATION.match(their_lines[0]) and not _CONTINUATION.match(our_lines[0]):
+        raise NeedsJudgement("a branch would move to the other side's statement")
+    is_in_list = above and above[-1].endswith(("[", ","))
+    if is_in_list and "," not in our_lines[-1] and not _PREAMBLE.match(our_lines[-1]):
+        raise NeedsJudgement("a comma is missing between the two")
+    our_numbers, their_numbers = (
+        {found[1] or found[2] for line in lines if (found := _NUMBERED_MEMBER.fullmatch(line))}
+        for lines in (our_lines, their_lines)
+    )
+    is_in_new_block = indentation(our_lines[0]) < indentation(our_lines[-1])
+    if our_numbers & their_numbers and not is_in_new_block:
+        raise NeedsJudgement("both sides give the same number to a member")
 
 
 def _is_entry(language: Language, lines: list[str]) -> bool:
@@ -125,6 +159,8 @@ def _without_repeats(
         ]
 
     our_statements = {repr(content) for content, _ in by_content(ours)}
+    enclosing = parent_texts(outline(language, before + ours), len(before)) if ours else ()
+    is_list_of_imports = language is Language.DEPENDENCIES or enclosing[-1:] == ("import (",)
     dropped: set[int] = set()
     for content, span in by_content(theirs):
         first = theirs[span[0]]
@@ -135,7 +171,7 @@ def _without_repeats(
                 dropped.update(span)
             elif not _MARKUP.match(first):
                 raise NeedsJudgement("both sides wrote the same line")
-        elif len(span) == 1 and (language is Language.DEPENDENCIES or _IMPORT.fullmatch(first)):
+        elif len(span) == 1 and (is_list_of_imports or _IMPORT.fullmatch(first)):
             dropped.update(span)
         elif not _PREAMBLE.match(first) or not _only_preamble(theirs[span[0] : span.stop], depth):
             raise NeedsJudgement("both sides wrote the same statement")

@@ -18,6 +18,16 @@ def python_tree(text: str) -> ast.Module | None:
         return None
 
 
+def _is_yaml(text: str) -> bool:
+    import yaml
+
+    try:
+        list(yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
+    except yaml.YAMLError:
+        return False
+    return True
+
+
 def parses(language: Language, text: str) -> bool:
     """Return True also for a language that cannot be checked."""
     try:
@@ -30,6 +40,8 @@ def parses(language: Language, text: str) -> bool:
                 tomllib.loads(text)
             case Language.XML:
                 expat.ParserCreate().Parse(text.encode(errors="surrogateescape"), True)
+            case Language.YAML:
+                return _is_yaml(text)
     except (ValueError, LookupError, expat.ExpatError):
         return False
     return True
