@@ -35,6 +35,7 @@ LANDING = [
     "queue",
     "intake",
     "engine",
+    "red_target",
     "rulings",
     "candidates",
     "admission",

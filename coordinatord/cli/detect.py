@@ -46,7 +46,6 @@ def scripts(gate: str, files: Collection[str]) -> list[str]:
         words = [word.removeprefix("./") for word in shlex.split(gate)]
     except ValueError:
         return []
-    words += [file for tool, file in (("make", "Makefile"), ("just", "justfile")) if tool in words]
     return [word for word in dict.fromkeys(words) if word in files]
 
 

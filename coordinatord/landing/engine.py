@@ -27,12 +27,13 @@ from coordinatord.landing.planner.evidence import Suspect
 from coordinatord.landing.planner.hints import named_submissions
 from coordinatord.landing.planner.terms import Job, Link, Ruling
 from coordinatord.landing.publish.pusher import Pusher
+from coordinatord.landing.red_target import RedTargetWatch
 from coordinatord.landing.rulings import Rulings
 from coordinatord.landing.state import Part, QueueState
 from coordinatord.landing.verdicts import Purpose, Step, StepKind, Verdict
 from coordinatord.store.outcomes import Reason, Refusal
 from coordinatord.store.records import Landing
-from coordinatord.system.waiting import MAX_BACKOFF_SECONDS, Backoff, Bell, Signal
+from coordinatord.system.waiting import Backoff, Bell, Signal
 
 # A run waits at least this long for its prefix to be built, and at most as long as a run takes.
 MIN_BUILD_WAIT = 0.5
@@ -70,9 +71,8 @@ class Engine:
         self._jobs: dict[Job, anyio.CancelScope] = {}
         self._checked: dict[int, tuple[Built, Verdict]] = {}
         self._check_ended = Signal()
-        self._steering, self._building, self._turned_red = Bell(), Bell(), Bell()
-        self._red_cause: Error | None = None
-        self._red_run_seconds, self._recheck_backoff = 0.0, Backoff(first=1)
+        self._steering, self._building = Bell(), Bell()
+        self._red_target = RedTargetWatch(planner, tip, self.wake)
         self._is_pushing, self._idle_since = False, anyio.current_time()
 
     # What others tell it
@@ -99,7 +99,7 @@ class Engine:
 
     @property
     def red_cause(self) -> Error | None:
-        return self._red_cause if self.planner.red_step else None
+        return self._red_target.cause
 
     async def check(self, work: Work) -> tuple[Built, Verdict]:
         """Gate some work alone on the target, when the queue can spare a slot."""
@@ -122,7 +122,7 @@ class Engine:
             for signal in (self._tip.moved, self._state.changed):
                 self._group.start_soon(self._wake_at, signal)
             self._group.start_soon(self._extend_chain)
-            self._group.start_soon(self._watch_red_target)
+            self._group.start_soon(self._red_target.run)
             self._group.start_soon(self._gates.warm_up, self._base.commit)
             while True:
                 self._steer()
@@ -226,9 +226,8 @@ class Engine:
                     self._group.start_soon(self._rulings.blame, *facts)
                     self._drop(id)
                 case Ruling.TARGET_RED:
-                    self._red_cause = self._rulings.red_target(failure)
-                    self._red_run_seconds = failure.seconds
-                    self._turned_red.ring()
+                    cause = self._rulings.red_target(failure)
+                    self._red_target.note_red_run(cause, failure.seconds)
         if conclusions:
             self._rulings.save(self.planner.odds.record)
 
@@ -280,7 +279,7 @@ class Engine:
         state.block(Part.BUILDING, walk.stalled)
         state.block(Part.RED_TARGET, self.red_cause if self.planner.lineup else None)
         if not self.planner.red_step:
-            self._recheck_backoff.reset()
+            self._red_target.note_green()
         if not self._is_pushing:
             state.unblock(Part.PUSHING)
         if not self._jobs:
@@ -404,20 +403,6 @@ class Engine:
         elif job.purpose is Purpose.CONTROL and self.planner.red_step:
             self._forget_failed_builds()
         self.planner.finished(job, verdict, named)
-
-    async def _watch_red_target(self) -> None:
-        """Look for a fix from outside, and gate the target again in case the machine has healed."""
-        while True:
-            # The pause starts when a run on the target has ended, so that fixes get their turn.
-            await self._turned_red.wait()
-            longest = max(MAX_BACKOFF_SECONDS, 5 * self._red_run_seconds)
-            due = anyio.current_time() + self._recheck_backoff.next(longest)
-            while self.planner.red_step and (left := due - anyio.current_time()) > 0:
-                await anyio.sleep(min(MAX_BACKOFF_SECONDS, left))
-                if self.planner.lineup:
-                    self._tip.request_refresh()
-            self.planner.wants_recheck = bool(self.planner.red_step)
-            self.wake()
 
     # Pushing
 

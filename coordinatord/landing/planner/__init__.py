@@ -7,13 +7,12 @@ whoever changed a file that it names, and otherwise with whole runs. Only a whol
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 from coordinatord.landing.planner.evidence import MAX_PROBED_TESTS, RedBatch, Suspect
-from coordinatord.landing.planner.odds import Odds, batch_size, search_size
+from coordinatord.landing.planner.odds import Odds, batch_size
+from coordinatord.landing.planner.prefixes import split, spread
 from coordinatord.landing.planner.suspects import PATIENCE, Suspects
 from coordinatord.landing.planner.terms import Conclusion, Decision, Job, Link, Ruling
 from coordinatord.landing.verdicts import EarlyStop, Failing, Purpose, Step, Verdict
@@ -382,7 +381,7 @@ class Planner:
             (at for at, link in enumerate(rest) if self._batch_of(link)), len(rest) + coming
         )
         if fresh or not rest:
-            lengths = self._spread(max([green, *busy]), green + fresh, free)
+            lengths = spread(max([green, *busy]), green + fresh, free, self._fault_rate)
         else:
             batch = self._batch_of(rest[0])
             assert batch
@@ -399,32 +398,11 @@ class Planner:
                 candidate = chain[places[member] - 1].candidate
                 return [Job(Purpose.PROBE, candidate, step=batch.failure.failed, tests=batch.tests)]
             else:
-                lengths = self._split([green, *busy, max(places.values())], free)
+                lengths = split([green, *busy, max(places.values())], free, self._fault_rate)
         return [
             Job(Purpose.PREFIX, chain[at - 1].candidate) if at <= len(chain) else None
             for at in lengths
         ]
-
-    def _spread(self, start: int, end: int, free: int) -> list[int]:
-        """Choose prefixes of fresh work in even steps, so that no short rest needs its own run."""
-        lengths = []
-        for slots_left in range(free, 0, -1):
-            if start < end:
-                steps = max(
-                    slots_left if self._fault_rate else 1, round((end - start) / self.batch_size)
-                )
-                start += math.ceil((end - start) / steps)
-                lengths.append(start)
-        return lengths
-
-    def _split(self, points: list[int], free: int) -> list[int]:
-        """Choose prefixes inside a red batch, each in the widest gap that is left."""
-        lengths: list[int] = []
-        for _ in range(free):
-            low, high = max(pairwise(sorted([*points, *lengths])), key=lambda gap: gap[1] - gap[0])
-            if high - low > 1:
-                lengths.append(low + search_size(self._fault_rate, high - low))
-        return lengths
 
     def _attempts_to_fix(self, whole_chain: Sequence[Link]) -> list[Job]:
         """On a red target: see if it has healed, then try all together, then the newest alone."""
