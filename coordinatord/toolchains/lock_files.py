@@ -42,7 +42,7 @@ async def relock(
     """Write the combined pins to `path` and run `lock`. Fail if that moves any pinned package."""
     try:
         base, ours, theirs = (each.decode("utf-8-sig").replace("\r\n", "\n") for each in versions)
-        original, known = pins(base), pins(ours) | pins(theirs)
+        original, known = pins(base) if base else set(), pins(ours) | pins(theirs)
         # Where the sides pin one package differently, only one pin may suit the merged manifest.
         drafts = dict.fromkeys([combine(base, ours, theirs), combine(base, theirs, ours)])
     except (ValueError, LookupError, TypeError, AttributeError) as error:

@@ -76,7 +76,7 @@ def test_an_outage_of_the_gate_blames_nobody():
 
 
 def test_flakes_land_nothing_bad_and_reject_at_most_one_good_branch_in_a_thousand():
-    nights = [Simulation(random_night(seed, flake_rate=0.1)).run() for seed in range(160)]
+    nights = [Simulation(random_night(seed, flake_rate=0.1)).run() for seed in range(400)]
     assert all(done.is_good(done.tip) for done in nights)
     wronged = sum(done.could_have_landed(each) for done in nights for each in done.rejected)
     assert wronged <= sum(len(done.landed) for done in nights) / 1000
