@@ -144,7 +144,8 @@ class Offline:
 
     def requests(self, marker=""):
         """List the requests whose opening message holds the marker, oldest first."""
-        lines = self._log.read_text().splitlines() if self._log.exists() else []
+        # The model may be in the middle of writing the last line.
+        lines = self._log.read_bytes().split(b"\n")[:-1] if self._log.exists() else []
         return [r for r in map(json.loads, lines) if marker in json.dumps(r["messages"][0])]
 
     def heard(self, marker):

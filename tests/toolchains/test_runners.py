@@ -297,7 +297,7 @@ package a
 import ("os"; "testing")
 
 func TestGood(t *testing.T) { os.WriteFile(os.Getenv("MARKS")+"/good", nil, 0o600) }
-func TestBad(t *testing.T) { t.GateRun("case", func(t *testing.T) { t.Error("2 is not 3") }) }
+func TestBad(t *testing.T) { t.Run("case", func(t *testing.T) { t.Error("2 is not 3") }) }
 func TestLater(t *testing.T) { t.Skip() }
 """,
     "b/b_test.go": 'package b\n\nimport "testing"\n\nfunc TestGood(t *testing.T) { nowhere() }\n',
