@@ -134,7 +134,8 @@ class Submissions:
         if held.detail.get("reasons") != [Reason.FOREIGN_COMMITS]:
             return False
         lenders = [self._table.last_of_task(each.task_id or 0) for each in held.borrowed]
-        return all(lender and lender.state is State.QUEUED for lender in lenders)
+        # A hold for an earlier target has no lender, and only the operator can end it.
+        return bool(lenders) and all(each and each.state is State.QUEUED for each in lenders)
 
     def _is_on_its_way(self, submission: Submission) -> bool:
         is_following = submission.state is State.HELD and self._waits_only_for_the_queue(submission)
