@@ -402,6 +402,8 @@ class Engine:
             self._passes[last.commit] = verdict
         elif job.purpose is Purpose.CONTROL and self.planner.red_step:
             self._forget_failed_builds()
+        if job.purpose is Purpose.PROBE:
+            named = [c.work.id for c in self._walk.candidates if verdict.loaded & set(c.paths)]
         self.planner.finished(job, verdict, named)
 
     # Pushing

@@ -49,6 +49,8 @@ class Verdict:
     """The tests that failed or were silenced, each with its message."""
     can_probe: bool = False
     """Whether those tests can be run by themselves."""
+    loaded: frozenset[str] = frozenset()
+    """For a probe: the files that its tests loaded, if the runner can tell."""
     ran: frozenset[Step] = frozenset()
     """The steps that really ran and passed, unlike those that were skipped or remembered."""
     seconds: float = 0.0

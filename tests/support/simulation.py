@@ -8,7 +8,7 @@ import asyncio
 import random
 import selectors
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
 
 import anyio
@@ -47,6 +47,8 @@ class Night:
     reports_early: bool = True
     """Whether a failing test is known before the run has ended."""
     probes_reproduce: bool = True
+    loads: object = None
+    """Gives, for a failing test's number, the submissions whose files it loads."""
     are_tests_new: bool = False
     """Whether a failing test came with its submission, so that the target lacks it."""
     flake_rate: float = 0.0
@@ -308,7 +310,9 @@ class _Gates:
         failing = self._failing(subject.tree, night.flake_rate if "test_-1" in tests else 0)
         await _spend(night.probe_time)
         failing = [each for each in failing if f"test_{each}" in tests or each == 0]
+        numbers = [int(test.removeprefix("test_")) for test in tests] if night.loads else []
+        loaded = frozenset(f"{each}.py" for number in numbers for each in night.loads(number))
         if failing and night.probes_reproduce:
-            return self._red(failing, night.probe_time)
+            return replace(self._red(failing, night.probe_time), loaded=loaded)
         ran = frozenset([] if night.are_tests_new else [GATE])
-        return Verdict(ran=ran, seconds=night.probe_time * RUN_SECONDS)
+        return Verdict(loaded=loaded, ran=ran, seconds=night.probe_time * RUN_SECONDS)

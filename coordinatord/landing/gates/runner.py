@@ -140,7 +140,7 @@ class Gates:
         async with self._slot() as slot:
             gates = self._up_to(step)
             verdict = await self._run_gates(slot, subject, gates, purpose, _PROBE_LIMIT, tests)
-        return verdict if verdict.tests else Verdict(ran=verdict.ran, seconds=verdict.seconds)
+        return verdict if verdict.tests else replace(verdict, failed=None)
 
     async def target_subject(self, tip: str) -> Subject:
         return Subject(tip, await self._room.git.text("rev-parse", f"{tip}^{{tree}}"), tip)
@@ -180,6 +180,7 @@ class Gates:
                 ran.add(SET_UP)
         except SetUpFailed as failure:
             return failure_verdict(failure)
+        verdict = Verdict()
         for gate, key in zip(gates, _keys(gates, subject, surroundings), strict=True):
             is_last = gate is gates[-1]
             run = Run(
@@ -204,8 +205,9 @@ class Gates:
                 return replace(
                     verdict, tests=tests, ran=frozenset(ran), seconds=anyio.current_time() - began
                 )
+        seconds = anyio.current_time() - began
         return Verdict(
-            ran=frozenset(ran), seconds=anyio.current_time() - began, surroundings=surroundings
+            loaded=verdict.loaded, ran=frozenset(ran), seconds=seconds, surroundings=surroundings
         )
 
     async def _run_gate(
@@ -231,7 +233,7 @@ class Gates:
                 verdict = Verdict(ran=frozenset([step_of(gate)] if outcome.tests.passed else []))
             else:
                 verdict = await self._judge_pass(slot, gate, run, subject, outcome)
-            return verdict
+            return replace(verdict, loaded=outcome.tests.loaded)
         finally:
             self._record_end(run, subject, verdict, anyio.current_time() - began)
 

@@ -116,7 +116,7 @@ class Planner:
     # What runs have shown
 
     def finished(self, job: Job, verdict: Verdict, named: Sequence[int] = ()) -> None:
-        """`named` are the submissions that changed a file which the failure names."""
+        """`named` are those that changed a file which the failure names, or the probe loads."""
         started = self.running.pop(job)
         if job.tests:
             self.odds.note_probe(verdict.seconds)
@@ -128,7 +128,7 @@ class Planner:
             case Purpose.PREFIX:
                 self._note_prefix(job, verdict, started, named)
             case Purpose.PROBE:
-                self._note_probe(verdict, started.members)
+                self._note_probe(verdict, started.members, named)
             case Purpose.CONTROL if job.tests:
                 self.suspects.note_probed_target(job, verdict, started.suspects)
             case Purpose.CONTROL:
@@ -189,10 +189,10 @@ class Planner:
             self.conclusions.append(Conclusion(Ruling.GUILTY, submission, verdict))
             self.remove(submission)
 
-    def _note_probe(self, verdict: Verdict, members: Sequence[int]) -> None:
+    def _note_probe(self, verdict: Verdict, members: Sequence[int], named: Sequence[int]) -> None:
         for batch in self._red_batches:
             if batch.tests and members[-1] in batch.members:
-                batch.note_probe(verdict, members)
+                batch.note_probe(verdict, members, named)
 
     def _note_control(self, job: Job, verdict: Verdict, witnesses: Sequence[Suspect]) -> None:
         assert job.step
@@ -329,6 +329,7 @@ class Planner:
                     was_named=is_named,
                     was_guessed=is_named and len(left) > 1,
                     was_searched_for=is_silent,
+                    was_reproduced=bool(batch.tests) and batch.is_reproduced,
                 )
                 self.set_aside(culprit, suspect)
             if batch.tests and (follow_up := batch.follow_up(self.lineup)):

@@ -18,7 +18,7 @@ class RedBatch:
     failure: Verdict
     members: list[int]
     named: list[int]
-    """The members that changed a file which the failure names."""
+    """The members that changed a file which the failure names, or which its tests load."""
     tests: tuple[str, ...]
     """The tests to search with. Without any, the search needs whole runs."""
     cleared: set[int] = field(default_factory=set)
@@ -50,7 +50,10 @@ class RedBatch:
             self.failure, members, [], self.other_tests, everyone=tuple(members), is_follow_up=True
         )
 
-    def note_probe(self, verdict: Verdict, members: Collection[int]) -> None:
+    def note_probe(
+        self, verdict: Verdict, members: Collection[int], named: Collection[int]
+    ) -> None:
+        self.named = sorted({*self.named, *named})
         if not verdict.failed:
             self.cleared.update(members)
             return
@@ -63,7 +66,11 @@ class RedBatch:
         """Return the member up to which to probe next. A flaky test is first tried on them all."""
         if (is_known_flaky or self.is_follow_up) and not self.is_reproduced:
             return self.members[-1]
-        return self.in_doubt[(len(self.in_doubt) - 1) // 2]
+        in_doubt = self.in_doubt
+        likely = [member for member in in_doubt if member in self.named] or in_doubt
+        if likely == in_doubt[-1:] and len(in_doubt) > 1:
+            return in_doubt[-2]
+        return likely[(len(likely) - 1) // 2]
 
 
 @dataclass(eq=False)
@@ -81,6 +88,8 @@ class Suspect:
     """Whether only that name picked it out of several."""
     was_searched_for: bool = False
     """Whether whole runs were spent on finding it."""
+    was_reproduced: bool = False
+    """Whether its tests failed in a probe of the search too."""
     failures: int = 0
     """How often it has failed again."""
     other_failures: int = 0
@@ -126,4 +135,4 @@ class Suspect:
         )
 
     def use_whole_runs(self) -> None:
-        self.tests, self.failures = (), 0
+        self.tests, self.failures, self.was_reproduced = (), 0, False

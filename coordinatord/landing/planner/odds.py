@@ -78,15 +78,16 @@ class Odds:
     def are_known_flaky(self, tests: Collection[str]) -> bool:
         return bool(tests) and all(test in self.record.flaky_tests for test in tests)
 
-    def reruns_needed(self, failure: Verdict, was_named: bool) -> int:
+    def reruns_needed(self, failure: Verdict, is_consistent: bool) -> int:
         """Return how often a suspect must fail again before it is blamed."""
         if failure.how is not Failing.FAILED:
             return 1
         if self.are_known_flaky(failure.tests):
             return MAX_RERUNS
         flakes = self.record.flaky_runs
-        # A failure that keeps naming the suspect's own file is hardly a matter of chance.
-        if was_named and not any(flakes):
+        # A failure that keeps naming the suspect's file, or that a probe has already repeated, is
+        # hardly a matter of chance.
+        if is_consistent and not any(flakes):
             return 1
         rate = (sum(flakes) + 1) / (len(flakes) + PRIOR_RUNS)
         tolerated = TOLERATED_CHANCE_WITH_FLAKES if any(flakes) else TOLERATED_CHANCE

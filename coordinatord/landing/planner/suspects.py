@@ -124,10 +124,8 @@ class Suspects(dict[int, Suspect]):
         suspect.failures += 1
         # The run that a wrong hint came from may have failed for another's fault.
         is_first_evidence = suspect.was_guessed and not suspect.was_named
-        if (
-            suspect.failures
-            < self._odds.reruns_needed(verdict, suspect.was_named) + is_first_evidence
-        ):
+        is_consistent = suspect.was_named or suspect.was_reproduced
+        if suspect.failures < self._odds.reruns_needed(verdict, is_consistent) + is_first_evidence:
             return None
         if suspect.was_named:
             self._odds.note_hint(was_right=True)

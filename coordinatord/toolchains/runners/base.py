@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -30,6 +30,8 @@ class TestResults:
     """Each test's source file, relative to the checkout, where known."""
     has_runner: bool
     """Whether a known runner started, even if it ran no test."""
+    loaded: frozenset[str]
+    """In a probe: the checkout's files that the tests loaded, if the runner can tell."""
 
 
 class Tally:
@@ -41,10 +43,12 @@ class Tally:
         self._skipped: set[str] = set()
         self._files: dict[str, str] = {}
         self._has_runner = False
+        self._loaded: set[str] = set()
         self._snapshot: TestResults | None = None
 
-    def note_runner(self) -> None:
-        if not self._has_runner:
+    def note_runner(self, loaded: Collection[str] = ()) -> None:
+        if loaded or not self._has_runner:
+            self._loaded.update(loaded)
             self._has_runner, self._snapshot = True, None
 
     def add(self, test_id: str, outcome: Outcome, message: str = "", file: str = "") -> None:
@@ -65,6 +69,7 @@ class Tally:
                 skipped=frozenset(self._skipped.difference(self._failed, self._passed)),
                 files=dict(self._files),
                 has_runner=self._has_runner,
+                loaded=frozenset(self._loaded),
             )
         return self._snapshot
 

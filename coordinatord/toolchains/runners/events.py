@@ -10,12 +10,13 @@ from coordinatord.toolchains.runners.base import Outcome, Tally
 
 
 class Event(msgspec.Struct):
-    """One test's result. An event with no id only says that a runner has started."""
+    """One test's result. An event with no id is about the whole run."""
 
     id: str = ""
     outcome: Outcome = "passed"
     message: str = ""
     file: str = ""
+    loaded: frozenset[str] = frozenset()
 
 
 class EventFile:
@@ -41,4 +42,4 @@ class EventFile:
             if event.id:
                 tally.add(event.id, event.outcome, event.message, event.file)
             else:
-                tally.note_runner()
+                tally.note_runner(event.loaded)

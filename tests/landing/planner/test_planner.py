@@ -36,6 +36,7 @@ def random_night(seed, **more):
         "checks": [chance.uniform(0, 20) for _ in range(2)],
         "conflicts": {n: chance.randint(1, n - 1) for n in everyone[1:] if chance.random() < 0.1},
         "probe_time": chance.choice([0.05, 0.05, 0.8]),
+        "loads": chance.choice([None, lambda test: [test], lambda test: [test - 2, test + 1]]),
     }
     return Night(arrivals, seed=seed, **night | more)
 
@@ -95,6 +96,15 @@ def test_a_record_of_silent_faults_shortens_the_first_batch():
 @pytest.mark.parametrize(("output", "most"), [("nothing", 6), ("file", 3.1), ("test", 2.8)])
 def test_two_bad_branches_of_sixteen_cost_the_good_few_runs_of_waiting(output, most):
     assert mean_wait(sixteen_with_two_bad(output=output)) < most
+
+
+def test_the_files_that_a_failing_test_loads_shorten_the_search():
+    def probes(loads):
+        night = Night([0] * 64, {43}, output="test", loads=loads)
+        return Simulation(night).run().runs["probe"]
+
+    assert probes(lambda test: [test]) <= probes(None) - 3
+    assert probes(lambda test: [60]) <= probes(None) + 2
 
 
 def test_a_lone_bad_branch_is_rejected_within_a_run_by_probes_alone():

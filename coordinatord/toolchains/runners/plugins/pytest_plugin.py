@@ -35,7 +35,7 @@ class Reporter:
         # Tests may replace these functions, and are reported while the replacement is in force.
         self._write, self._encode = os.write, json.JSONEncoder(ensure_ascii=False).encode
 
-    def write(self, event: dict[str, str]) -> None:
+    def write(self, event: dict[str, Any]) -> None:
         with contextlib.suppress(OSError):
             self._write(self.events, (self._encode(event) + "\n").encode("utf-8", "replace"))
 
@@ -98,6 +98,14 @@ class Probe:
         forms = (os.path.relpath(str(path), self.reporter.checkout), self.reporter.relative(path))
         return self.paths.isdisjoint(forms) and os.path.basename(str(path)) != "__init__.py"
 
+    def loaded_files(self) -> list[str]:
+        """Return the checkout's files that were imported. Few others can make these tests fail."""
+        top = self.reporter.checkout + "/"
+        # Asking a lazy module for an attribute in the ordinary way would import it.
+        modules = [each for each in list(sys.modules.values()) if type(each) is type(sys)]
+        paths = (str(vars(module).get("__file__")) for module in modules)
+        return [path[len(top) :] for path in paths if path.startswith(top)]
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_configure(self, config: Any) -> None:
         config.option.maxfail = 0
@@ -139,6 +147,7 @@ class Probe:
         items[:] = [item for item in items if self.reporter.test_id(item.nodeid) in self.only]
 
     def pytest_sessionfinish(self, session: Any) -> None:
+        self.reporter.write({"loaded": self.loaded_files()})
         if session.exitstatus == NO_TESTS_COLLECTED:
             session.exitstatus = 0
 
