@@ -34,6 +34,7 @@ FOLDERS = [
 LANDING = [
     "queue",
     "intake",
+    "urgency",
     "engine",
     "red_target",
     "rulings",

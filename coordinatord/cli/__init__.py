@@ -15,7 +15,7 @@ _COMMANDS = {
     "connect": "connect disconnect",
     "run": "run repair",
     "report": "report",
-    "queue": "pause resume approve cancel accept gc",
+    "queue": "pause resume approve cancel bump revert accept gc",
     "doctor": "doctor",
     "service": "service",
 }

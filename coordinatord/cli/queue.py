@@ -64,6 +64,20 @@ def cancel(task: str, reason: str | None) -> Json:
     return client().call("cancel", name=task, reason=reason)
 
 
+@command("coordinatord bump hotfix")
+@task_argument
+def bump(task: str) -> Json:
+    """Put a task first in the queue, until it has landed."""
+    return client().call("bump", name=task)
+
+
+@command("coordinatord revert intro\ncoordinatord revert intro@3f2a9c1")
+@click.argument("task", metavar="TASK[@COMMIT]", shell_complete=task_names)
+def revert(task: str) -> Json:
+    """Take back what a task landed, through the gates."""
+    return client().call("revert", name=task)
+
+
 @command("coordinatord gc --dry-run")
 @click.option("--dry-run", is_flag=True, help="Only list what would go.")
 def gc(dry_run: bool) -> Json:

@@ -30,6 +30,7 @@ from coordinatord.tasks.forecast import Forecast
 from coordinatord.tasks.handover import Handover
 from coordinatord.tasks.pool import Pool
 from coordinatord.tasks.registry import Tasks
+from coordinatord.tasks.revert import Reverter
 from coordinatord.tasks.sync import Syncer
 from coordinatord.tasks.trial_merges import TrialMerger
 from coordinatord.tickets.allocator import TicketAllocator
@@ -88,6 +89,7 @@ class Parts:
         self.handover = handover = Handover(home, store, tasks, merger, admission)
         self.syncer = Syncer(home, store, log, tasks, handover, merger)
         self.finisher = Finisher(home, store, log, tasks, handover, submissions)
+        self.reverter = Reverter(room, store, tasks, merger, self.finisher)
         self.activity = TaskActivity(store, workers, tasks, handover)
         trials = TrialMerger(room, tasks, handover, merger)
         self.forecast = Forecast(store, settings, workers, room.tip, trials)
@@ -116,6 +118,7 @@ class Parts:
         self.workers.keep_running("pool of worktrees", self.pool.keep_full)
         self.workers.keep_running("watch on agents", self.cleanup.keep_watch)
         self.workers.keep_running("watch for conflicts", self.forecast.follow_target)
+        self.workers.keep_running("finishing of reverts", self.reverter.finish_landed)
 
     async def reload(self, surely: bool = False) -> None:
         """Take up any change to coordinator.toml, and return once tickets follow it."""

@@ -27,7 +27,7 @@ _WORKTREE_CHANGING_VERBS = (
     "rebase reset restore revert rm sparse-checkout switch update-index"
 )
 _OPERATOR_COMMANDS = (
-    "accept approve cancel connect disconnect gc pause repair resume run service stop"
+    "accept approve bump cancel connect disconnect gc pause repair resume revert run service stop"
 )
 _CHANGING_SQL = re.compile(r"(?i)\b(alter|create|delete|drop|insert|replace|update|vacuum)\b")
 

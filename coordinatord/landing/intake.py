@@ -19,6 +19,7 @@ from coordinatord.landing.engine import Engine
 from coordinatord.landing.rulings import Rulings
 from coordinatord.landing.state import Part, QueueState
 from coordinatord.landing.submissions import Submissions
+from coordinatord.landing.urgency import urgent_submissions
 from coordinatord.review.panel import ReviewPanel
 from coordinatord.store.database import Store
 from coordinatord.store.outcomes import Refusal, State
@@ -101,6 +102,26 @@ class Intake:
             self.take(work.id)
         elif self.store.submissions[work.id].state is State.QUEUED:
             self.engine.admit(work)
+            if work.id in urgent_submissions(self.store):
+                self.put_urgent_first()
+
+    def put_urgent_first(self) -> None:
+        """Move bumped work to the front. Only a push that has begun stays ahead of it."""
+        planner = self.engine.planner
+        pushing = [id for id in planner.lineup if id in self.submissions.in_flight]
+        urgent = [
+            id
+            for id in urgent_submissions(self.store)
+            if id in planner.lineup and id not in pushing
+        ]
+        front = [*pushing, *urgent]
+        if planner.lineup[: len(front)] == front:
+            return
+        for id in urgent:
+            planner.send_back(id)  # This ends any search that relied on its old place in a batch.
+        for id in reversed(front):
+            planner.move_to_front(id)
+        self.engine.wake()
 
     async def _review(
         self, change: ProposedChange, judgement: Judgement, outside_moves: int

@@ -103,6 +103,7 @@ class Queue:
             engine,
         )
         rulings.take_again = self.submissions.on_change = intake.take
+        self.submissions.on_bump = intake.put_urgent_first
         return intake
 
     async def run(self) -> None:

@@ -38,6 +38,7 @@ class Submissions:
         self._watchers: dict[int, Signal] = {}
         self.on_change: Callable[[int], None] = lambda _: None
         """Called with the id of each changed submission, before the transaction has ended."""
+        self.on_bump: Callable[[], None] = lambda: None
         self.in_flight: set[int] = set()
         """The submissions in a push whose outcome is not known yet."""
 
@@ -170,11 +171,33 @@ class Submissions:
         text = f"Landed on {target}{numbers} in {landing.commit[:10]}."
         detail = {"lines": landing.notes} if landing.notes else {}
         self._change(submission, State.LANDED, text, landing=landing, target=target, detail=detail)
-        self._store.tasks.update(submission.task_id, review_rounds=0)
+        task = self._store.tasks.update(submission.task_id, review_rounds=0)
+        if not self._table.open_of_task(task.id):
+            self._store.tasks.update(task.id, bumped=None)
+        self._mark_reverted(submission, is_reverted=True)
         self._allocator.mark_landed(landing, submission.as_name)
         for path in landing.renames:
             self._store.numbered_drafts.add(NumberedDraft(submission=submission.id, path=path))
         self._release_borrowers(self._store.carried.commits_of(submission.id))
+
+    def _mark_reverted(self, revert: Submission, is_reverted: bool) -> None:
+        """Mark the landings that a revert took back, or unmark them if it was itself reverted."""
+        asked = self._store.tasks[revert.task_id].revert
+        for each in self._table.with_ids(asked.submissions if asked else ()):
+            if bool(each.reverted_by) == is_reverted:
+                continue
+            assert each.landing
+            self._table.update(each.id, reverted_by=revert.id if is_reverted else None)
+            kind = "reverted" if is_reverted else "restored"
+            text = f"Its landing {each.landing.commit[:10]} was {kind}."
+            self._log.record(kind, text, each, submission=each.id)
+            self._mark_reverted(each, not is_reverted)
+
+    def bump(self, task: Task) -> None:
+        with self._store.transaction():
+            self._store.tasks.update(task.id, bumped=time.time())
+            self._log.record("bumped", "It goes first until it has landed.", task, "operator")
+        self.on_bump()
 
     def cancel(
         self, task: Task, why: str | None = None, by_operator: bool = False

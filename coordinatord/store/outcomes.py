@@ -49,6 +49,7 @@ class Reason(StrEnum):
     CONFLICT = "conflict", Stage.MERGE
     NOTHING_TO_LAND = "nothing_to_land", Stage.MERGE
     REWRITTEN_HISTORY = "rewritten_history", Stage.MERGE
+    REVERTED = "reverted", Stage.MERGE
     SUPERSEDED = "superseded", Stage.MERGE
 
     CONFLICT_MARKERS = "conflict_markers", Stage.ADMISSION

@@ -82,6 +82,21 @@ class WriterState(Struct, frozen=True):
     is_in_call: bool = False
 
 
+class Revert(Struct, frozen=True):
+    """What the task that `coordinatord revert` made is to take back."""
+
+    submissions: list[int]
+    commit: str
+    """The commit that the daemon made for that."""
+
+
+class BuildsOn(Struct, frozen=True):
+    """The unlanded work from which a task was started."""
+
+    task_id: int
+    commit: str
+
+
 class Task(Struct, frozen=True, kw_only=True):
     id: int = 0
     name: str
@@ -113,6 +128,10 @@ class Task(Struct, frozen=True, kw_only=True):
     writer: WriterState | None = None
     reminder: Reminder | None = None
     removal: Removal | None = None
+    bumped: float | None = None
+    """When the operator put it first. That holds until it lands."""
+    revert: Revert | None = None
+    builds_on: BuildsOn | None = None
 
     @property
     def as_name(self) -> TaskName:
@@ -141,6 +160,8 @@ class Landing(Struct, frozen=True):
     subject: str = ""
     notes: list[str] = field(default_factory=list)
     """Sentences on what the agent and the operator should know of it."""
+    candidate: str | None = None
+    """The commit that the queue built. A forge may squash several of those into one `commit`."""
 
 
 class Borrowed(Struct, frozen=True):
@@ -180,6 +201,10 @@ class Submission(Struct, frozen=True, kw_only=True):
     """The tips of the long-lived branches that it merged, which stay parents of what lands."""
     silenced_tests: list[str] = field(default_factory=list)
     """The tests that it was held for silencing."""
+    commit_message: str | None = None
+    """The message to land with, if its agent gave one."""
+    reverted_by: int | None = None
+    """The landed submission that took it back."""
 
     @property
     def as_name(self) -> TaskName:

@@ -35,6 +35,13 @@ class TaskTable(Table[Task]):
     def live(self) -> list[Task]:
         return self._where("finished IS NULL")
 
+    def bumped(self) -> list[Task]:
+        """Return the live tasks that the operator has put first, the latest of them first."""
+        return self._select("finished IS NULL AND bumped IS NOT NULL ORDER BY bumped DESC", ())
+
+    def live_reverts(self) -> list[Task]:
+        return self._where("finished IS NULL AND revert IS NOT NULL")
+
     def count_live(self) -> int:
         return self._number("count(*)", "finished IS NULL")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import unicodedata
 
 from agents_shim.protocol import USAGE, Error
@@ -29,3 +30,9 @@ def find_task(store: Store, name: str) -> Task:
     if tasks := store.tasks.named(tidy_name(name)):
         return tasks[0]
     raise Error("unknown_task", f"There is no task named {name}.", "coordinatord status", USAGE)
+
+
+def split_commit(store: Store, name: str) -> tuple[str, str | None]:
+    """Take TASK@COMMIT apart, unless a task has that very name."""
+    pinned = re.fullmatch(r"(?s)(.+)@([0-9a-f]{7,64})", name)
+    return (pinned[1], pinned[2]) if pinned and not store.tasks.named(name) else (name, None)

@@ -18,7 +18,7 @@ from coordinatord.landing.git_settings import GitSettings
 from coordinatord.landing.messages import stale_note
 from coordinatord.landing.submissions import Submissions
 from coordinatord.store.database import Store
-from coordinatord.store.records import Agent, Task
+from coordinatord.store.records import Agent, BuildsOn, Revert, Task
 from coordinatord.system import inspection
 from coordinatord.system.waiting import Bell
 from coordinatord.tasks import push_guard
@@ -34,6 +34,16 @@ MAX_TASKS = 1000
 _RESTORED = "Its folder was gone. It now holds what git had; changes that git never saw are lost."
 
 
+class Origin(NamedTuple):
+    """Where a task begins, if not at the target's tip."""
+
+    commit: str
+    base: str
+    """The newest commit of the target that `commit` holds."""
+    builds_on: BuildsOn | None = None
+    revert: Revert | None = None
+
+
 class StartRequest(NamedTuple):
     name: str
     series: str | None = None
@@ -41,6 +51,7 @@ class StartRequest(NamedTuple):
     read_only: bool = False
     caller: Task | None = None
     """The task from whose worktree the request came, if any."""
+    origin: Origin | None = None
 
     @property
     def caller_id(self) -> int | None:
@@ -116,7 +127,9 @@ class Tasks:
         if self.store.worktrees.count() >= MAX_TASKS:
             raise Error("too_many_tasks", f"There are {MAX_TASKS} live tasks.", "coordinatord gc")
         label = re.sub(r"\W+", "-", request.name)[:40].strip("-") or "task"
-        worktree = await self.pool.take(label, self.home.room.tip.commit)
+        tip = self.home.room.tip.commit
+        origin = request.origin or Origin(tip, tip)
+        worktree = await self.pool.take(label, origin.commit)
         checkout, caller = self.pool.checkout(worktree), request.caller_id
         try:
             push_guard.guard(checkout.private)
@@ -127,21 +140,23 @@ class Tasks:
                     worktree=worktree.id,
                     path=str(checkout.path),
                     branch=worktree.branch or "",
-                    base=worktree.commit,
+                    base=origin.base,
                     started=time.time(),
                     spec=request.spec or "",
                     read_only=request.read_only,
                     started_by=caller,
                     target=str(self.home.settings.config.target),
                     spec_by=caller,
+                    builds_on=origin.builds_on,
+                    revert=origin.revert,
                 )
                 task = self.store.tasks.add(task)
                 kind = "Started read-only" if task.read_only else "Started"
                 self.log.record(
                     "started",
-                    f"{kind} from {task.base[:10]} on {task.branch}.",
+                    f"{kind} from {origin.commit[:10]} on {task.branch}.",
                     task,
-                    commit=task.base,
+                    commit=origin.commit,
                 )
                 return self._with_ticket(task, request.series)
         except Error:

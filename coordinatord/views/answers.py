@@ -12,6 +12,11 @@ from coordinatord.store.records import Submission
 _EXIT_STATUS = {State.LANDED: 0, State.QUEUED: UNDECIDED, State.HELD: UNDECIDED}
 
 
+def state_of(submission: Submission) -> str:
+    """Return the state to show for a submission. A program still reads a reverted one as landed."""
+    return "reverted" if submission.reverted_by else submission.state.value
+
+
 def approval_command(held: Submission) -> str:
     """Return the approve command. It names the commit, so it cannot approve a later submission."""
     return f"coordinatord approve {shlex.quote(f'{held.task}@{held.commit[:10]}')}"
@@ -40,6 +45,8 @@ def outcome(submission: Submission) -> Json:
             message = f"Held for the operator ({submission.reason}). {message}"
             cure = next_step or "If that is a mistake, correct it and submit again."
             next_step = f"{cure} Otherwise, ask the operator to run: {approval_command(submission)}"
+        case State.LANDED if submission.reverted_by:
+            message += " The operator has reverted it since."
         case State.REJECTED:
             message = f"Rejected ({submission.reason}). {message}"
     return {
@@ -53,6 +60,7 @@ def outcome(submission: Submission) -> Json:
         "tickets": landing.tickets if landing else [],
         "review": submission.review,
         "flakes": submission.flakes,
+        "reverted": bool(submission.reverted_by),
         "message": f"{message} Review: {submission.review}." if submission.review else message,
         "next": next_step,
         "exit": _EXIT_STATUS.get(submission.state, REFUSED),

@@ -14,7 +14,7 @@ from coordinatord.config import Config
 from coordinatord.store.database import Store
 from coordinatord.store.outcomes import State
 from coordinatord.store.records import Run, Submission, Task
-from coordinatord.views.answers import operator_command
+from coordinatord.views.answers import operator_command, state_of
 from coordinatord.views.entries import with_caveat
 
 RECENT = 50
@@ -105,6 +105,8 @@ def _submission(submission: Submission, live: Live) -> Json:
         "tickets": landing.tickets if landing else [],
         "review": submission.review,
         "flakes": submission.flakes,
+        "subject": landing.subject if landing else None,
+        "reverted": bool(submission.reverted_by),
         "submitted": submission.submitted,
         "decided": submission.decided,
         **live.progress.get(submission.id, {}),
@@ -114,7 +116,7 @@ def _submission(submission: Submission, live: Live) -> Json:
 def _task(store: Store, task: Task, last: Submission | None, live: Live) -> Json:
     evidence = next(iter(store.entries.evidence_of(task.id, limit=1)), None)
     agent, changing = task.agent, live.changing.get(task.id)
-    state = last.state.value if last else "working"
+    state = state_of(last) if last else "working"
     if last and last.state in (State.LANDED, State.CANCELLED) and changing:
         state = "working"
     failure = None if last and last.state.is_open else task.plan_failure
@@ -127,6 +129,7 @@ def _task(store: Store, task: Task, last: Submission | None, live: Live) -> Json
         "failure": failure and f"Failed at the {failure.stage} stage. {failure.message}",
         "ticket": (last and last.landing and ", ".join(last.landing.tickets)) or task.ticket,
         "read_only": task.read_only,
+        "bumped": bool(task.bumped),
         "started": task.started,
         "agent": ("ended" if agent.ended else "running") if agent and agent.pid else None,
         "vanished": not os.path.exists(os.path.join(task.path, ".git")),

@@ -12,7 +12,16 @@ from coordinatord.views.terminal import bold, coloured, counted, dim, plain, spa
 
 ROWS = 12
 OUTPUT_LINES = 4
-_TASK_STATE_ORDER = ("held", "failed", "rejected", "working", "queued", "cancelled", "landed")
+_TASK_STATE_ORDER = (
+    "held",
+    "failed",
+    "rejected",
+    "working",
+    "queued",
+    "cancelled",
+    "reverted",
+    "landed",
+)
 _GATE_RUN_PHRASES = {
     "prefix": "on",
     "probe": "with only the failed tests, on",

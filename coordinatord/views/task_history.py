@@ -88,6 +88,8 @@ def _lines(told: Json, cells: int) -> Iterator[str]:
     about, submissions = told["about"], told["submissions"]
     state = "finished" if about["finished"] else "working"
     state = "failed" if told["failed"] else submissions[-1]["state"] if submissions else state
+    if state == "landed" and submissions[-1]["reverted_by"]:
+        state = "reverted"
     yield f"{bold(plain(told['task']))}  {coloured(state)}"
     facts = {} if about["finished"] else {"Worktree": about["path"], "Branch": about["branch"]}
     facts["Ticket"] = about["ticket"]

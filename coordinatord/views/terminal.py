@@ -20,7 +20,7 @@ from agents_shim.text import printable
 _COLOURS = {
     "green": "landed running passed ok",
     "yellow": "held paused overlap behind flake suspected warning abandoned no_gate "
-    "reserved skipped",
+    "reserved skipped reverted waiting_for_you",
     "red": "rejected blocked stopped failed vanished bad_config bad_counter task_failed "
     "declined breach",
     "cyan": "queued gating pushing reviewing",

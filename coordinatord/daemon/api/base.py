@@ -50,6 +50,14 @@ class Call:
             USAGE,
         )
 
+    def require_operator(self) -> None:
+        if task := self.caller:
+            raise Error(
+                "operator_only",
+                f"This is the operator's decision, and was asked from the worktree of {task.name}.",
+                "The operator runs it from their own checkout.",
+            )
+
     async def once(self, effect: Callable[[], Json]) -> Json:
         """Make a change durable together with its answer, however often the request comes."""
         return await self.daemon.batcher.once(self.id, effect)

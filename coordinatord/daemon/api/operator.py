@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from contextlib import suppress
 from typing import Literal
 
@@ -16,19 +15,10 @@ from coordinatord.daemon.api.base import Call, Count, Prose, Timeout, Word, oper
 from coordinatord.daemon.diagnosis import Check, examine
 from coordinatord.git import trees
 from coordinatord.store.outcomes import Refusal, State
-from coordinatord.tasks.names import find_task
+from coordinatord.tasks.names import find_task, split_commit
 from coordinatord.tasks.registry import require_may_act_on
 from coordinatord.views import overview
 from coordinatord.views.answers import approval_command, outcome
-
-
-def _require_operator(call: Call) -> None:
-    if task := call.caller:
-        raise Error(
-            "operator_only",
-            f"This is the operator's decision, and was asked from the worktree of {task.name}.",
-            "The operator runs it from their own checkout.",
-        )
 
 
 @operation("ping")
@@ -77,7 +67,7 @@ async def await_entry(call: Call, after: Count, timeout: Timeout) -> Json:
 
 @operation("pause")
 async def pause(call: Call) -> Json:
-    _require_operator(call)
+    call.require_operator()
     call.daemon.state.set_paused(True)
     message = "Paused. Submissions are accepted, and none is gated or pushed."
     return {
@@ -89,14 +79,14 @@ async def pause(call: Call) -> Json:
 
 @operation("resume")
 async def resume(call: Call) -> Json:
-    _require_operator(call)
+    call.require_operator()
     await call.daemon.queue.resume()
     return {"queue": call.daemon.queue.describe(), "message": "Resumed."}
 
 
 @operation("accept")
 async def accept(call: Call, what: Literal["git-settings", "config"]) -> Json:
-    _require_operator(call)
+    call.require_operator()
     if what == "config":
         await call.daemon.settings.accept_file()
         return {"message": "coordinator.toml is in force as it is now."}
@@ -108,10 +98,9 @@ async def accept(call: Call, what: Literal["git-settings", "config"]) -> Json:
 @operation("approve")
 async def approve(call: Call, name: Word) -> Json:
     """`name` may end with an @ and the commit that the operator looked at."""
-    _require_operator(call)
-    store, commit = call.daemon.store, None
-    if not store.tasks.named(name) and (pinned := re.fullmatch(r"(?s)(.+)@([0-9a-f]{7,64})", name)):
-        name, commit = pinned.groups()
+    call.require_operator()
+    store = call.daemon.store
+    name, commit = split_commit(store, name)
 
     def release() -> Json:
         approved = call.daemon.submissions.approve(find_task(store, name), commit)
@@ -166,7 +155,7 @@ async def cancel(call: Call, name: Word, reason: Prose | None = None) -> Json:
 
 @operation("release")
 async def release(call: Call, ticket: Word) -> Json:
-    _require_operator(call)
+    call.require_operator()
     return await call.once(
         lambda: {
             "ticket": call.daemon.allocator.release(ticket).ticket,
@@ -177,7 +166,7 @@ async def release(call: Call, ticket: Word) -> Json:
 
 @operation("gc")
 async def gc(call: Call, dry_run: bool = False) -> Json:
-    _require_operator(call)
+    call.require_operator()
     return await call.daemon.cleanup.collect(dry_run)
 
 

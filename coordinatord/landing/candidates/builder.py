@@ -127,7 +127,7 @@ class CandidateBuilder:
             notes = [f"The queue merged a conflict in {some(change.resolved, 10)}.", *notes]
         subject = text.partition("\n")[0]
         landing = Landing(
-            work.id, commit, numbered.numbers, tickets, numbered.renames, subject, notes
+            work.id, commit, numbered.numbers, tickets, numbered.renames, subject, notes, commit
         )
         author = commits[0].name, commits[0].email, commits[0].date
         fingerprint = digest(base.fingerprint, parents[1:], tree, text, author)

@@ -66,11 +66,34 @@ class LandedHistory:
             if each.task_id == work.task.id:
                 priors.append(Prior(each.commit, landing, is_own=True))
             elif first_landed_here := shared[each.id] - landed:
-                priors.append(
-                    Prior(min(first_landed_here, key=history.index), landing, is_own=False)
-                )
+                newest = min(first_landed_here, key=history.index)
+                priors.append(Prior(newest, landing, is_own=False))
             landed |= shared[each.id]
         return priors
+
+    async def unseen_revert(self, work: Work, priors: Sequence[Prior]) -> str | None:
+        """Return the commit that reverted something the work stands on, unless it has merged that.
+
+        Only what is new in it would land, and so its task would be on the target in part.
+        """
+        table, tasks = self._store.submissions, self._store.tasks
+        stands_on = table.with_ids([prior.landing.submission for prior in priors])
+        if lender := work.task.builds_on:
+            stands_on += [
+                each
+                for each in table.of_task(lender.task_id)
+                if (each.decided or 0) > work.task.started
+            ]
+        reverts = table.with_ids({each.reverted_by for each in stands_on if each.reverted_by})
+        ids = {each.id for each in stands_on}
+        for each in self._ahead if ids else ():
+            if (asked := tasks[each.task_id].revert) and ids.intersection(asked.submissions):
+                reverts.append(each)
+        for landing in (each.landing for each in reverts if each.landing):
+            is_in_force = await self._git.contains(self._onto, landing.commit)
+            if is_in_force and not await self._git.contains(work.commit, landing.commit):
+                return landing.commit
+        return None
 
     async def copied_drafts(self, work: Work, paths: Collection[str]) -> dict[str, LandedDraft]:
         """Find the drafts that another task has landed, where the work has a copy of the same text.

@@ -37,6 +37,8 @@ class Merged:
     """The files whose conflicts were settled automatically."""
     dropped_landing: str | None = None
     """A landed commit that the task's history has lost, where its intent is not clear."""
+    unseen_revert: str | None = None
+    """A commit that reverted work on which this stands, and that the task has not merged."""
     needs_tools: bool = False
     """Whether some files were left as they are, because a tool would have to merge them."""
 
@@ -63,6 +65,13 @@ class Merged:
         return self.clean and not self.changes and not self.needs_tools
 
     def require_clear_intent(self) -> None:
+        if commit := self.unseen_revert:
+            raise Refusal(
+                Reason.REVERTED,
+                f"This branch builds on work that the operator has reverted, in {commit[:10]}.",
+                "Run `agents-shim sync`, which takes that work out here too. To bring it back, "
+                f"then run `git revert -m 1 {commit[:10]}`. Submit again.",
+            )
         if commit := self.dropped_landing:
             raise Refusal(
                 Reason.REWRITTEN_HISTORY,

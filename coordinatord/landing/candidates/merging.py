@@ -66,6 +66,7 @@ class Merger:
         made = await self._merge_trees(tip, base, work, options, runs_tools)
         changes = await git.diff(onto, made.tree)
         merged = Merged(onto, base, commits, made, changes, set(made.conflicts), {}, options)
+        merged.unseen_revert = await history.unseen_revert(work, priors)
         if NEEDS_DRIVER in made.stderr and not runs_tools:
             merged.conflicts.clear()
             merged.needs_tools = True

@@ -35,6 +35,8 @@ ALTER TABLE submissions ADD COLUMN judged_change JSON_TEXT;
 ALTER TABLE submissions ADD COLUMN borrowed JSON_TEXT NOT NULL DEFAULT '[]';
 ALTER TABLE submissions ADD COLUMN merged_branches JSON_TEXT NOT NULL DEFAULT '[]';
 ALTER TABLE submissions ADD COLUMN silenced_tests JSON_TEXT NOT NULL DEFAULT '[]';
+ALTER TABLE submissions ADD COLUMN commit_message TEXT;
+ALTER TABLE submissions ADD COLUMN reverted_by INTEGER;
 UPDATE submissions SET spec_revision = (
     SELECT count(*) FROM entries
     WHERE task_id = submissions.task_id AND kind = 'spec' AND at < submissions.submitted
@@ -63,6 +65,9 @@ ALTER TABLE tasks ADD COLUMN writer JSON_TEXT;
 ALTER TABLE tasks ADD COLUMN reminder JSON_TEXT;
 ALTER TABLE tasks ADD COLUMN removal JSON_TEXT;
 ALTER TABLE tasks ADD COLUMN target TEXT;
+ALTER TABLE tasks ADD COLUMN bumped REAL;
+ALTER TABLE tasks ADD COLUMN revert JSON_TEXT;
+ALTER TABLE tasks ADD COLUMN builds_on JSON_TEXT;
 
 -- For each task, the number of its newest entry of each kind.
 CREATE TEMP VIEW newest AS

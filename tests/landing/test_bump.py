@@ -1,0 +1,40 @@
+"""The operator puts a task first."""
+
+from support.lab import eventually
+
+
+def order(lab):
+    return [subject.removeprefix("Work on ") for subject in reversed(lab.history()[:-1])]
+
+
+def test_the_latest_bump_goes_first_also_after_a_crash_and_a_new_commit(served):
+    served.call("pause")
+    paths = {name: served.submit(served.task(name, {name: "x"})) for name in "abc"}
+    paths["d"] = served.task("d", {"d": "x"})
+    assert served.call("bump", paths["a"], name="a")["error"]["code"] == "operator_only"
+    assert "once it is submitted" in served.call("bump", name="d")["message"]
+    assert served.operator("bump", "c")["exit"] == 0
+    served.commit(paths["c"], {"c": "y"})
+    served.submit(paths["c"])
+    served.submit(paths["d"])
+    served.crash().serve()
+    eventually(lambda: sum("position" in s for s in served.call("status")["submissions"]) == 4)
+    served.call("resume")
+    served.wait(paths["b"])
+    assert order(served) == ["c", "d", "a", "b"]
+    assert not any(task["bumped"] for task in served.call("status")["tasks"])
+
+
+def test_a_bump_overtakes_a_running_gate_and_takes_along_what_it_builds_on(served):
+    served.switch("hold")
+    first, below = served.task("first", {"first": "x"}), served.task("below", {"below": "x"})
+    above = served.task("above")
+    served.git("merge", served.git("rev-parse", "HEAD", cwd=below), cwd=above)
+    served.commit(above, {"above": "x"}, "Work on above")
+    for path in (first, below, above):
+        served.submit(path)
+    eventually(lambda: sum("position" in s for s in served.call("status")["submissions"]) == 3)
+    served.call("bump", name="above")
+    served.switch("hold", False)
+    served.wait(first)
+    assert order(served) == ["below", "above", "first"]
