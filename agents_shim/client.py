@@ -80,23 +80,31 @@ class Client:
     def _connect(self) -> socket.socket:
         deadline = time.monotonic() + self._patience
         while True:
-            connection = socket.socket(socket.AF_UNIX)
             try:
-                attach(connection.connect, self.place.socket)
-            except OSError as error:
-                connection.close()
-                if isinstance(error, PermissionError):
-                    raise Error(
-                        "no_access",
-                        f"This process may not connect to {self.place.socket}.",
-                        "Run as the daemon's user; from a sandbox, use the MCP tools.",
-                        NO_DAEMON,
-                    ) from None
+                return _open_connection(self.place.socket)
+            except PermissionError:
+                raise Error(
+                    "no_access",
+                    f"This process may not connect to {self.place.socket}, as in a sandbox.",
+                    "Call the coordinatord MCP tool of the same name, which runs outside the "
+                    "sandbox. If there is no sandbox, run this as the daemon's user.",
+                    NO_DAEMON,
+                ) from None
+            except OSError:
                 if time.monotonic() >= deadline or not os.path.isdir(self.place.state):
                     raise no_daemon() from None
                 time.sleep(0.05)
-            else:
-                return connection
+
+
+def _open_connection(path: str) -> socket.socket:
+    """A sandbox may refuse either step: making the socket, or connecting it."""
+    connection = socket.socket(socket.AF_UNIX)
+    try:
+        attach(connection.connect, path)
+    except OSError:
+        connection.close()
+        raise
+    return connection
 
 
 def no_daemon() -> Error:

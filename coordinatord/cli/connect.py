@@ -12,6 +12,8 @@ from agents_shim import hooks
 from agents_shim.console import command
 from agents_shim.place import Place, locate
 from agents_shim.protocol import USAGE, Error, Json, encode
+from coordinatord.cli import claude_notes
+from coordinatord.cli.claude_notes import LOCAL_SETTINGS
 from coordinatord.cli.claude_settings import (
     MCP_COMMAND,
     SERVER,
@@ -27,7 +29,6 @@ from coordinatord.system import processes
 from coordinatord.system.layout import Layout
 from coordinatord.system.patterns import matcher
 
-LOCAL_SETTINGS = ".claude/settings.local.json"
 _CONNECT = "coordinatord connect claude"
 client_argument = click.argument("client", metavar="CLIENT", type=click.Choice(["claude", "codex"]))
 
@@ -45,9 +46,11 @@ def connect(client: str) -> Json:
         _require_reach(layout)
         anyio.run(_keep_out_of_git, layout)
         files, launch = _claude(layout, wanted=True), "claude --worktree NAME"
+        notes += claude_notes.unapplied_settings(layout)
         notes += [f"{off.message} {off.next}"] if (off := _switched_off(layout)) else []
     else:
         files, launch = [_codex(wanted=True)], "agents-shim exec NAME -- codex --no-daemon"
+    notes += claude_notes.instructions_to_push(layout.checkout)
     answer = _save(client, files, "Connected {}.", "{} is already connected.")
     return answer | {"pid": daemon["pid"], "lines": answer["lines"] + notes, "next": launch}
 
@@ -93,6 +96,8 @@ def _require_reach(layout: Layout) -> None:
 def _claude(layout: Layout, wanted: bool) -> list[SettingsFile]:
     settings = SettingsFile(layout.checkout / LOCAL_SETTINGS)
     ours = hook_settings(layout.state)["hooks"]
+    if wanted:
+        _require_no_other_worktree_hook(layout)
     _merge_hooks(settings, ours if wanted else {event: [] for event in ours})
     # Claude Code keeps a project's own MCP servers here, and applies them in its worktrees.
     user = SettingsFile(Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home(), ".claude.json"))
@@ -117,6 +122,22 @@ def _groups(settings: SettingsFile, event: str) -> list[Json]:
     return groups
 
 
+def _require_no_other_worktree_hook(layout: Layout) -> None:
+    """Claude Code would run both hooks, and the agent could end up outside its task."""
+    for path, _ in claude_notes.settings_in_force(layout):
+        try:
+            groups = _groups(SettingsFile(path), "WorktreeCreate")
+        except Error:
+            continue  # Malformed hooks do not run.
+        if not all(_is_ours(handler) for group in groups for handler in group["hooks"]):
+            raise Error(
+                "hook_conflict",
+                f"{path} has a WorktreeCreate hook, and only one can make the worktree.",
+                "Move what it does to [worktree] setup in coordinator.toml, and remove it.",
+                USAGE,
+            )
+
+
 def _merge_hooks(settings: SettingsFile, wanted: Json) -> None:
     """Replace our hooks with the wanted ones, also those that another installation wrote."""
     for event, ours in wanted.items():
@@ -127,13 +148,6 @@ def _merge_hooks(settings: SettingsFile, wanted: Json) -> None:
                 merged.append(group)
             elif theirs or not group["hooks"]:
                 merged.append(group | {"hooks": theirs})
-        if ours and event == "WorktreeCreate" and any(group not in ours for group in merged):
-            raise Error(
-                "hook_conflict",
-                f"{settings.path} has a WorktreeCreate hook, and only one can make the worktree.",
-                "Move what it does to [worktree] setup in coordinator.toml, and remove it.",
-                USAGE,
-            )
         if merged := merged + [group for group in ours if group not in merged]:
             settings.table("hooks")[event] = merged
         elif groups:
@@ -160,12 +174,8 @@ async def _keep_out_of_git(layout: Layout) -> None:
 
 
 def _switched_off(layout: Layout) -> Error | None:
-    user = Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude", "settings.json")
-    for path in (layout.checkout / LOCAL_SETTINGS, layout.checkout / ".claude/settings.json", user):
-        try:
-            off = SettingsFile(path).data.get("disableAllHooks")
-        except Error:
-            continue  # Claude Code passes over it too.
+    for path, settings in claude_notes.settings_in_force(layout):
+        off = settings.get("disableAllHooks")
         if off:
             return Error(
                 "hooks_disabled", f"{path} switches all hooks off.", "Remove disableAllHooks."

@@ -29,6 +29,7 @@ from coordinatord.tickets.allocator import TicketAllocator
 from coordinatord.worklog.log import WorkLog
 from coordinatord.worktrees.checkout import Checkout
 from coordinatord.worktrees.home import WorktreeHome
+from coordinatord.worktrees.instructions import share_instructions
 
 MAX_TASKS = 1000
 _RESTORED = "Its folder was gone. It now holds what git had; changes that git never saw are lost."
@@ -111,6 +112,8 @@ class Tasks:
         )
         async with self.locks[request.name]:
             await self.git_settings.refresh()
+            self.home.create()
+            share_instructions(self.home.layout.checkout, self.home.folder)
             existing = self.store.tasks.live_named(request.name)
             needs_tip = not existing or request.series
             is_fresh = not needs_tip or await self.home.room.tip.refresh()

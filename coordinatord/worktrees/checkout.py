@@ -13,6 +13,7 @@ from coordinatord.git.commands import Git, GitError
 from coordinatord.git.recorded_settings import ConfigEntry, config_text
 from coordinatord.system.children import Lifetime
 from coordinatord.toolchains.base import Isolation, Project, Site
+from coordinatord.worktrees.copies import INCLUDE_FILE
 from coordinatord.worktrees.home import WorktreeHome
 from coordinatord.worktrees.setup import CHECKOUT, SetUp, SetUpFailed
 from coordinatord.worktrees.shielded_repository import shielded
@@ -135,12 +136,13 @@ class Checkout:
     async def set_up(self, commit: str, from_clean: bool) -> bool:
         """Copy files in and run the set-up, unless its result is current. Return whether it ran."""
         home, settings = self._home, self._home.settings.config.worktree
-        if not (settings.setup or settings.copy):
+        file, has_list = self._set_up_fingerprint, (home.layout.checkout / INCLUDE_FILE).exists()
+        if not (settings.setup or settings.copy or has_list or file.exists()):
             return False
         files = (await self.git.run("ls-files", "-z")).fields
         site = Site(Project(self.path, set(files)), self._tools, home.layout.checkout)
         set_up = SetUp(site, settings, home.port_variables(self.path, self.block))
-        fingerprint, file = await set_up.fingerprint(commit), self._set_up_fingerprint
+        fingerprint = await set_up.fingerprint(commit, for_task=True)
         if file.exists() and file.read_text() == fingerprint:
             return False
         if file.exists() and from_clean:

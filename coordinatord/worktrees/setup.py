@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import anyio.to_thread
@@ -16,9 +16,9 @@ from coordinatord.git.commands import Git, terminated
 from coordinatord.system import processes
 from coordinatord.system.children import Environment
 from coordinatord.system.files import stamp
-from coordinatord.system.patterns import fixed_start, matcher
 from coordinatord.toolchains.base import Site, Toolchain
-from coordinatord.worktrees.inventory import Signatures, signatures
+from coordinatord.worktrees.copies import copy_in, files_to_copy
+from coordinatord.worktrees.inventory import Signatures
 
 CHECKOUT, SETUP = "checkout", "worktree.setup"
 
@@ -49,9 +49,9 @@ class SetUp:
         }
         self._copies: dict[str, Signatures] = {}
 
-    async def fingerprint(self, commit: str) -> str:
+    async def fingerprint(self, commit: str, for_task: bool = False) -> str:
         """Return a text that differs whenever the result of the set-up could differ."""
-        found = await files_to_copy(self._site.operator_checkout, self._settings.copy)
+        found = await files_to_copy(self._site.operator_checkout, self._settings.copy, for_task)
         tracked = self._site.project.files
         self._copies = {name: each for name, each in found.items() if name not in tracked}
         return await anyio.to_thread.run_sync(self._fingerprint, commit)
@@ -80,9 +80,8 @@ class SetUp:
                 await Git(self._folder).run(*asked, stdin=terminated(names), check=False)
             ).fields
         try:
-            for name in names:
-                source, destination = self._site.operator_checkout / name, self._folder / name
-                await anyio.to_thread.run_sync(_copy, source, destination)
+            source = self._site.operator_checkout
+            await anyio.to_thread.run_sync(copy_in, source, self._folder, names)
         except OSError as error:
             raise SetUpFailed(SETUP, "could not copy a file", str(error)) from None
         return names
@@ -104,35 +103,6 @@ class SetUp:
         )
         if not done.ok:
             raise SetUpFailed(SETUP, done.ending, done.tail)
-
-
-async def files_to_copy(checkout: Path, patterns: tuple[str, ...]) -> dict[str, Signatures]:
-    """Describe each ignored file or folder that matches. A folder's name ends with a slash."""
-    if not patterns:
-        return {}
-    ignored = await Git(checkout).ignored()
-
-    def describe() -> dict[str, Signatures]:
-        names = sorted(_matching(checkout, ignored, patterns))
-        return {name: signatures(checkout / name) for name in names if (checkout / name).exists()}
-
-    return await anyio.to_thread.run_sync(describe)
-
-
-def _matching(checkout: Path, names: Iterable[str], patterns: tuple[str, ...]) -> Iterator[str]:
-    """Yield the names that match. An ignored folder is searched only if a pattern names it."""
-    starts = [start for start in map(fixed_start, patterns) if start]
-    for name in names:
-        if matcher(patterns)(name):
-            yield name
-        elif name.endswith("/") and any(_leads_into(start, name) for start in starts):
-            children = (checkout / name).iterdir()
-            inside = [f"{name}{child.name}{'/' if child.is_dir() else ''}" for child in children]
-            yield from _matching(checkout, inside, patterns)
-
-
-def _leads_into(start: str, folder: str) -> bool:
-    return start.startswith(folder) or (start.endswith("/") and folder.startswith(start))
 
 
 def machine_state(used: Iterable[Toolchain]) -> object:
@@ -186,13 +156,3 @@ def _holds_tracked_files(site: Site, folder: str) -> bool:
     inside = Path(folder).relative_to(site.project.folder).parts
     prefix = "".join(f"{part}/" for part in inside)
     return any(name.startswith(prefix) for name in site.project.files)
-
-
-def _copy(source: Path, destination: Path) -> None:
-    destination.parent.mkdir(parents=True, exist_ok=True)
-    if source.is_dir():
-        shutil.rmtree(destination, ignore_errors=True)
-        shutil.copytree(source, destination, symlinks=True)
-    else:
-        destination.unlink(missing_ok=True)
-        shutil.copy2(source, destination)

@@ -1,4 +1,5 @@
 import json
+import re
 import sys
 import tomllib
 
@@ -146,3 +147,31 @@ def test_a_codex_file_that_cannot_be_edited_safely_is_kept(lab, text):
     write(lab.root, {file: text})
     assert lab.operator("connect", "codex")["error"]["code"] == "bad_settings"
     assert file.read_text() == text
+
+
+def test_instructions_to_push_and_settings_that_tasks_lack_are_pointed_out(lab):
+    rules = [
+        "Never run `git push`, and don't open a PR.",
+        "Don't ask. Commit and push when done.\x1b[2J",
+        "The app sends push notifications to the phone.",
+        "git push origin main",
+    ]
+    files = {"CLAUDE.md": "\r\n".join(rules), ".claude/commands/ship.md": "Run gh pr create."}
+    files[LOCAL_SETTINGS] = '{"worktree": {"sparsePaths": ["app"], "baseRef": "fresh"}}'
+    write(lab.repo, files)
+    said = lab.run("coordinatord", "connect", "claude").stdout
+    write(lab.repo, dict.fromkeys(files))
+    assert re.findall(r"\S+\.md:\d", said) == [
+        "CLAUDE.md:2",
+        "CLAUDE.md:4",
+        ".claude/commands/ship.md:1",
+    ]
+    assert re.findall(r"worktree\.\w+", said) == ["worktree.sparsePaths"] and "\x1b" not in said
+
+
+def test_a_worktree_hook_in_the_projects_settings_is_refused_too(lab):
+    theirs = '{"hooks": {"WorktreeCreate": [{"hooks": [{"command": "mine"}]}]}}'
+    write(lab.repo, {".claude/settings.json": theirs})
+    answer = lab.operator("connect", "claude")
+    write(lab.repo, {".claude/settings.json": None})
+    assert answer["error"]["code"] == "hook_conflict"

@@ -6,7 +6,8 @@ import pytest
 
 from coordinatord.store.database import Store
 
-from support.lab import CONFIG, article, at_once, eventually
+from support.lab import CONFIG, article, at_once, eventually, write
+from support.lab import needs as needs_programs
 from support.real_clients import Offline, bash, needs, tool
 
 pytestmark = needs("claude")
@@ -164,3 +165,34 @@ def test_a_bare_repositorys_worktree_is_connected_once_its_settings_are_copied(l
 
         stashed, status = offline.results("BARE")
         assert "share one stash" in stashed and "Task one" in status
+
+
+def test_a_task_has_the_instructions_and_files_of_the_clients_own_worktrees(lab):
+    lab.env["CLAUDE_CONFIG_DIR"] = str(lab.home / ".claude")
+    lab.repo = lab.root / "company/repo"
+    names = ("CLAUDE.local.md", "../CLAUDE.md", "../.claude/rules/deep/style.md")
+    listing = bash("cat .env app/.env build/a.key; ls packages")
+    with Offline(lab, {"NATIVE": [listing], "TASK": [listing]}) as offline:
+        ignored = ".env\nbuild/\npackages/\n.claude/\n"
+        lab.create({".gitignore": ignored, ".worktreeinclude": ".env\nbuild/*.key\n", "app/a": ""})
+        files = (*names, ".env", "app/.env", "build/a.key", "packages/x/.env")
+        write(lab.repo, {name: f"Text of {name}.\n" for name in files})
+        offline.claude("NATIVE", "-w", "native", *ALLOWED)
+        assert lab.serve().operator("connect", "claude")["exit"] == 0
+        offline.claude("TASK", "-w", "task", *ALLOWED)
+
+        assert "Text of build/a.key" in offline.results("TASK")[0]
+        assert offline.results("TASK") == offline.results("NATIVE")
+        for marker in ("NATIVE", "TASK"):
+            assert [offline.heard(marker).count(f"Text of {name}") for name in names] == [1, 1, 1]
+        assert lab.git("status", "--porcelain", cwd=lab.task("task")) == ""
+
+
+@needs_programs("bwrap", "socat")
+def test_in_the_sandbox_the_shim_points_to_the_tools_and_those_land_the_work(lab, offline):
+    commit = bash("echo a > a && git add a && git commit -qm Add")
+    offline.play({"BOXED": [commit, bash("agents-shim submit --wait"), ours("submit")]})
+    offline.claude("BOXED", "-w", "boxed", "--settings", '{"sandbox": {"enabled": true}}', *ALLOWED)
+
+    _, refused, submitted = offline.results("BOXED")
+    assert "MCP tool" in refused and "Landed" in submitted

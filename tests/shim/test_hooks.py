@@ -50,6 +50,13 @@ def test_the_briefing_is_short_and_names_task_ticket_and_spec(served):
     assert fire(served, "SessionStart", served.repo).stdout == ""
 
 
+def test_the_briefing_offers_only_what_is_set_up(served):
+    path = served.task("one")
+    assert "shim check" in briefed(served, path) and "shim ask" not in briefed(served, path)
+    served.configure('gate = []\n[roles]\nadvisors = ["claude"]\n')
+    assert "shim check" not in briefed(served, path) and "shim ask" in briefed(served, path)
+
+
 def test_every_writing_tool_is_guarded_wherever_the_agent_has_gone(served):
     path, page = served.task("one"), str(served.repo / "page.txt")
     for tool, given in {

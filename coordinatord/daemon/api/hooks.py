@@ -8,6 +8,7 @@ from pathlib import Path
 from agents_shim.protocol import REFUSED, Error, Json
 from agents_shim.rendering import say
 from agents_shim.text import printable, quoted, some
+from coordinatord.config import Config
 from coordinatord.daemon.api.agent import describe
 from coordinatord.daemon.api.base import Call, Word, operation
 from coordinatord.guard.programs import Write
@@ -20,14 +21,18 @@ _RULES = """\
 Other agents work on this repository at the same time, and a daemon lands everyone's work on \
 {target}. Change files only in your worktree. Never push, use `git stash`, or leave your branch.
 
-Commands (also MCP tools):
-- `agents-shim context "QUESTION"` finds the relevant files, and who else is changing them.
-- `agents-shim evidence "TEXT" --source FILE:LINE`, or `--run "COMMAND"`, adds to the work log.
-- `agents-shim ask "QUESTION"` consults a stronger model.
-- `agents-shim check` runs the whole suite, in turn with others. Run only single tests yourself.
-- `agents-shim sync` merges in what others have landed.
-- `agents-shim status` shows where you stand.
-"""
+Commands (also MCP tools; use those if a sandbox blocks the command):"""
+_COMMANDS = {
+    "context": '`agents-shim context "QUESTION"` finds the relevant files, and who else is '
+    "changing them.",
+    "evidence": '`agents-shim evidence "TEXT" --source FILE:LINE`, or `--run "COMMAND"`, adds to '
+    "the work log.",
+    "ask": '`agents-shim ask "QUESTION"` consults a stronger model.',
+    "check": "`agents-shim check` runs the whole suite, in turn with others. Run only single "
+    "tests yourself.",
+    "sync": "`agents-shim sync` merges in what others have landed.",
+    "status": "`agents-shim status` shows where you stand.",
+}
 _SUBMIT = """\
 When the work is done, commit it and run `agents-shim submit --wait`, which tests and lands it. \
 If it is rejected, do as the answer says and submit again. If it is held, tell the user."""
@@ -72,6 +77,8 @@ async def briefing(call: Call) -> Json:
         *_about_tickets(call, task),
         f"Your ports are {first} ($COORDINATORD_PORT) to {last}.",
         _RULES.format(target=about["target"]),
+        *_commands(call.daemon.config, task),
+        "",
         _READ_ONLY if task.read_only else _SUBMIT,
     ]
     if task.spec:
@@ -80,6 +87,12 @@ async def briefing(call: Call) -> Json:
         fits = len(spec.split()) < room and len(spec) < 10 * room
         lines += [f"\nSpec:\n{spec}" if fits else "\nRead its spec: `agents-shim status --json`."]
     return {"text": "\n".join(lines)}
+
+
+def _commands(config: Config, task: Task) -> list[str]:
+    """Offer only the commands that would work for this task, with these settings."""
+    is_set_up = {"ask": config.roles.advisors, "check": config.gates and not task.read_only}
+    return [f"- {text}" for name, text in _COMMANDS.items() if is_set_up.get(name, True)]
 
 
 def _about_tickets(call: Call, task: Task) -> list[str]:

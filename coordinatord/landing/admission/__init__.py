@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import re
+from collections import defaultdict
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -20,10 +22,11 @@ from coordinatord.landing.admission.rules import Case, Objection
 from coordinatord.landing.change import ProposedChange, covers
 from coordinatord.store.database import Store
 from coordinatord.store.outcomes import RESUBMIT, Reason, Refusal, State
-from coordinatord.worktrees.setup import files_to_copy
+from coordinatord.worktrees.copies import files_to_copy
 
 SEARCH_MAX_AGE_SECONDS = 10.0
 MAX_SECRETS_FILE_BYTES = 100_000
+MAX_SECRETS_FOLDER_FILES = 100
 _ASSIGNMENT = re.compile(r"""(?m)^\s*(?:export )?"?(\w+)"?\s*[=:]\s*["']?([^\s"']+)""")
 
 
@@ -119,13 +122,28 @@ class Admission:
         checkout, now = self._operator_git.folder, anyio.current_time()
         # Only the search for the files is slow enough to be worth remembering.
         if self._searched_at is None or now - self._searched_at > SEARCH_MAX_AGE_SECONDS:
-            self._copied = [*await files_to_copy(checkout, config.worktree.copy)]
+            copies = await files_to_copy(checkout, config.worktree.copy, for_task=True)
+            self._copied = _likely_secret_files(copies)
             self._searched_at = now
         secrets = secret_variables(os.environ)
         for name in {*(file.name for file in checkout.glob(".env*")), *self._copied}:
             found = secret_variables(_assignments(checkout / name))
             secrets |= {f"{variable} in {name}": value for variable, value in found.items()}
         return {name: value for name, value in secrets.items() if not is_ordinary_text(value)}
+
+
+def _likely_secret_files(copies: Mapping[str, Collection[str]]) -> list[str]:
+    """List the copied files, except those of large folders, which hold packages or data."""
+    by_folder = defaultdict(list)
+    for name, contents in copies.items():
+        for file in [name + inner for inner in contents] if name.endswith("/") else [name]:
+            by_folder[file.partition("/")[0] if "/" in file else ""].append(file)
+    return [
+        file
+        for files in by_folder.values()
+        for file in files
+        if len(files) <= MAX_SECRETS_FOLDER_FILES or ".env" in file
+    ]
 
 
 def _assignments(file: Path) -> dict[str, str]:

@@ -32,7 +32,8 @@ from coordinatord.store.facts import TrackRecord, moving_average
 from coordinatord.store.records import Run, RunResult
 from coordinatord.system.layout import Layout
 from coordinatord.worklog.log import WorkLog
-from coordinatord.worktrees.setup import SetUpFailed, digest, files_to_copy, machine_state
+from coordinatord.worktrees.copies import files_to_copy
+from coordinatord.worktrees.setup import SetUpFailed, digest, machine_state
 from coordinatord.worktrees.workspace import Workspace
 
 _UNLIMITED = EarlyStop()
