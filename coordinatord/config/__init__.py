@@ -55,6 +55,7 @@ class Generated(Section, frozen=True):
 
 class WorktreeSettings(Section, frozen=True):
     setup: Text | None = None
+    teardown: Text | None = None
     timeout: Annotated[float, Meta(gt=0, le=1500)] = 900
     lockfiles: Paths | None = None
     copy: Paths = ()

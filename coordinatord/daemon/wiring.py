@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import logging
+from contextlib import suppress
 from pathlib import Path
 
 from anyio.abc import TaskGroup
 
+from agents_shim.protocol import Error
 from coordinatord.config import Config
 from coordinatord.config.in_force import Settings
 from coordinatord.git.clean_room import CleanRoom
@@ -58,6 +60,7 @@ class Parts:
         self.home = home = WorktreeHome(
             Path(store.facts.worktree_folder.get()), layout, settings, room, workers.spawn
         )
+        home.teardowns.on_end = self._announce_teardown
         self.allocator = allocator = TicketAllocator(store, log, room.git)
 
         self.state = state = QueueState(store, log)
@@ -131,6 +134,14 @@ class Parts:
         self.pool.refill()
         self.log.record("config", reason, None, "operator")
         self.workers.spawn(self._guard_pushes)
+
+    def _announce_teardown(self, failure: Error | None) -> None:
+        self.warnings.set("teardown", failure)
+        if failure:
+            headline, _, output = failure.message.partition("\n")
+            self.log.notify("warning", headline, reason=failure.code, next=failure.next)
+            with suppress(Error):  # On a full disk, the removal must still go on.
+                self.log.record("warning", headline, output=output)
 
     async def _guard_pushes(self) -> None:
         problem = await push_guard.install(self.home.operator_git, self.layout.state)

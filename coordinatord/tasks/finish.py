@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import shlex
 import time
-from dataclasses import dataclass
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import anyio.to_thread
 
@@ -58,9 +60,20 @@ class Finisher:
             await self._require_idle(checkout, caller)
             if dry_run:
                 return {"task": task.name}
-            return _answer(
-                task, await unstoppable(self._remove(task, checkout, state, branch, bool(unlanded)))
-            )
+            saved = await unstoppable(self._save(task, checkout, state, branch, bool(unlanded)))
+            text, late_files = _describe(task, saved, bool(unlanded)), list[str]()
+            if self.home.settings.config.worktree.teardown:
+                text += await self._tear_down(task, checkout)
+                await self._require_idle(checkout, caller)
+                # The teardown may have changed files. Those are kept with the ignored ones.
+                state = replace(await snapshot(checkout), head=state.head)
+                late_files = state.dirty
+            leftovers = await self._keep_files(task, checkout, late_files)
+            if await snapshot(checkout) != state:
+                raise Error("busy", "The worktree changed just now.", "Finish it once it is idle.")
+            removal = Removal(text, saved, bool(unlanded), leftovers)
+            await unstoppable(self._remove(task, checkout, branch, removal))
+            return _answer(task, removal)
 
     async def _unlanded(self, task: Task, state: Snapshot, branch: str | None) -> str | None:
         if state.dirty or state.operation:
@@ -92,30 +105,37 @@ class Finisher:
                 "Push that work or move it away, then finish again.",
             )
 
-    async def _remove(
+    async def _save(
         self, task: Task, checkout: Checkout, state: Snapshot, branch: str | None, unlanded: bool
-    ) -> Removal:
+    ) -> str | None:
         # While this task is still live, so that a change by its agent is not taken for trusted.
         await self.tasks.git_settings.refresh()
         self.submissions.cancel(task)
         pinned = [each.commit for each in self.store.submissions.of_task(task.id)]
         target_ref = self.home.settings.config.target.ref
-        saved = await salvage.save_commits(
+        return await salvage.save_commits(
             task, checkout, state, branch, pinned, target_ref, unlanded
         )
+
+    async def _keep_files(
+        self, task: Task, checkout: Checkout, also: Sequence[str] = ()
+    ) -> str | None:
         provided = [*self.store.worktrees[task.worktree].provided, *checkout.copied_hooks()]
-        leftovers = await salvage.keep_ignored_files(task, checkout, provided)
-        if await snapshot(checkout) != state:
-            raise Error("busy", "The worktree changed just now.", "Finish it once it is idle.")
-        text = f"Finished {task.name}."
-        if saved:
-            what = (
-                "Its unlanded work is saved"
-                if unlanded
-                else "Commits that it had set aside are kept"
-            )
-            text += f" {what} as {saved}."
-        removal = Removal(text, saved, unlanded, leftovers)
+        return await salvage.keep_ignored_files(task, checkout, provided, also)
+
+    async def _tear_down(self, task: Task, checkout: Checkout) -> str:
+        """Run the teardown once it can destroy nothing. Return a sentence about its failure."""
+        # A container's files may be out of our reach until the teardown has removed them.
+        with suppress(OSError):
+            await self._keep_files(task, checkout)
+        done = await checkout.tear_down(task.name)
+        if not done or done.ok:
+            return ""
+        return f" Its teardown {done.ending}; `coordinatord log` has the output."
+
+    async def _remove(
+        self, task: Task, checkout: Checkout, branch: str | None, removal: Removal
+    ) -> None:
         # Nothing is deleted until the end is stored, so a crash leaves the task whole or finished.
         checkout.path.rename(checkout.withdrawn)
         try:
@@ -125,13 +145,22 @@ class Finisher:
                     task.worktree, state="making", commit=branch or ""
                 )
                 self.log.record(
-                    "finished", text, task, saved=saved, unlanded=unlanded, leftovers=leftovers
+                    "finished",
+                    removal.message,
+                    task,
+                    saved=removal.saved,
+                    unlanded=removal.unlanded,
+                    leftovers=removal.leftovers,
                 )
         except Error:
             checkout.withdrawn.rename(checkout.path)
             raise
         await self.tasks.pool.discard(spent)
-        return removal
+
+
+def _describe(task: Task, saved: str | None, unlanded: bool) -> str:
+    what = "Its unlanded work is saved" if unlanded else "Commits that it had set aside are kept"
+    return f"Finished {task.name}." + (f" {what} as {saved}." if saved else "")
 
 
 def _answer(task: Task, removal: Removal) -> Json:

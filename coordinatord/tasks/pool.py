@@ -56,7 +56,9 @@ class Pool:
         for worktree in self._table.all():
             checkout = self.checkout(worktree)
             unshield(checkout.private)
-            if worktree.state == "making":
+            if worktree.state == "making" and checkout.needs_teardown:
+                self._home.spawn(self.discard, worktree)  # A slow one must not delay the start.
+            elif worktree.state == "making":
                 await self.discard(worktree)
             elif checkout.withdrawn.exists():
                 if checkout.path.exists():  # Something has since written where it was.

@@ -109,17 +109,20 @@ async def _worktree_trees(checkout: Checkout) -> tuple[str, str | None]:
         return (await git.run("write-tree", env=env)).text, staged.text if staged.ok else None
 
 
-async def keep_ignored_files(task: Task, checkout: Checkout, provided: Sequence[str]) -> str | None:
+async def keep_ignored_files(
+    task: Task, checkout: Checkout, provided: Sequence[str], also: Sequence[str]
+) -> str | None:
     """Keep the ignored files, since some are not caches: for example a .env file, or notes.
 
     `provided` names what the daemon copied in or the set-up made. Such a file is kept only if it
     changed after the task started. Files are hard-linked, not moved, so a removal that fails leaves
-    the worktree complete. Return the folder that holds them, if there are any.
+    the worktree complete. `also` names other files to keep. Return the folder that holds them, if
+    there are any.
     """
     ignored = await checkout.git.ignored()
     for path in await _gitlinks(checkout):
         ignored += [f"{path}/{name}" for name in await Git(checkout.path / path).ignored()]
-    names = [name.rstrip("/") for name in ignored]
+    names = [name.rstrip("/") for name in (*ignored, *also)]
     flags = (await checkout.git.run("ls-files", "-v", "-z")).fields
     names += [row[2:] for row in flags if row[0] != "H"]  # Assumed unchanged, or skipped.
     destination = checkout.leftovers

@@ -12,6 +12,7 @@ from coordinatord import toolchains
 from coordinatord.git.commands import Git, GitError
 from coordinatord.git.recorded_settings import ConfigEntry, config_text
 from coordinatord.system.children import Lifetime
+from coordinatord.system.processes import Finished
 from coordinatord.toolchains.base import Isolation, Project, Site
 from coordinatord.worktrees.copies import INCLUDE_FILE
 from coordinatord.worktrees.home import WorktreeHome
@@ -36,6 +37,7 @@ class Checkout:
         self.git = Git(self.path, lifetime=Lifetime.AWAITED)
         self._tools = self.private / "coordinatord-tools"
         self._set_up_fingerprint = self.private / "coordinatord-setup"
+        self._teardown_note = self.private / "coordinatord-teardown"
 
     def agent_environment(self) -> Isolation:
         """Return what an agent needs to use this worktree's own ports and installed packages."""
@@ -139,9 +141,7 @@ class Checkout:
         file, has_list = self._set_up_fingerprint, (home.layout.checkout / INCLUDE_FILE).exists()
         if not (settings.setup or settings.copy or has_list or file.exists()):
             return False
-        files = (await self.git.run("ls-files", "-z")).fields
-        site = Site(Project(self.path, set(files)), self._tools, home.layout.checkout)
-        set_up = SetUp(site, settings, home.port_variables(self.path, self.block))
+        set_up = await self._describe_set_up()
         fingerprint = await set_up.fingerprint(commit, for_task=True)
         if file.exists() and file.read_text() == fingerprint:
             return False
@@ -151,12 +151,31 @@ class Checkout:
         # secret.
         await set_up.copy_files(only_ignored=True)
         if settings.setup:
+            await self.tear_down()  # A task whose folder was lost is set up a second time.
+            home.teardowns.require(self._teardown_note, set_up.environment)
             hooks = home.room.settings.current.hooks
             async with shielded(self.git, self.private, home.layout.common, hooks):
                 await set_up.install(home.room.settings.global_file)
             await self.git.run("checkout-index", "--all", "--force", "--index")
         file.write_text(fingerprint)
         return True
+
+    async def _describe_set_up(self) -> SetUp:
+        home, files = self._home, (await self.git.run("ls-files", "-z")).fields
+        site = Site(Project(self.path, set(files)), self._tools, home.layout.checkout)
+        ports = home.port_variables(self.path, self.block)
+        return SetUp(site, home.settings.config.worktree, ports)
+
+    @property
+    def needs_teardown(self) -> bool:
+        return self._home.teardowns.is_due(self._teardown_note)
+
+    async def tear_down(self, task: str | None = None) -> Finished | None:
+        """Undo the set-up. A task needs this even without one, for what its agent started."""
+        if task and self._home.settings.config.worktree.teardown:
+            environment = {**(await self._describe_set_up()).environment, "COORDINATORD_TASK": task}
+            self._home.teardowns.require(self._teardown_note, environment)
+        return await self._home.teardowns.run(self._teardown_note, self.path)
 
     async def untracked_after_set_up(self) -> list[str]:
         """List what the set-up made that git does not ignore."""
@@ -201,6 +220,8 @@ class Checkout:
 
     async def discard(self) -> None:
         """Delete the worktree without saving anything. It must hold no work of an agent's."""
+        if not self.withdrawn.exists():  # Otherwise `finish` has dealt with the teardown.
+            await self.tear_down()
         async with self._home.registration_lock:
             self._home.git_trash.throw_away(self.private)
         self._home.trash.throw_away(self.path, self.withdrawn)

@@ -14,6 +14,7 @@ from coordinatord.system import ports
 from coordinatord.system.children import Lifetime
 from coordinatord.system.layout import Layout
 from coordinatord.worktrees.submodules import Submodules
+from coordinatord.worktrees.teardown import Teardowns
 from coordinatord.worktrees.trash import Trash
 
 
@@ -29,6 +30,8 @@ class WorktreeHome:
         spawn: Callable[..., None],
     ) -> None:
         self.folder, self.layout, self.settings, self.room = folder, layout, settings, room
+        self.spawn = spawn
+        self.teardowns = Teardowns(settings)
         self.trash = Trash(folder, spawn)
         # The git folder may be on another disk, and a folder cannot be renamed across disks.
         self.git_trash = Trash(layout.state, spawn)

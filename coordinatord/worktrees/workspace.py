@@ -37,6 +37,9 @@ from coordinatord.worktrees.submodules import Submodule
 # The numbers of the workspaces that are not gate slots. Each number also picks a block of ports.
 FOR_BUILDING, FOR_PUSHING, FOR_MERGING = range(MAX_SLOTS, MAX_SLOTS + 3)
 PREFIX = f"{OWN_PREFIX}slot-"
+_TEARDOWN_NOTE = "teardown"
+# The fingerprint of a set-up that has run, while its changes to tracked files are being undone.
+_NOT_REUSABLE = ""
 # After `git lfs install --skip-smudge`, a checkout would leave pointers in place of content.
 _WITH_LFS_CONTENT = (
     *("-c", "filter.lfs.process=git-lfs filter-process"),
@@ -63,6 +66,7 @@ class Workspace:
         self.path = home.folder / f"{PREFIX}{number}"
         self._private = self.path.with_suffix(".private")
         self._tools = self._private / "tools"
+        self._teardown_note = self._private / _TEARDOWN_NOTE
         self.is_unused = True
         """Whether no command has run here since the folder was last emptied and rebuilt."""
         self.environment: Environment = {}
@@ -114,11 +118,14 @@ class Workspace:
             return False
         has_leftovers = self._files.installed or self._tool_files.installed or self._git_config
         self.forget_set_up()
-        if has_leftovers or not is_intact:
+        if has_leftovers or not is_intact or self._home.teardowns.is_due(self._teardown_note):
             await self._check_out(commit, submodules)
         runs_command = with_command and bool(settings.setup)
         self.is_unused &= not runs_command
+        if with_command:
+            self._home.teardowns.require(self._teardown_note, self._variables)
         await self._set_up(set_up)
+        self._set_up_fingerprint = _NOT_REUSABLE
         # This undoes the set-up's changes to tracked files.
         if runs_command:
             await self._check_out(commit, submodules)
@@ -137,7 +144,11 @@ class Workspace:
     async def _set_up(self, set_up: SetUp) -> None:
         self._copied = await set_up.copy_files()
         self._write_ignore_rules()
-        await set_up.install(self._room.settings.global_file)
+        try:
+            await set_up.install(self._room.settings.global_file)
+        except SetUpFailed:
+            await self._tear_down()
+            raise
         for inventory in (self._files, self._tool_files):
             await anyio.to_thread.run_sync(inventory.record_installed)
         with suppress(OSError):
@@ -150,12 +161,17 @@ class Workspace:
         layers |= {s.path: self._layer(s.path, s.mirror, s.commit, s.url) for s in submodules}
         settings = self._home.settings.config.worktree
         built_from = self._room.settings.digest, settings.keep, [*layers]
+        can_update = False
+        with suppress(OSError, GitError):
+            can_update = built_from == self._built_from and await self._can_update(layers)
+        if not can_update or self._set_up_fingerprint is None:
+            await self._tear_down()
         # If this were cut short, the inventory would no longer match the files.
         with anyio.CancelScope(shield=True):
-            if built_from == self._built_from:
+            if can_update:
                 with suppress(OSError, GitError):
-                    if await self._can_update(layers):
-                        return await self._update(layers)
+                    return await self._update(layers)
+                await self._tear_down()
             self._empty()
             try:
                 await self._update(layers)
@@ -164,6 +180,13 @@ class Workspace:
                 raise SetUpFailed(CHECKOUT, "failed", error.output) from None
             self._built_from = built_from
         return True
+
+    async def _tear_down(self) -> None:
+        """Run the teardown while the set-up's files are still there."""
+        if self._home.teardowns.is_due(self._teardown_note):
+            # First, so that a set-up is not reused if its teardown is cut short.
+            self.forget_set_up()
+            await self._home.teardowns.run(self._teardown_note, self.path)
 
     def _layer(self, path: str, repository: Path, commit: str, url: str | None) -> _Layer:
         index = self._private / "indexes" / digest(path)[:16]
@@ -272,11 +295,15 @@ class Workspace:
             self.path / ".git", {ref: f"{commit}\n".encode(), "HEAD": f"ref: {ref}\n".encode()}
         )
 
+    @property
+    def _variables(self) -> Environment:
+        return {**self.environment, "COORDINATORD_SLOT": str(self.number)}
+
     @contextmanager
     def _run_environment(self) -> Iterator[Environment]:
         self.is_unused = False
         with tempfile.TemporaryDirectory(prefix="coord-", ignore_cleanup_errors=True) as scratch:
-            yield {**self.environment, "TMPDIR": scratch, "COORDINATORD_SLOT": str(self.number)}
+            yield {**self._variables, "TMPDIR": scratch}
 
     async def run(
         self,
@@ -339,6 +366,17 @@ class Workspace:
 
 def remove_workspaces(home: WorktreeHome) -> None:
     """Remove the workspaces of an earlier daemon, since their contents are unknown."""
-    home.trash.throw_away(*home.folder.glob(f"{PREFIX}*"))
+
+    async def tear_down_and_remove(folder: Path, private: Path) -> None:
+        # If a new workspace needed the folder first, it has run the teardown and now owns it.
+        if await home.teardowns.run(private / _TEARDOWN_NOTE, folder):
+            home.trash.throw_away(folder, private)
+
+    for folder in {path.with_suffix("") for path in home.folder.glob(f"{PREFIX}*")}:
+        private = folder.with_suffix(".private")
+        if home.teardowns.is_due(private / _TEARDOWN_NOTE):
+            home.spawn(tear_down_and_remove, folder, private)
+        else:
+            home.trash.throw_away(folder, private)
     # In format version 1 they were worktrees of the operator's repository.
     home.git_trash.throw_away(*home.layout.common.glob(f"worktrees/{PREFIX}*"))
