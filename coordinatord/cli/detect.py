@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import shlex
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -15,10 +15,16 @@ from coordinatord.git.commands import Git
 from coordinatord.tickets import counter
 
 _NUMBERED = {
-    r"(?:[a-z]{2}-)?([A-Za-z]{2,6})-\d{1,6}(?![A-Za-z0-9])": None,
-    r"(V)\d+__": "V{n}__",
-    r"()0\d{2,4}[-_](?!\d\d-)": "{n:0%d}",
+    r"(?:[a-z]{2}-)?([A-Za-z]{2,6})-(\d{1,6})(?![A-Za-z0-9])": None,
+    r"(V)(\d+)__": "V{n}__",
+    r"()(0\d{2,4})[-_](?!\d\d-)": "{n:0%d}",
 }
+# Python files are not among these. A migration in Python names its parent, so renumbering one would
+# not resolve a conflict.
+_DOCUMENTS = (".md", ".mdx", ".rst", ".txt", ".adoc", ".html", ".sql")
+_NOT_OURS = re.compile(
+    r"\..*|tests?|__\w+__|testdata|fixtures?|examples?|vendor|third.party|node_modules|dist|build"
+)
 
 
 async def target(git: Git) -> Target:
@@ -60,26 +66,42 @@ def counter_file(folder: Path, files: Collection[str]) -> tuple[str | None, Mapp
     return None, {}
 
 
+def _numbered_files(files: Collection[str]) -> dict[tuple[str, str | None], dict[str, set[int]]]:
+    """Return the numbers in each folder, by the name and format of the series that they suggest."""
+    seen: dict[tuple[str, str | None], dict[str, set[int]]] = defaultdict(lambda: defaultdict(set))
+    for path in map(PurePosixPath, files):
+        if path.suffix not in _DOCUMENTS or any(map(_NOT_OURS.fullmatch, path.parent.parts)):
+            continue
+        for pattern, form in _NUMBERED.items():
+            if (found := re.match(pattern, path.name)) and path.parent.name:
+                name = found[1] or re.sub(r"^\d+|[^A-Za-z0-9]", "", path.parent.name) or "N"
+                form = form and form.replace("%d", str(len(found[2])))
+                seen[name.upper(), form][str(path.parent)].add(int(found[2]))
+    return seen
+
+
+def _is_sequence(numbers: Collection[int], at_least: int) -> bool:
+    """The numbers in utf-8, utf-16 and utf-32 are too far apart to have been counted up."""
+    return len(numbers) >= at_least and max(numbers) - min(numbers) < 2 * len(numbers)
+
+
 def series(files: Collection[str], counted: Collection[str]) -> dict[str, SeriesSettings]:
     """Propose a series for each name in the counter, and each folder of numbered documents."""
     spelled = {
         name.upper(): name for name in counted if re.fullmatch(r"[A-Za-z][A-Za-z0-9]*", name)
     }
-    seen: defaultdict[tuple[str, str | None], Counter[str]] = defaultdict(Counter)
-    for path in map(PurePosixPath, files):
-        if path.suffix not in (".md", ".mdx", ".rst", ".txt", ".adoc", ".html", ".sql", ".py"):
-            continue
-        for pattern, form in _NUMBERED.items():
-            if (found := re.match(pattern, path.name)) and path.parent.name:
-                name = found[1] or re.sub(r"^\d+|[^A-Za-z0-9]", "", path.parent.name) or "N"
-                form = form and form.replace("%d", str(len(found[0]) - 1))
-                seen[name.upper(), form][str(path.parent)] += 1
     proposed: dict[str, SeriesSettings] = {}
-    for (name, form), folders in seen.items():
-        # Two apps' migrations are two sequences, which one series would wrongly join.
-        alone = len(folders) == 1 and folders.total() >= (2 if form else 3)
-        if name in spelled or alone:
-            paths = tuple(f"{folder}/**" for folder in sorted(folders))
+    for (name, form), folders in _numbered_files(files).items():
+        if name in spelled:
+            # Notes and sources are often named after the articles that they belong to.
+            most = max(map(len, folders.values()))
+            chosen = [folder for folder, numbers in folders.items() if 2 * len(numbers) > most]
+        else:
+            # Numbers in two folders are two sequences, which one series would wrongly join.
+            chosen = [*folders] if len(folders) == 1 else []
+            chosen = [each for each in chosen if _is_sequence(folders[each], 2 if form else 3)]
+        if chosen:
+            paths = tuple(f"{folder}/**" for folder in sorted(chosen))
             proposed[spelled.get(name, name)] = SeriesSettings(paths, form)
     known = [each.paths for name, each in proposed.items() if name in counted]
     for name in spelled.values():

@@ -2,28 +2,33 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Iterator, Mapping, Sequence
-
 import anyio
 import click
+from msgspec.structs import replace
 
 from agents_shim.console import command
 from agents_shim.place import locate
 from agents_shim.protocol import USAGE, Error, Json
-from coordinatord import toolchains
 from coordinatord.cli import detect
-from coordinatord.config import SeriesSettings, Target
+from coordinatord.cli.doctor import show_progress
+from coordinatord.cli.first_settings import MAX_LEFT_OUT_SHOWN, FirstSettings, describe
+from coordinatord.cli.selection import Selection, without_rehearsal
+from coordinatord.config import Config
+from coordinatord.daemon.protection import ask_protection, is_on_a_server
+from coordinatord.daemon.rehearsal import scratch_home
 from coordinatord.git.commands import Git, forget_callers_repository
 from coordinatord.system.layout import Layout
 from coordinatord.toolchains.base import Project
+from coordinatord.toolchains.proposal import Proposal
+from coordinatord.toolchains.proposal.checks import LeftOut
 
 
-@command('coordinatord init --gate "make test"')
+@command('coordinatord init\ncoordinatord init --gate "make test"')
 @click.option("--gate", metavar="COMMAND", help="What must pass before anything lands.")
 @click.option("--no-gate", is_flag=True, help="Land work without testing it.")
-def init(gate: str | None, no_gate: bool) -> Json:
-    """Look at this repository and write coordinator.toml."""
+@click.option("--no-rehearse", is_flag=True, help="Run none of the project's commands.")
+def init(gate: str | None, no_gate: bool, no_rehearse: bool) -> Json:
+    """Read this repository, try its checks on the target, and write coordinator.toml."""
     layout = Layout(locate())
     if gate is not None and (no_gate or not gate.strip()):
         raise Error(
@@ -36,84 +41,81 @@ def init(gate: str | None, no_gate: bool) -> Json:
             "Edit it, or run `coordinatord start`.",
         )
     forget_callers_repository()
-    return anyio.run(_init, layout, gate, no_gate)
+    draft = anyio.run(_draft, layout, gate, no_gate, not no_rehearse)
+    with layout.config.open("x", encoding="utf-8") as file:
+        file.write(draft.as_toml())
+    return _answer(layout, draft)
 
 
-async def _init(layout: Layout, gate: str | None, no_gate: bool) -> Json:
+async def _draft(layout: Layout, gate: str | None, no_gate: bool, rehearses: bool) -> FirstSettings:
     git = Git(layout.checkout)
     if not await git.resolve("HEAD"):
         raise Error("no_commits", "This repository has no commits.", "Make a first commit.", USAGE)
     target, files = await detect.target(git), await git.files("HEAD")
-    seen, setup = toolchains.propose_commands(Project(layout.checkout, files))
-    gate = None if no_gate else gate or seen
-    if not (gate or no_gate):
-        raise Error(
-            "no_gate",
-            "No test command was found, and nothing lands untested unless you say so.",
-            'coordinatord init --gate "COMMAND", or coordinatord init --no-gate',
-            USAGE,
-        )
-    protected = detect.scripts(gate or "", files)
     counter, counted = detect.counter_file(layout.checkout, files)
-    series = detect.series(files, counted)
-    sections = _sections(target, gate, setup, protected, counter, series)
-    layout.config.write_text("\n\n".join(sections) + "\n", encoding="utf-8")
-    lines = [
-        f"Work is {f'pushed to {target}' if target.remote else f'landed on your local {target}'}"
-    ]
-    lines[0] += f" once `{gate}` passes on it." if gate else " without any test."
-    lines += [f"Each new worktree first runs `{setup}`."] if setup else []
-    lines += [
-        f"A change to {' or '.join(['coordinator.toml', *protected])} waits for your approval."
-    ]
-    lines += [
-        f"Series {name} numbers the files in {', '.join(s.paths)}." for name, s in series.items()
-    ]
-    lines += [f"The queue keeps {counter} up to date."] if counter else []
+    project = Project(layout.checkout, files)
+    proposal = Proposal(project, target.branch, gate, no_gate, not_generated=[counter or ""])
+    if not (proposal.choices or no_gate):
+        raise _no_gate(proposal.left_out)
+    draft = without_rehearsal(proposal, target)
+    try:
+        if rehearses and (draft.gates or draft.setup or proposal.guesses):
+            async with scratch_home(layout, Config(gate=(), target=target)) as home:
+                draft = await Selection(proposal, home, show_progress).choose()
+    except Error as error:
+        draft.notes.append(f"Nothing was rehearsed: {error.message}")
+    if not (draft.gates or no_gate):
+        raise _no_gate(draft.left_out)
+    if draft.failures and await git.resolve(f"refs/remotes/{target}") != await git.resolve("HEAD"):
+        draft.notes.append(f"The rehearsal ran on {target}, not on what you have checked out.")
+    draft.protected = detect.scripts(draft.main_gate or "", files)
+    draft.counter, draft.series = counter, detect.series(files, counted)
+    await _choose_route(git, draft)
+    return draft
+
+
+async def _choose_route(git: Git, draft: FirstSettings) -> None:
+    protection = await ask_protection(git, draft.target)
+    if protection and protection.needs_pull_requests:
+        method = protection.merge_method
+        draft.target = replace(draft.target, route="pull-request", merge_method=method)
+    elif not protection and await is_on_a_server(git, draft.target):
+        draft.notes.append(
+            f"gh could not say whether {draft.target} is protected. "
+            'If it is, put route = "pull-request" under [target].'
+        )
+
+
+def _no_gate(left_out: list[LeftOut]) -> Error:
+    cause = "No test command was found, and nothing lands untested unless you say so."
+    return Error(
+        "no_gate",
+        "\n".join([cause, *(f"Left out {describe(e)}" for e in left_out[:MAX_LEFT_OUT_SHOWN])]),
+        'coordinatord init --gate "COMMAND", or coordinatord init --no-gate',
+        USAGE,
+    )
+
+
+def _answer(layout: Layout, draft: FirstSettings) -> Json:
+    """A failed rehearsal is no failure of `init`: the file is written, and can be corrected."""
+    failure = next(iter(draft.failures.values()), None)
+    step = "coordinatord start && coordinatord doctor"
     return {
         "path": str(layout.config),
-        "remote": target.remote,
-        "branch": target.branch,
-        "gate": gate,
-        "protected": protected,
-        "counter": counter,
-        "series": list(series),
-        "message": f"Wrote {layout.config}.",
-        "lines": lines,
-        "next": "coordinatord start && coordinatord doctor",
+        "remote": draft.target.remote,
+        "branch": draft.target.branch,
+        "route": draft.target.route,
+        "gate": draft.main_gate,
+        "gates": {gate.name: gate.run for gate in draft.gates},
+        "setup": draft.setup,
+        "generated": [path for each in draft.generated for path in each.paths],
+        "protected": draft.protected,
+        "counter": draft.counter,
+        "series": list(draft.series),
+        "left_out": [each._asdict() for each in draft.left_out],
+        "failed": list(draft.failures),
+        "message": f"Wrote {layout.config}{', but the rehearsal failed' if failure else ''}.",
+        "lines": list(draft.summary()),
+        "output": failure.output if failure else None,
+        "next": f"{failure.next} Then: {step}" if failure else step,
     }
-
-
-def _sections(
-    target: Target,
-    gate: str | None,
-    setup: str | None,
-    protected: Sequence[str],
-    counter: str | None,
-    series: Mapping[str, SeriesSettings],
-) -> Iterator[str]:
-    yield "# The rules of coordinatord for this repository. It reloads them when you save."
-    if not gate:
-        yield "gate = []  # Work lands untested. Replace this line with a [[gate]] table."
-    yield (
-        f'[target]\nremote = {_toml(target.remote)}  # "" lands on the local branch\n'
-        f"branch = {_toml(target.branch)}"
-    )
-    if gate:
-        yield f'[[gate]]  # Must pass on the tree that lands.\nname = "tests"\nrun = {_toml(gate)}'
-    if protected:
-        yield f"[queue]\nprotected = {_toml(protected)}  # Changes to these wait for your approval."
-    if setup:
-        yield f"[worktree]\nsetup = {_toml(setup)}  # Runs in each new worktree."
-    if counter:
-        yield f"[counter]\nfile = {_toml(counter)}"
-    for name, each in series.items():
-        form = f"\nformat = {_toml(each.format)}" if each.format else ""
-        yield (
-            f"[series.{name}]  # Agents write {name}-PENDING, or reserve a number.\n"
-            f"paths = {_toml(each.paths)}{form}"
-        )
-
-
-def _toml(value: str | Sequence[str]) -> str:
-    return json.dumps(value, ensure_ascii=False)

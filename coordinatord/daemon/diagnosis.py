@@ -5,11 +5,15 @@ from __future__ import annotations
 import re
 import shlex
 import shutil
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from functools import partial
+from pathlib import Path
 from typing import Literal, NamedTuple
 
-from agents_shim.protocol import Json
+from agents_shim.protocol import Error, Json
 from coordinatord.config import Config
+from coordinatord.daemon.protection import ask_protection
+from coordinatord.daemon.rehearsal import Announce, Rehearsal, StepResult
 from coordinatord.git.commands import OLDEST_VERSION, Git, installed_version
 from coordinatord.landing.publish.routes import one_line
 from coordinatord.models.clients import executables
@@ -17,27 +21,89 @@ from coordinatord.system import processes
 from coordinatord.system.layout import Layout
 from coordinatord.tasks.pool import MIN_FREE_BYTES
 from coordinatord.toolchains.editable import editable_roots
+from coordinatord.worktrees.home import WorktreeHome
 
 CHECK_SECONDS = 30.0
+# The first with `gh pr checks --json`.
+OLDEST_GH = (2, 50)
+# The first in which a hook that crashes can block the tool call, as the guard needs.
+OLDEST_CLAUDE = (2, 1, 295)
+Result = Literal["ok", "warning", "failed"]
 
 
 class Check(NamedTuple):
     name: str
-    result: Literal["ok", "warning", "failed"]
+    result: Result
     text: str
     next: str | None = None
+    output: str = ""
+
+    @classmethod
+    def of(cls, name: str, result: Result, error: Error) -> Check:
+        headline, _, output = error.message.partition("\n")
+        return cls(name, result, headline, error.next, output)
+
+
+def as_answer(checks: Iterable[Check]) -> Json:
+    return {"checks": [check._asdict() for check in checks]}
 
 
 def _either(name: str, passed: object, good: str, bad: str, next: str) -> Check:
     return Check(name, "ok", good) if passed else Check(name, "failed", bad, next)
 
 
-async def examine(layout: Layout, config: Config, *known: Check) -> Json:
+async def examine(layout: Layout, config: Config, committer: Git) -> list[Check]:
+    """`committer` is the git that makes the queue's commits."""
     git = Git(layout.checkout)
-    checks = [*known, _version(), await _push(git, config), await _commits(git)]
+    checks = [_version(), await _push(git, config), await _commits(committer)]
+    checks += [check async for check in _forge(git, config)]
     checks += [check async for check in _commands(layout, config)]
-    checks += [await _lfs(git), _disk(layout), _editables(layout)]
-    return {"checks": [check._asdict() for check in checks]}
+    return [*checks, await _lfs(git), _disk(layout), _editables(layout)]
+
+
+async def rehearse(home: WorktreeHome, announce: Announce) -> list[Check]:
+    """Run all that a landing runs, on the target, and stop at the first failure as it does."""
+    config, rehearsal = home.settings.config, Rehearsal(home, announce)
+    steps: list[tuple[str, Callable[[], Awaitable[StepResult]]]] = [("set-up", rehearsal.set_up)]
+    steps += [("generator", partial(rehearsal.generate, each)) for each in config.generated]
+    steps += [(f"gate {gate.name}", partial(rehearsal.gate, gate)) for gate in config.gates]
+    checks = []
+    try:
+        for name, step in steps:
+            done = await step()
+            text = f"{name} {done.text}"
+            checks.append(
+                Check("rehearsal", "ok" if done.passed else "failed", text, done.next, done.output)
+            )
+            if not done.passed:
+                break
+    except Error as error:
+        checks.append(Check.of("rehearsal", "failed", error))
+    finally:
+        rehearsal.close()
+    return checks
+
+
+async def version_check(
+    name: str, program: str, oldest: tuple[int, ...], folder: Path
+) -> Check | None:
+    """Return a failure if the program is installed and too old."""
+    said = await processes.run([program, "--version"], folder, timeout=CHECK_SECONDS)
+    found = re.search(r"\d+(\.\d+)+", said.tail) if said.ok else None
+    if not found or tuple(map(int, found[0].split("."))) >= oldest:
+        return None
+    advice = f"Install {'.'.join(map(str, oldest))} or later."
+    return Check(name, "failed", f"version {found[0]} is too old", advice)
+
+
+async def _forge(git: Git, config: Config) -> AsyncIterator[Check]:
+    target = config.target
+    if target.route == "push":
+        if (protection := await ask_protection(git, target)) and protection.needs_pull_requests:
+            text = f"{target} is protected, so a push is refused or bypasses its rules"
+            yield Check("route", "warning", text, 'Put route = "pull-request" under [target].')
+    elif not target.forge and (too_old := await version_check("gh", "gh", OLDEST_GH, git.folder)):
+        yield too_old
 
 
 def _version() -> Check:
@@ -80,6 +146,10 @@ async def _commands(layout: Layout, config: Config) -> AsyncIterator[Check]:
     commands += [(f"{role} {agent}", program) for role, agent, program in executables(config)]
     if config.target.route == "pull-request":
         commands += [("forge", config.target.forge.open if config.target.forge else "gh")]
+    if any(config.agent(name).client == "claude" for _, name in config.cast) and (
+        too_old := await version_check("Claude Code", "claude", OLDEST_CLAUDE, layout.checkout)
+    ):
+        yield too_old
     if not config.gates:
         yield Check("gate", "warning", "there is none, so work lands untested", "Add a [[gate]].")
     for name, command in commands:
@@ -88,10 +158,9 @@ async def _commands(layout: Layout, config: Config) -> AsyncIterator[Check]:
             asked = f"command -v -- {shlex.quote(program)}"
             found = await processes.run(asked, layout.checkout, timeout=CHECK_SECONDS)
             advice = "Install it, or stop the daemon and start it from a shell that has it."
-            check = _either(name, found.ok, found.tail, f"{program} is not on PATH", advice)
-            # A path inside the tree may be made by the set-up.
-            made_later = not found.ok and "/" in program and config.worktree.setup
-            yield Check(name, "ok", f"{program} is left to the set-up") if made_later else check
+            # The set-up may install what a gate or a generator runs. A rehearsal shows that.
+            if found.ok or not (config.worktree.setup and name.startswith(("gate", "generator"))):
+                yield _either(name, found.ok, found.tail, f"{program} is not on PATH", advice)
 
 
 async def _lfs(git: Git) -> Check:
@@ -114,10 +183,5 @@ def _disk(layout: Layout) -> Check:
 def _editables(layout: Layout) -> Check:
     if not (roots := editable_roots(layout.checkout)):
         return Check("Python", "ok", "no install on PATH points into your checkout")
-    return Check(
-        "Python",
-        "warning",
-        f"an editable install points at {layout.checkout / roots[0]}; gates and connected "
-        "agents get their own tree first on PYTHONPATH, which isolated interpreters ignore",
-        "Give each worktree its own environment, with setup under [worktree].",
-    )
+    folder = layout.checkout / roots[0]
+    return Check("Python", "ok", f"gates import their own copy of your editable install, {folder}")

@@ -11,6 +11,7 @@ from anyio.abc import TaskGroup
 from agents_shim.protocol import Error
 from coordinatord.config import Config
 from coordinatord.config.in_force import Settings
+from coordinatord.daemon.rehearsal import RehearsalProgress
 from coordinatord.git.clean_room import CleanRoom
 from coordinatord.landing.admission import Admission
 from coordinatord.landing.candidates.merging import Merger
@@ -85,6 +86,7 @@ class Parts:
             self.publisher,
         )
 
+        self.rehearsal_progress = RehearsalProgress()
         self.pool = Pool(home, store, warnings)
         self.tasks = tasks = Tasks(
             home, store, log, self.pool, allocator, submissions, git_settings

@@ -67,7 +67,8 @@ class GitError(Error):
     def __init__(self, command: str, output: str) -> None:
         self.output = output
         cause = " ".join(output.split())
-        super().__init__("git_failed", f"git {command} failed: {cause}", "coordinatord doctor")
+        advice = "Repair what git reports, then try again."
+        super().__init__("git_failed", f"git {command} failed: {cause}", advice)
 
 
 @dataclass(frozen=True)

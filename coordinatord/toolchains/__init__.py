@@ -6,13 +6,15 @@ import re
 import shlex
 from collections.abc import Iterable
 
-from coordinatord.toolchains.base import Commands, Project, Toolchain
+from coordinatord.toolchains.alembic import Alembic
+from coordinatord.toolchains.base import Project, Toolchain
 from coordinatord.toolchains.cargo import Cargo
+from coordinatord.toolchains.django import Django
 from coordinatord.toolchains.go import Go
 from coordinatord.toolchains.make import Make
 from coordinatord.toolchains.node import Bun, Npm, Pnpm, Yarn
 from coordinatord.toolchains.others import Gradle, Maven, Mix, Scripts
-from coordinatord.toolchains.pip import Pip
+from coordinatord.toolchains.pip import IGNORE_VIRTUALENV, Pip
 from coordinatord.toolchains.poetry import Poetry
 from coordinatord.toolchains.python import Python
 from coordinatord.toolchains.uv import Uv
@@ -21,7 +23,7 @@ from coordinatord.toolchains.uv import Uv
 ALL: tuple[Toolchain, ...] = (
     *(Pnpm(), Yarn(), Bun(), Npm()),
     *(Make(), Scripts()),
-    *(Uv(), Poetry(), Pip(), Python()),
+    *(Uv(), Poetry(), Pip(), Django(), Alembic(), Python()),
     *(Cargo(), Go(), Gradle(), Maven(), Mix()),
 )
 
@@ -48,19 +50,9 @@ def is_lock_file(path: str) -> bool:
     return path.endswith(endings) or bool(owner_of_lock_file(path))
 
 
-def propose_commands(project: Project) -> Commands:
-    proposals = [toolchain.commands(project) for toolchain in used_by(project)]
-    for position, proposal in enumerate(proposals):
-        if proposal.test:
-            # A Makefile's tests still need the packages that an earlier toolchain installs.
-            setups = (each.setup for each in (proposal, *proposals[:position]) if each.setup)
-            return Commands(proposal.test, next(setups, None))
-    return Commands()
-
-
 def setup_inputs(command: str, project: Project) -> set[str] | None:
     """Describe all that a set-up command reads in the project, or return None if unknown."""
-    steps = _plain_steps(command)
+    steps = _plain_steps(command.replace(IGNORE_VIRTUALENV, ""))
     if steps is None:
         return None
     inputs: set[str] = set()

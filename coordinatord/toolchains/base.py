@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
+import re
+import tomllib
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from coordinatord.system.patterns import matcher
 from coordinatord.system.processes import Finished
 
 # In a script that is being followed, a path that starts so is taken from the top of the repository.
 FROM_TOP = "//"
+# Reading this name gives the paths of all tracked files, each followed by a NUL.
+EVERY_FILE = "*"
+GENERATOR_NAME = re.compile(r"(?i)(?<![a-z])((re|code)?gen(erate)?|build)(?![a-z])")
+Words = Sequence[str]
+"""One simple command: a program and its arguments."""
 RunProgram = Callable[[Sequence[str], Path], Awaitable[Finished]]
 """Runs a program in a folder."""
 
@@ -50,14 +57,37 @@ class Project:
     def text(self, name: str) -> str:
         return self.content(name).decode("utf-8-sig", errors="replace")
 
+    def table(self, name: str, *keys: str) -> dict[str, Any]:
+        """Return a table of a TOML file, or an empty one if it is missing or cannot be read."""
+        try:
+            found: Any = tomllib.loads(self.text(name))
+        except tomllib.TOMLDecodeError:
+            return {}
+        for key in keys:
+            found = found.get(key) if isinstance(found, dict) else None
+        return found if isinstance(found, dict) else {}
+
+    def inside(self, folder: str) -> Project:
+        """Return one folder as a project of its own."""
+        if not folder:
+            return self
+        start = f"{folder}/"
+        names = {name.removeprefix(start) for name in self.files if name.startswith(start)}
+        return Project(self.folder / folder, names)
+
     def fingerprints(self, names: Iterable[str]) -> set[str]:
         """Return, for each file, a text that changes when the file does."""
         return {f"{name} {hashlib.sha256(self.content(name)).hexdigest()}" for name in names}
 
 
-class Commands(NamedTuple):
-    test: str | None = None
-    setup: str | None = None
+class Installation(NamedTuple):
+    """One way to install a project's dependencies in a new checkout."""
+
+    command: str | None
+    prefix: str = ""
+    """What must come before a command, for it to use what was installed."""
+    drawback: str = ""
+    """How it is worse than the first choice."""
 
 
 class LockVersions(NamedTuple):
@@ -82,8 +112,8 @@ class Invocation(NamedTuple):
     """One simple command, with a way to read the project's files."""
 
     words: Sequence[str]
-    folder: str
-    read: Callable[[str], str | None]
+    folder: str = ""
+    read: Callable[[str], str | None] = lambda _: None
 
     @property
     def program(self) -> str:
@@ -91,8 +121,12 @@ class Invocation(NamedTuple):
 
     def option(self, *names: str) -> str | None:
         """Return the value of an option that is given as `NAME VALUE` or `NAME=VALUE`."""
+        return next((value for _, value in self.options(*names)), None)
+
+    def options(self, *names: str) -> list[tuple[str, str]]:
+        """Return every use of these options, each with its value."""
         pieces = [piece for word in self.words for piece in word.split("=", 1)]
-        return next((value for name, value in pairwise(pieces) if name in names), None)
+        return [(name, value) for name, value in pairwise(pieces) if name in names]
 
     def operands(self, *valued_options: str) -> list[str]:
         words = pairwise(self.words)
@@ -132,6 +166,10 @@ class Isolation:
 class Toolchain:
     """What is known about one language or package manager. Each default is the safe answer."""
 
+    language: ClassVar[str] = ""
+    """Of several toolchains for one language, the first that can install a project is used."""
+    programs: ClassVar[str] = ""
+    """A regular expression for the programs that need this language's dependencies installed."""
     runtimes: ClassVar[tuple[str, ...]] = ()
     """The programs whose upgrade can change the result of a set-up or a gate."""
     search_paths: ClassVar[tuple[str, ...]] = ()
@@ -146,9 +184,24 @@ class Toolchain:
     def is_used_by(self, project: Project) -> bool:
         raise NotImplementedError
 
-    def commands(self, project: Project) -> Commands:
-        """Propose how to test the project, and how to set up a new checkout of it."""
-        return Commands()
+    def test_command(self, project: Project) -> str | None:
+        """Return the customary command for the project's tests, if it has any."""
+        return None
+
+    def extra_checks(self, project: Project) -> Mapping[str, Sequence[str]]:
+        """Name the checks for faults that only a merge makes. Each has commands, the best first."""
+        return {}
+
+    def generate_commands(self, project: Project) -> Iterable[str]:
+        """Return the commands that may write generated files, going by their names."""
+        return ()
+
+    def installations(self, project: Project, in_ci: Sequence[Words]) -> Sequence[Installation]:
+        """Return the ways to install the dependencies, the best first. A stale lock must fail.
+
+        `in_ci` has the commands of the project's CI, which show what its checks need.
+        """
+        return ()
 
     def inputs(self, step: Sequence[str], project: Project) -> set[str] | None:
         """Describe all that one step of a set-up reads in the project, or return None if unknown.

@@ -25,6 +25,10 @@ class Cargo(KnownByOneFile):
     runtimes = ("cargo", "rustc")
     lock_files = ("Cargo.lock",)
 
+    def test_command(self, project: Project) -> str | None:
+        test = super().test_command(project)
+        return f"{test} --locked" if test and "Cargo.lock" in project.files else test
+
     def inputs(self, step: Sequence[str], project: Project) -> set[str] | None:
         if list(step[:2]) != ["cargo", "fetch"]:
             return None

@@ -7,11 +7,19 @@ import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import dropwhile, pairwise
+from typing import NamedTuple
 
 from coordinatord import toolchains
-from coordinatord.toolchains.base import FROM_TOP, CommandPart, Invocation
+from coordinatord.toolchains.base import (
+    EVERY_FILE,
+    FROM_TOP,
+    CommandPart,
+    Invocation,
+    Project,
+    Words,
+)
 
-__all__ = ["CommandPart", "Unread", "parts_of"]
+__all__ = ["CommandPart", "Reach", "Unread", "parts_of", "reach_of", "simple_commands"]
 
 MAX_PARTS = 200
 _SHELLS = ("sh", "bash", "dash", "zsh", ".", "source")
@@ -20,6 +28,7 @@ _KEYWORDS = ("if", "then", "else", "elif", "do", "while", "!", "{")
 _WRAPPERS = ("command", "env", "exec", "nice", "nohup", "stdbuf", "time", "timeout", "xvfb-run")
 _WRAPPERS_OWN_WORD = re.compile(r"-.*|\w+=.*|[\d.]+[smh]?|KILL|TERM|INT")
 _OWN_FOLDER = re.compile(r"""\$\(dirname (-- )?"?\$\{?(0|BASH_SOURCE(\[0\])?)\}?"?\)|\$\{0%/\*\}""")
+_SUBSTITUTION = re.compile(r"\$\(([^()]*)\)|`([^`]*)`")
 _SOURCING = re.compile(r"(?m)^\s*(\.|source) .*")
 _SHELL_SCRIPT = re.compile(r"#!.*\b(ba|da|z)?sh\b")
 # Running one of these is running tests, and adding a test to it must not be held.
@@ -42,10 +51,32 @@ def parts_of(commands: Iterable[str], files: Mapping[str, str | None]) -> dict[C
     return follower.parts
 
 
+class Reach(NamedTuple):
+    """All that a script runs, through every level that can be read."""
+
+    commands: list[Words]
+    parts: dict[CommandPart, str]
+    is_complete: bool
+    """False if there were too many parts to follow."""
+
+
+def reach_of(script: str, project: Project, folder: str = "") -> Reach:
+    files: dict[str, str | None] = {EVERY_FILE: "\0".join(project.files)}
+    while True:
+        follower = _Follower(files)
+        try:
+            follower.follow_script(script, folder)
+        except Unread as unread:
+            files[unread.path] = project.text(unread.path) if unread.path in project.files else None
+        else:
+            return Reach(follower.commands, follower.parts, len(follower.parts) < MAX_PARTS)
+
+
 class _Follower:
     def __init__(self, files: Mapping[str, str | None]) -> None:
         self._files = files
         self.parts: dict[CommandPart, str] = {}
+        self.commands: list[Words] = []
 
     def _read(self, path: str) -> str | None:
         if path.startswith(("/", "..")) or "$" in path or len(self._files) > 5 * MAX_PARTS:
@@ -55,7 +86,7 @@ class _Follower:
         return self._files[path]
 
     def follow_script(self, script: str, folder: str) -> None:
-        for words in _simple_commands(script):
+        for words in simple_commands(script):
             if words[0] == "cd":
                 # A computed folder is most often the top of the repository.
                 is_computed = len(words) < 2 or "$" in words[1]
@@ -64,10 +95,7 @@ class _Follower:
                 self._follow_command(words, folder)
 
     def _follow_command(self, words: list[str], folder: str) -> None:
-        while words and words[0] in _WRAPPERS:
-            words = list(dropwhile(_WRAPPERS_OWN_WORD.fullmatch, words[1:]))
-        if not words:
-            return
+        self.commands.append(words)
         program = words[0]
         # A shell's -o takes a value, as in `bash -euo pipefail`.
         operands = [
@@ -119,20 +147,27 @@ def _joined(folder: str, path: str) -> str:
     return "" if joined == "." else joined
 
 
-def _simple_commands(script: str) -> Iterator[list[str]]:
-    """Split a script roughly into its commands. A line that cannot be read is left out."""
-    for line in script.replace("\\\n", " ").splitlines():
-        lexer = shlex.shlex(line, posix=True, punctuation_chars=";&|()")
-        lexer.whitespace_split = True
+def simple_commands(script: str) -> Iterator[list[str]]:
+    """Split a script roughly into its commands, without variables and wrappers such as `env`."""
+    for line in re.sub(r"\d?>&\d", "", script.replace("\\\n", " ")).splitlines():
         words: list[str] = []
-        try:
-            tokens = [*lexer, ";"]
-        except ValueError:
-            continue
-        for token in tokens:
+        for token in (*_tokens(line), ";"):
+            for substitution in _SUBSTITUTION.findall(token):
+                yield from simple_commands("".join(substitution))
             if token and not token.strip(";&|()"):
+                while words and words[0] in _WRAPPERS:
+                    words = list(dropwhile(_WRAPPERS_OWN_WORD.fullmatch, words[1:]))
                 if words:
                     yield words
                 words = []
             elif words or not (token in _KEYWORDS or re.match(r"\w+=", token)):
                 words.append(token)
+
+
+def _tokens(line: str) -> list[str]:
+    lexer = shlex.shlex(line, posix=True, punctuation_chars=";&|()")
+    lexer.whitespace_split = True
+    try:
+        return [*lexer]
+    except ValueError:  # A quotation goes on in the next line.
+        return _tokens(re.sub(r"""["'\\]""", "", line))

@@ -16,6 +16,10 @@ class Go(KnownByOneFile):
     runtimes = ("go",)
     lock_files = ("go.sum",)
 
+    def generate_commands(self, project: Project) -> list[str]:
+        sources = map(project.content, project.matching("*.go"))
+        return ["go generate ./..."] if any(b"//go:generate" in each for each in sources) else []
+
     def inputs(self, step: Sequence[str], project: Project) -> set[str] | None:
         if list(step[:3]) != ["go", "mod", "download"]:
             return None

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 from coordinatord.toolchains.base import (
     FROM_TOP,
+    GENERATOR_NAME,
     CommandPart,
-    Commands,
     Invocation,
     NextLevel,
     Project,
@@ -30,11 +30,12 @@ class Make(Toolchain):
     def is_used_by(self, project: Project) -> bool:
         return "Makefile" in project.files
 
-    def commands(self, project: Project) -> Commands:
-        for goal in ("test", "check"):
-            if re.search(rf"(?m)^{goal} *:(?!=)", project.text("Makefile")):
-                return Commands(f"make {goal}")
-        return Commands()
+    def test_command(self, project: Project) -> str | None:
+        goals = _goals(project)
+        return next((f"make {goal}" for goal in ("test", "check") if goal in goals), None)
+
+    def generate_commands(self, project: Project) -> list[str]:
+        return [f"make {goal}" for goal in _goals(project) if GENERATOR_NAME.search(goal)]
 
     def follow(self, invocation: Invocation) -> Iterator[NextLevel]:
         if invocation.program not in _FILE_NAMES:
@@ -52,6 +53,10 @@ class Make(Toolchain):
                     goals, file, text.replace("\r\n", "\n").replace("\\\n", " "), folder
                 )
                 return
+
+
+def _goals(project: Project) -> list[str]:
+    return re.findall(r"(?m)^(\w[\w-]*) *:(?!=)", project.text("Makefile"))
 
 
 def _rules_for(goals: list[str], file: str, text: str, folder: str) -> Iterator[NextLevel]:

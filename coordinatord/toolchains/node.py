@@ -12,16 +12,20 @@ from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
+from coordinatord.system.patterns import matcher
 from coordinatord.system.processes import Finished
 from coordinatord.toolchains.base import (
+    EVERY_FILE,
+    GENERATOR_NAME,
     CommandPart,
-    Commands,
+    Installation,
     Invocation,
     LockVersions,
     NextLevel,
     Project,
     RunProgram,
     Toolchain,
+    Words,
 )
 from coordinatord.toolchains.lock_files import relock
 from coordinatord.toolchains.node_locks import combine_npm, combine_pnpm, npm_pins, pnpm_pins
@@ -34,6 +38,9 @@ _SETTINGS_FILES = (
 # Prisma's client is generated from the schema by a dependency's install script.
 _OTHER_INPUTS = ("*.patch", "*.tgz", "*.prisma", ".pnpmfile.*", "**/.yarn/**")
 _FOLDER_OPTIONS = ("--prefix", "-C", "--dir", "--cwd", "--workspace", "-w")
+_FILTER_OPTIONS = ("--filter", "-F")
+_ALL_PACKAGES = {"--workspaces", "-ws", "--ws", "-r", "--recursive", "recursive", "workspaces"}
+_ACROSS_PACKAGES = ("turbo", "lerna")
 _INSTALL_SCRIPTS = (
     *("preinstall", "install", "postinstall", "prepublish"),
     *("preprepare", "prepare", "postprepare", "dependencies", "pnpm:devPreinstall"),
@@ -70,7 +77,50 @@ def _package_scripts(
             yield NextLevel(folder, "\n".join(stages), part=part, text=repr(stages))
 
 
+def _follow_verb(invocation: Invocation, folder: str, operands: Words) -> Iterator[NextLevel]:
+    verb, *rest = operands
+    if verb in ("exec", "dlx"):
+        yield NextLevel(folder, shlex.join(rest))
+    elif verb in _ACROSS_PACKAGES:
+        yield NextLevel(folder, shlex.join(operands))
+    elif verb not in ("install", "i", "ci"):
+        names = rest[:1] if verb in ("run", "run-script") else ["test" if verb == "t" else verb]
+        yield from _package_scripts(invocation, folder, names)
+
+
+def _selects_packages(invocation: Invocation) -> bool:
+    """Say whether a command runs in a workspace's packages. A filter may select any of them."""
+    words = {word.partition("=")[0] for word in invocation.words}
+    by_name = ("--workspace", "-w") if invocation.program == "npm" else ("workspace",)
+    return not words.isdisjoint((*_ALL_PACKAGES, *_FILTER_OPTIONS, *by_name))
+
+
+def _workspace_folders(invocation: Invocation) -> list[str]:
+    import yaml
+
+    def read(name: str) -> str:
+        return invocation.read(posixpath.join(invocation.folder, name)) or "{}"
+
+    try:
+        listed = yaml.safe_load(read("pnpm-workspace.yaml"))
+        if not (isinstance(listed, dict) and "packages" in listed):
+            listed = json.loads(read("package.json"))["workspaces"]
+        patterns = listed["packages"] if isinstance(listed, dict) else listed
+        is_member = matcher(tuple(f"{each.rstrip('/')}/package.json" for each in patterns))
+    except (yaml.YAMLError, ValueError, LookupError, TypeError, AttributeError):
+        return []
+    start = posixpath.join(invocation.folder, "")
+    return [
+        posixpath.dirname(path)
+        for path in (invocation.read(EVERY_FILE) or "").split("\0")
+        if path.startswith(start) and path.endswith("/package.json")
+        if is_member(path.removeprefix(start))
+    ]
+
+
 class Npm(Toolchain):
+    language = "JavaScript"
+    programs = r"node|npm|npx|pnpm|yarn|bunx?|tsx|tsc|eslint|prettier|jest|vitest|mocha"
     runtimes = ("node",)
     search_paths = ("NODE_PATH",)
     install_markers = (
@@ -85,14 +135,24 @@ class Npm(Toolchain):
         return bool(project.named(self.marker))
 
     def install(self, project: Project) -> str:
-        return "npm ci" if "package-lock.json" in project.files else "npm install --no-package-lock"
+        is_locked = any(name in project.files for name in self.lock_files)
+        return "npm ci" if is_locked else "npm install --no-package-lock"
 
-    def commands(self, project: Project) -> Commands:
-        if self.marker not in project.files:
-            return Commands()
+    def test_command(self, project: Project) -> str | None:
         script = _scripts(project, "package.json").get("test")
         has_tests = script and "no test specified" not in script
-        return Commands(self.test if has_tests else None, self.install(project))
+        return self.test if has_tests and self.marker in project.files else None
+
+    def generate_commands(self, project: Project) -> list[str]:
+        names = _scripts(project, "package.json") if self.marker in project.files else {}
+        return [shlex.join([self.program, "run", n]) for n in names if GENERATOR_NAME.search(n)]
+
+    def installations(self, project: Project, in_ci: Sequence[Words]) -> list[Installation]:
+        if self.marker not in project.files:
+            return []
+        flags = {word for words in in_ci if words[0] == self.program for word in words}
+        needed = sorted(flags & {"--legacy-peer-deps", "--ignore-engines"})
+        return [Installation(" ".join([self.install(project), *needed]))]
 
     def inputs(self, step: Sequence[str], project: Project) -> set[str] | None:
         if list(step) == ["corepack", "enable"]:
@@ -115,25 +175,30 @@ class Npm(Toolchain):
         return await relock(path, versions, combine=combine_npm, pins=npm_pins, lock=lock)
 
     def follow(self, invocation: Invocation) -> Iterator[NextLevel]:
-        operands = invocation.operands(*_FOLDER_OPTIONS)
+        program = invocation.program
+        # For pnpm, -w is a flag that means the workspace's root.
+        valued = [each for each in _FOLDER_OPTIONS if (program, each) != ("pnpm", "-w")]
+        operands = invocation.operands(*valued, *_FILTER_OPTIONS)
         if not operands:
             return
-        if invocation.program in ("node", "tsx", "ts-node") and "--test" not in invocation.words:
+        if program in ("node", "tsx", "ts-node") and "--test" not in invocation.words:
             yield NextLevel(invocation.folder, file=operands[0])
-        elif invocation.program in ("npx", "cross-env"):
+        elif program in ("npx", "cross-env"):
             yield NextLevel(invocation.folder, shlex.join(operands))
-        elif invocation.program in ("run-s", "run-p", "npm-run-all"):
+        elif program in ("run-s", "run-p", "npm-run-all"):
             yield from _package_scripts(invocation, invocation.folder, operands)
-        elif invocation.program == self.program:
-            folder = posixpath.join(invocation.folder, invocation.option(*_FOLDER_OPTIONS) or "")
-            verb, *rest = operands
-            if verb == "exec":
-                yield NextLevel(folder, shlex.join(rest))
-            elif verb not in ("install", "i", "ci"):
-                names = (
-                    rest[:1] if verb in ("run", "run-script") else ["test" if verb == "t" else verb]
-                )
-                yield from _package_scripts(invocation, folder, names)
+        elif program in _ACROSS_PACKAGES:
+            for folder in _workspace_folders(invocation):
+                yield from _package_scripts(invocation, folder, operands)
+        elif program == self.program:
+            folders = [posixpath.join(invocation.folder, invocation.option(*valued) or "")]
+            if _selects_packages(invocation):
+                folders += _workspace_folders(invocation)
+            if operands[0] == "workspace":
+                operands = operands[2:]
+            operands = [each for each in operands if each not in (*_ALL_PACKAGES, "foreach")]
+            for folder in folders if operands else ():
+                yield from _follow_verb(invocation, folder, operands)
 
     def _copies_local_packages(self, step: Sequence[str], project: Project) -> bool:
         """A package that is copied, not linked, would keep its old code."""
@@ -175,7 +240,8 @@ class Yarn(Npm):
     lock_files = ()
 
     def install(self, project: Project) -> str:
-        return "yarn install --frozen-lockfile"
+        is_classic = "__metadata:" not in project.text("yarn.lock")
+        return f"yarn install {'--frozen-lockfile' if is_classic else '--immutable'}"
 
 
 class Bun(Npm):

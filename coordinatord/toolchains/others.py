@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import ClassVar
 
-from coordinatord.toolchains.base import Commands, Project, Toolchain
+from coordinatord.toolchains.base import Project, Toolchain
 
 
 class Scripts(Toolchain):
@@ -15,10 +15,10 @@ class Scripts(Toolchain):
     def is_used_by(self, project: Project) -> bool:
         return any(name in project.files for name in self.NAMES)
 
-    def commands(self, project: Project) -> Commands:
+    def test_command(self, project: Project) -> str | None:
         name = next(name for name in self.NAMES if name in project.files)
         is_executable = (project.folder / name).stat().st_mode & 0o100
-        return Commands(f"./{name}" if is_executable else f"sh {name}")
+        return f"./{name}" if is_executable else f"sh {name}"
 
 
 class KnownByOneFile(Toolchain):
@@ -28,8 +28,8 @@ class KnownByOneFile(Toolchain):
     def is_used_by(self, project: Project) -> bool:
         return bool(project.named(self.marker))
 
-    def commands(self, project: Project) -> Commands:
-        return Commands(self.test if self.marker in project.files else None)
+    def test_command(self, project: Project) -> str | None:
+        return self.test if self.marker in project.files else None
 
 
 class Gradle(KnownByOneFile):

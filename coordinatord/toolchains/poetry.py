@@ -3,25 +3,29 @@
 from __future__ import annotations
 
 import re
+import shlex
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
 from coordinatord.system.processes import Finished
 from coordinatord.toolchains.base import (
-    Commands,
+    Installation,
+    Invocation,
     Isolation,
     LockVersions,
     Project,
     RunProgram,
     Site,
     Toolchain,
+    Words,
 )
 from coordinatord.toolchains.lock_files import combine_toml, relock, toml_pins
-from coordinatord.toolchains.python import editable_inputs, pytest_command
+from coordinatord.toolchains.python import editable_inputs, names_for_tests
 
 
 class Poetry(Toolchain):
+    language = "Python"
     runtimes = ("poetry",)
     lock_files = ("poetry.lock",)
 
@@ -29,10 +33,23 @@ class Poetry(Toolchain):
         manifests = map(project.text, project.named("pyproject.toml"))
         return bool(project.named("poetry.lock")) or any("[tool.poetry" in m for m in manifests)
 
-    def commands(self, project: Project) -> Commands:
-        if "poetry.lock" in project.files and (test := pytest_command(project)):
-            return Commands(f"poetry run {test}", "poetry install")
-        return Commands()
+    def installations(self, project: Project, in_ci: Sequence[Words]) -> list[Installation]:
+        """`poetry install` fails by itself if the lock file is stale."""
+        settings = project.table("pyproject.toml", "tool", "poetry")
+        if "poetry.lock" not in project.files and "dependencies" not in settings:
+            return []
+        groups = project.table("pyproject.toml", "tool", "poetry", "group")
+        usual = [f"--with {name}" for name in names_for_tests(groups) if "optional" in groups[name]]
+        as_in_ci = []
+        for words in in_ci:
+            if list(words[:2]) in (["poetry", "install"], ["poetry", "sync"]):
+                as_in_ci += [word for word in words if word.startswith("--all-")]
+                as_in_ci += map(shlex.join, Invocation(words).options("--with", "--extras", "-E"))
+        # A project that is no package cannot be installed itself.
+        return [
+            Installation(" ".join(["poetry install", *dict.fromkeys(options)]), "poetry run ")
+            for options in (as_in_ci or usual, usual, [*usual, "--no-root"])
+        ]
 
     def inputs(self, step: Sequence[str], project: Project) -> set[str] | None:
         if list(step[:2]) not in (["poetry", "install"], ["poetry", "sync"]):

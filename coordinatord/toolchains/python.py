@@ -8,14 +8,13 @@ import re
 import shlex
 import shutil
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from coordinatord.system import processes
 from coordinatord.system.files import stamp
 from coordinatord.toolchains.base import (
-    Commands,
     Invocation,
     Isolation,
     NextLevel,
@@ -47,6 +46,14 @@ def _prefix() -> Path:
 def pytest_command(project: Project) -> str | None:
     is_test = re.compile(r"(^|/)(test_\w+|\w+_test|conftest)\.py\Z").search
     return "pytest -q" if any(map(is_test, project.files)) else None
+
+
+def names_for_tests(table: Mapping[str, object]) -> list[str]:
+    """Choose, among a project's extras or dependency groups, those that its tests need."""
+    for wanted in (("test", "tests", "testing"), ("dev", "develop", "development")):
+        if names := [name for name in table if name.lower() in wanted]:
+            return names
+    return []
 
 
 def editable_inputs(project: Project) -> set[str] | None:
@@ -94,6 +101,11 @@ def _outline(project: Project, folder: str) -> set[str]:
 class Python(Toolchain):
     """Gives each checkout a virtualenv that sees the operator's packages but cannot change them."""
 
+    language = "Python"
+    programs = (
+        r"python[\d.]*|pip[\d.]*|uv|poetry|py\.?test|coverage|tox|nox|pre-commit|alembic|.*\.py"
+        r"|django-admin|ruff|flake8|pylint|black|isort|mypy|pyright|ty|stubtest|codespell"
+    )
     runtimes = ("python3",)
     search_paths = ("PYTHONPATH",)
     install_markers = (r"(.+)/pyvenv\.cfg",)
@@ -105,8 +117,8 @@ class Python(Toolchain):
         has_manifest = project.named(*_MANIFESTS, "requirements.txt")
         return bool(has_manifest or project.has_suffix(".py") or os.environ.get("VIRTUAL_ENV"))
 
-    def commands(self, project: Project) -> Commands:
-        return Commands(pytest_command(project))
+    def test_command(self, project: Project) -> str | None:
+        return pytest_command(project)
 
     def follow(self, invocation: Invocation) -> Iterator[NextLevel]:
         program, words = invocation.program, invocation.words
@@ -151,7 +163,7 @@ class Python(Toolchain):
 
     def agent_isolation(self, site: Site) -> Isolation:
         own, overlay = site.project.folder / ".venv", site.tools / "python"
-        if os.environ.get("VIRTUAL_ENV") and stamp(own / "pyvenv.cfg"):
+        if stamp(own / "pyvenv.cfg"):
             installed_into = own
         elif any(overlay.glob("lib/*/site-packages/*.dist-info")):
             installed_into = overlay

@@ -2,27 +2,51 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
 from coordinatord.system.processes import Finished
-from coordinatord.toolchains.base import Commands, LockVersions, Project, RunProgram, Toolchain
+from coordinatord.toolchains.base import (
+    Installation,
+    Invocation,
+    LockVersions,
+    Project,
+    RunProgram,
+    Toolchain,
+    Words,
+)
 from coordinatord.toolchains.lock_files import combine_toml, relock, toml_pins
-from coordinatord.toolchains.python import editable_inputs, pytest_command
+from coordinatord.toolchains.python import editable_inputs, names_for_tests
 
 
 class Uv(Toolchain):
+    language = "Python"
     runtimes = ("uv",)
     lock_files = ("uv.lock",)
 
     def is_used_by(self, project: Project) -> bool:
         return bool(project.named("uv.lock"))
 
-    def commands(self, project: Project) -> Commands:
-        if "uv.lock" in project.files and (test := pytest_command(project)):
-            return Commands(f"uv run --frozen {test}", "uv sync --frozen")
-        return Commands()
+    def installations(self, project: Project, in_ci: Sequence[Words]) -> list[Installation]:
+        if "uv.lock" not in project.files:
+            return []
+        groups = names_for_tests(project.table("pyproject.toml", "dependency-groups"))
+        extras = project.table("pyproject.toml", "project", "optional-dependencies")
+        usual = [f"--group {group}" for group in groups if group != "dev"]
+        usual += [f"--extra {extra}" for extra in names_for_tests(extras)]
+        as_in_ci = []
+        for words in in_ci:
+            if list(words[:2]) == ["uv", "sync"]:
+                as_in_ci += [word for word in words if word.startswith("--all-")]
+                as_in_ci += map(shlex.join, Invocation(words).options("--group", "--extra"))
+        if "--all-extras" in as_in_ci:  # uv refuses it together with --extra.
+            as_in_ci = [each for each in as_in_ci if not each.startswith("--extra")]
+        return [
+            Installation(" ".join(["uv sync --locked", *dict.fromkeys(each)]), "uv run --locked ")
+            for each in (as_in_ci or usual, usual)
+        ]
 
     def inputs(self, step: Sequence[str], project: Project) -> set[str] | None:
         if list(step[:2]) != ["uv", "sync"] or "--no-editable" in step:

@@ -27,7 +27,7 @@ class WorktreeHome:
         layout: Layout,
         settings: Settings,
         room: CleanRoom,
-        spawn: Callable[..., None],
+        spawn: Callable[..., object],
     ) -> None:
         self.folder, self.layout, self.settings, self.room = folder, layout, settings, room
         self.spawn = spawn

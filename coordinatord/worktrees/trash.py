@@ -20,7 +20,7 @@ log = logging.getLogger("coordinatord")
 class Trash:
     """Owns the folders that wait to be deleted in one parent folder, and so on one disk."""
 
-    def __init__(self, parent: Path, spawn: Callable[..., None]) -> None:
+    def __init__(self, parent: Path, spawn: Callable[..., object]) -> None:
         self._parent, self._spawn = parent, spawn
 
     def throw_away(self, *folders: Path) -> None:

@@ -35,7 +35,7 @@ from coordinatord.worktrees.setup import CHECKOUT, SETUP, SetUp, SetUpFailed, di
 from coordinatord.worktrees.submodules import Submodule
 
 # The numbers of the workspaces that are not gate slots. Each number also picks a block of ports.
-FOR_BUILDING, FOR_PUSHING, FOR_MERGING = range(MAX_SLOTS, MAX_SLOTS + 3)
+FOR_BUILDING, FOR_PUSHING, FOR_MERGING, FOR_REHEARSING = range(MAX_SLOTS, MAX_SLOTS + 4)
 PREFIX = f"{OWN_PREFIX}slot-"
 _TEARDOWN_NOTE = "teardown"
 # The fingerprint of a set-up that has run, while its changes to tracked files are being undone.
@@ -81,6 +81,10 @@ class Workspace:
         # The settings and submodule paths of this checkout. If they change, it is rebuilt.
         self._built_from: object = None
         self.forget_set_up()
+
+    def remove(self) -> None:
+        self.forget()
+        self._home.trash.throw_away(self.path, self._private)
 
     def forget_set_up(self) -> None:
         self._set_up_fingerprint: str | None = None

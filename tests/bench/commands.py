@@ -108,7 +108,15 @@ def time_hooks(lab, own):
 
 
 def time_operators_commands(lab):
-    commands = ["status", "show t1", "log --task t1", "pause", "doctor", "gc --dry-run", "report"]
+    commands = [
+        "status",
+        "show t1",
+        "log --task t1",
+        "pause",
+        "doctor --no-rehearse",
+        "gc --dry-run",
+        "report",
+    ]
     commands += ["report --html ../r.html", "tickets", "log", "log --json", "log --verify"]
     for words in commands:
         action = {"cli": partial(launch, lab, "coordinatord", *words.split())}

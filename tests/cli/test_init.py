@@ -41,7 +41,7 @@ def test_init_finds_the_target_protects_the_gate_and_yields_a_working_queue(lab)
     ],
 )
 def test_init_proposes_the_test_command_that_it_sees(lab, files, gate):
-    answer = lab.create(files, config=None, remote=False).operator("init")
+    answer = lab.create(files, config=None, remote=False).operator("init", "--no-rehearse")
     assert (answer["gate"], answer["remote"], answer["branch"]) == (gate, "", "main")
 
 
@@ -82,6 +82,7 @@ def test_no_repository_and_no_commits_are_explained(lab):
         (TARGET, "no [[gate]]"),
         (CONFIG + "colour = 1\n", "unknown key `colour`"),
         (CONFIG + "[queue]\nslots = 0\n", "queue.slots"),
+        (CONFIG + '[agents.a]\nclient = "codex"\n[agents.b]\n', 'at `agents.b`; add client = "cl'),
         (GATE + GATE, "same name"),
         (GATE.replace("sh gate.sh", " "), "gate[0].run"),
         (CONFIG.encode("utf-16"), "UTF-8"),

@@ -12,6 +12,8 @@ from coordinatord.daemon.api.base import all_operations
 
 from support.lab import eventually
 
+DOCTORS = ("doctor", "try_worktree", "rehearse", "await_rehearsal_step")
+
 
 def connect(lab):
     connection = socket.socket(socket.AF_UNIX)
@@ -74,7 +76,7 @@ def test_no_request_however_strange_meets_a_bug(served):
     values += ["../..", "a\nb", "\x1b[2J", "é" * 5000, "a:99999999999999", [], {}, {"a": [1]}]
     operations = all_operations()
     for _ in range(1500):
-        name = chance.choice(sorted(operations.keys() - {"context", "finish", "gc", "doctor"}))
+        name = chance.choice(sorted(operations.keys() - {"context", "finish", "gc", *DOCTORS}))
         fields = operations[name].arguments.__struct_fields__
         args = {field: chance.choice(values) for field in fields if chance.random() < 0.9}
         line = bytearray(

@@ -2,11 +2,14 @@
 
 import pytest
 
+from coordinatord.toolchains.base import EVERY_FILE
 from coordinatord.toolchains.commands import Unread, parts_of
+
+MEMBER = {"ci/package.json": '{"scripts": {"test": "sh gate.sh"}}'}
 
 
 def parts(command, project):
-    files = {}
+    files = {EVERY_FILE: "\0".join(project)}
     while True:
         try:
             return parts_of([command], files)
@@ -30,6 +33,11 @@ def changes_gate(command, project, edits):
         ("make", {"Makefile": "test:\n\tcd web && true\n\t@ci/gate.sh\n"}),
         ("make test", {"Makefile": "include t.mk\n", "t.mk": "test:\n\tci/gate.sh\n"}),
         ("npm test -w ci", {"ci/package.json": '{"scripts": {"test": "sh gate.sh"}}'}),
+        ("npm test --workspaces", MEMBER | {"package.json": '{"workspaces": ["c*"]}'}),
+        ("yarn workspaces foreach -A run test", MEMBER | {"package.json": '{"workspaces": ["*"]}'}),
+        ("pnpm -r test", MEMBER | {"pnpm-workspace.yaml": "packages: ['./ci/']"}),
+        ("pnpm --filter name run test", MEMBER | {"pnpm-workspace.yaml": "packages: ['**']"}),
+        ("pnpm turbo run test", MEMBER | {"pnpm-workspace.yaml": "packages: [ci]"}),
     ],
 )
 def test_a_script_is_found_behind(command, project):

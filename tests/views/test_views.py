@@ -163,9 +163,10 @@ def test_doctor_examines_the_daemons_environment_not_the_callers(lab):
     def failures():
         answer = lab.operator("doctor")
         assert answer["exit"] == 1
-        return [check["name"] for check in answer["checks"] if check["result"] == "failed"]
+        failed = [check["name"] for check in answer["checks"] if check["result"] == "failed"]
+        return [name for name in failed if name != "queue"]
 
-    assert failures() == ["push", "gate lint", "reviewer r", "Claude Code"]
+    assert failures() == ["push", "gate lint", "reviewer r", "rehearsal", "Claude Code"]
     lab.operator("stop")
     assert failures() == ["push", "reviewer r", "Claude Code"]
 

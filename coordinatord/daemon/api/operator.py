@@ -12,7 +12,6 @@ from agents_shim import __version__
 from agents_shim.protocol import VERSION, Error, Json
 from agents_shim.text import redact, some
 from coordinatord.daemon.api.base import Call, Count, Prose, Timeout, Word, operation
-from coordinatord.daemon.diagnosis import Check, examine
 from coordinatord.git import trees
 from coordinatord.store.outcomes import Refusal, State
 from coordinatord.tasks.names import find_task, split_commit
@@ -168,11 +167,3 @@ async def release(call: Call, ticket: Word) -> Json:
 async def gc(call: Call, dry_run: bool = False) -> Json:
     call.require_operator()
     return await call.daemon.cleanup.collect(dry_run)
-
-
-@operation("doctor")
-async def doctor(call: Call) -> Json:
-    daemon, problem = call.daemon, call.daemon.settings.problem
-    known = [Check("daemon", "ok", f"version {__version__}, pid {os.getpid()}")]
-    known += [Check("config", "failed", problem.message, problem.next)] if problem else []
-    return await examine(daemon.layout, daemon.config, *known)

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 
 from coordinatord.git.commands import Git
 from coordinatord.landing.change import ProposedChange
+from coordinatord.toolchains.base import EVERY_FILE
 from coordinatord.toolchains.commands import CommandPart, Unread, parts_of
 
 Reader = Callable[[str], Awaitable[bytes | None]]
@@ -24,9 +25,17 @@ class GateDefinitions:
 
         def reader_at(commit: str) -> Reader:
             async def read(path: str) -> bytes | None:
+                if path == EVERY_FILE:
+                    return (await git.run("ls-tree", "-r", "-z", "--name-only", commit)).stdout
                 return (await git.read([f"{commit}:{path}"]))[0]
 
             return read
+
+        async def read_new(path: str) -> bytes | None:
+            # Only the parts that the base has are compared, so its list of files is enough.
+            if path == EVERY_FILE:
+                return await reader_at(change.base)(path)
+            return await change.read_new(git, path)
 
         if self._read_for != (change.tip, commands):
             _, self._files = await _definition(commands, reader_at(change.tip))
@@ -34,7 +43,7 @@ class GateDefinitions:
         if self._files.isdisjoint(change.changes):
             return []
         before, _ = await _definition(commands, reader_at(change.base))
-        after, _ = await _definition(commands, lambda path: change.read_new(git, path))
+        after, _ = await _definition(commands, read_new)
         return [part for part, text in before.items() if after.get(part) != text]
 
 
