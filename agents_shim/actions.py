@@ -14,13 +14,29 @@ from agents_shim.text import TAIL_CHARACTERS, redact, tail
 RUN_SECONDS = 600.0
 
 
-def start(client: Client, name: str, series: str | None, spec: str | None, read_only: bool) -> Json:
-    spec = spec and redact(spec)
-    return client.call("start", name=name, series=series, spec=spec, read_only=read_only)
+def start(
+    client: Client,
+    name: str,
+    series: str | None,
+    spec: str | None,
+    read_only: bool,
+    from_task: str | None = None,
+) -> Json:
+    spec, origin = spec and redact(spec), _if_given(from_task=from_task)
+    return client.call("start", name=name, series=series, spec=spec, read_only=read_only, **origin)
 
 
-def submit(client: Client, wait: bool, timeout: float) -> Json:
-    answer = client.call("submit")
+def _if_given(**arguments: object) -> Json:
+    """A daemon that was started before an upgrade refuses an argument that it does not know."""
+    return {name: value for name, value in arguments.items() if value is not None}
+
+
+def enqueue(client: Client, message: str | None) -> Json:
+    return client.call("submit", **_if_given(message=message and redact(message)))
+
+
+def submit(client: Client, wait: bool, timeout: float, message: str | None = None) -> Json:
+    answer = enqueue(client, message)
     return wait_for_outcome(client, timeout, answer["id"]) if wait else answer
 
 

@@ -27,6 +27,12 @@ def task_options(function: Callable[..., Json]) -> Callable[..., Json]:
         click.option(
             "--read-only", is_flag=True, help="The task can give evidence but not submit."
         ),
+        click.option(
+            "--from",
+            "from_task",
+            metavar="TASK",
+            help="Build on that task's unlanded commits, and land after it.",
+        ),
         click.option("--spec", help="What the task is to do; reviewers read it."),
         click.option("--ticket", "series", metavar="SERIES", help="Reserve a number for the task."),
     ):
@@ -41,9 +47,9 @@ def client() -> Client:
 @command('agents-shim start intro --ticket SP --spec "Write the introduction"')
 @click.argument("name")
 @task_options
-def start(name: str, series: str | None, spec: str | None, read_only: bool) -> Json:
+def start(name: str, **options: Any) -> Json:
     """Start a task in a worktree of its own, or resume it."""
-    return actions.start(client(), name, series, spec, read_only)
+    return actions.start(client(), name, **options)
 
 
 @command("agents-shim ticket SP")
@@ -73,12 +79,19 @@ def evidence(text: str | None, source: str | None, run: str | None, timeout: flo
     return actions.evidence(client(), text, source, run, timeout)
 
 
-@command("agents-shim submit --wait")
+@command('agents-shim submit --wait -m "Add the introduction"')
+@click.option(
+    "-m",
+    "--message",
+    "paragraphs",
+    multiple=True,
+    help="The message to land with. Repeat it for more paragraphs.",
+)
 @click.option("--wait", is_flag=True, help="Wait for the outcome.")
 @timeout_option
-def submit(wait: bool, timeout: float) -> Json:
+def submit(paragraphs: tuple[str, ...], wait: bool, timeout: float) -> Json:
     """Hand this task's commits to the queue."""
-    return actions.submit(client(), wait, timeout)
+    return actions.submit(client(), wait, timeout, "\n\n".join(paragraphs) if paragraphs else None)
 
 
 @command("agents-shim wait --timeout 300")

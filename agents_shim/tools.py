@@ -59,11 +59,14 @@ async def start(
     ticket: Annotated[str | None, Field(description="A series to reserve a number in.")] = None,
     spec: Annotated[str | None, Field(description="What to do; reviewers read it.")] = None,
     read_only: bool = False,
+    from_task: Annotated[
+        str | None, Field(description="A task whose unlanded commits to build on, and land after.")
+    ] = None,
     worktree: Worktree = "",
 ) -> CallToolResult:
     """Start a task in a worktree of its own, or resume it. Pass its path to the other tools."""
     return await _run_action(
-        worktree, lambda client: actions.start(client, name, ticket, spec, read_only)
+        worktree, lambda client: actions.start(client, name, ticket, spec, read_only, from_task)
     )
 
 
@@ -136,6 +139,7 @@ async def check(timeout: Seconds = WAIT_SECONDS, worktree: Worktree = "") -> Cal
 @server.tool()
 async def submit(
     request: Context[Any, Any],
+    message: Annotated[str | None, Field(description="The commit message to land with.")] = None,
     wait: bool = True,
     timeout: Seconds = WAIT_SECONDS,
     worktree: Worktree = "",
@@ -147,7 +151,7 @@ async def submit(
         # The choice of reviewer depends on the writer's vendor. Not every client has hooks that
         # report the vendor, so report it here.
         client.call("attach", vendor=vendor(caller.client_info.name) if caller else None)
-        submitted = client.call("submit")
+        submitted = actions.enqueue(client, message)
         return actions.wait_for_news(client, timeout, submitted) if wait else submitted
 
     return await _run_action(worktree, attach_and_submit)

@@ -32,6 +32,7 @@ FOLDERS = [
 ]
 # The same inside landing/, whose last six modules hold what all of its parts share.
 LANDING = [
+    "held_work",
     "queue",
     "intake",
     "urgency",

@@ -16,6 +16,7 @@ from coordinatord.git.clean_room import CleanRoom
 from coordinatord.landing.admission import Admission
 from coordinatord.landing.candidates.merging import Merger
 from coordinatord.landing.git_settings import GitSettings
+from coordinatord.landing.held_work import HeldWork
 from coordinatord.landing.publish.local_copy import LocalCopy
 from coordinatord.landing.publish.publisher import Publisher
 from coordinatord.landing.queue import Queue
@@ -85,6 +86,7 @@ class Parts:
             git_settings,
             self.publisher,
         )
+        self.held_work = HeldWork(room, store, log, state, submissions, self.queue)
 
         self.rehearsal_progress = RehearsalProgress()
         self.pool = Pool(home, store, warnings)
@@ -120,6 +122,7 @@ class Parts:
         self.workers.keep_running("fetching of the target", self.publisher.serve_refreshes)
         await self.tip.refresh(FIRST_FETCH_SECONDS)
         self.workers.keep_running("queue", self.queue.run)
+        self.workers.keep_running("gating of held work", self.held_work.keep_gating)
         self.workers.keep_running("pool of worktrees", self.pool.keep_full)
         self.workers.keep_running("watch on agents", self.cleanup.keep_watch)
         self.workers.keep_running("watch for conflicts", self.forecast.follow_target)

@@ -100,13 +100,25 @@ async def read_work(room: CleanRoom, task: Task, submission: Submission, tip: st
 
 
 async def read_commits(git: Git, *revisions: str) -> list[Commit]:
+    return [commit for commit, _ in await read_log(git, ("--topo-order", *revisions))]
+
+
+async def read_log(
+    git: Git, arguments: Sequence[str], *extra_fields: str, check: bool = True
+) -> list[tuple[Commit, list[str]]]:
+    """Return the commits that `git log` lists, each with the values of some more format fields."""
+    fields = (*_FORMAT, *extra_fields)
     listing = await git.run(
-        *("rev-list", "--topo-order", "--no-commit-header", "--encoding=UTF-8", "--date=raw"),
-        f"--format={'%x00'.join(_FORMAT)}%x00",
-        *(*revisions, "--"),
+        *("log", "--no-show-signature", "--encoding=UTF-8", "--date=raw"),
+        f"--format={'%x00'.join(fields)}%x00",
+        *(*arguments, "--"),
+        check=check,
     )
-    rows = zip(*[iter(listing.fields)] * len(_FORMAT), strict=True)
-    return [Commit(id.strip(), parents.split(), *rest) for id, parents, *rest in rows]
+    rows = zip(*[iter(listing.fields)] * len(fields), strict=True)
+    return [
+        (Commit(id.strip(), parents.split(), name, email, date, message), more)
+        for id, parents, name, email, date, message, *more in rows
+    ]
 
 
 def covers(judged: Mapping[str, str], current: Mapping[str, str]) -> bool:

@@ -114,6 +114,9 @@ class Engine:
             self._drop(work.id)
             self.wake()
 
+    async def control(self, step: Step) -> Verdict:
+        return await self._control(Job(Purpose.CONTROL, step=step), self._tip.commit)
+
     # Steering
 
     async def run(self) -> None:

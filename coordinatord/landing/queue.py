@@ -30,7 +30,7 @@ from coordinatord.landing.publish.pusher import Pusher
 from coordinatord.landing.rulings import Rulings
 from coordinatord.landing.state import Part, QueueState
 from coordinatord.landing.submissions import Submissions
-from coordinatord.landing.verdicts import Verdict
+from coordinatord.landing.verdicts import Step, Verdict
 from coordinatord.review.panel import ReviewPanel
 from coordinatord.store.database import Store
 from coordinatord.store.facts import TrackRecord
@@ -183,6 +183,12 @@ class Queue:
         while not answers:
             await first_of(ask, self._replaced.wait)
         return answers[0]
+
+    async def control(self, step: Step) -> Verdict:
+        """Run one step on the target itself."""
+        while not self._intake:
+            await self._replaced.wait()
+        return await self._intake.engine.control(step)
 
     @property
     def red_cause(self) -> Error | None:

@@ -19,7 +19,8 @@ from coordinatord.store.outcomes import Reason, Refusal, State
 from coordinatord.store.records import Author, Carried, Landing, NumberedDraft, Submission, Task
 from coordinatord.system.waiting import Signal
 from coordinatord.tickets.allocator import TicketAllocator
-from coordinatord.views.answers import approval_command, as_text
+from coordinatord.views.answers import approval_command, as_text, only_follows
+from coordinatord.views.lenders import awaited_task
 from coordinatord.worklog.log import WorkLog
 
 MAX_QUEUED = 2000
@@ -46,8 +47,10 @@ class Submissions:
         """Queue a submission in place of its task's earlier ones that are still waiting."""
         waiting = self._table.open_of_task(draft.task_id)
         for each in waiting:
-            if each.commit == draft.commit and each.target in (None, draft.target):
+            is_same = each.commit == draft.commit and each.target in (None, draft.target)
+            if is_same and draft.commit_message in (None, each.commit_message):
                 return each
+        draft = replace(draft, commit_message=draft.commit_message or self._unused_message(draft))
         if self._table.count_in_state(State.QUEUED) >= MAX_QUEUED:
             raise Error(
                 "queue_full", f"The queue holds {MAX_QUEUED} submissions.", "Submit again later."
@@ -76,6 +79,13 @@ class Submissions:
             self.on_change(new.id)
             return new
 
+    def _unused_message(self, draft: Submission) -> str | None:
+        """A message also serves for the repair of the work that it was given for."""
+        last = self._table.last_of_task(draft.task_id)
+        if not last or last.id in self.in_flight or last.state in (State.LANDED, State.CANCELLED):
+            return None
+        return last.commit_message
+
     def judge_again(self, task: Task) -> None:
         """Send a task's queued submissions through admission again, since its spec has changed."""
         for each in self._table.open_of_task(task.id):
@@ -87,17 +97,26 @@ class Submissions:
         for submission in self._carriers_of(commits):
             if submission.state is State.QUEUED:
                 self.on_change(submission.id)
-        self._release_borrowers(commits)
+        self._judge_borrowers_again(commits)
 
     def _carriers_of(self, commits: Collection[str]) -> list[Submission]:
         return self._table.with_ids(
             {row.submission for row in self._store.carried.of_commits(commits)}
         )
 
-    def _release_borrowers(self, landed: Collection[str]) -> None:
-        for held in self._table.held_for(Reason.FOREIGN_COMMITS):
-            if any(each.commit in landed for each in held.borrowed):
-                self._change(held, State.QUEUED, "The commits that it builds on have landed.")
+    def _held_borrowers(self) -> list[Submission]:
+        held = self._table.in_state(State.HELD)
+        return [each for each in held if Reason.FOREIGN_COMMITS in each.detail.get("reasons", ())]
+
+    def _judge_borrowers_again(self, commits: Collection[str], task_id: int | None = None) -> None:
+        """Queue what was held for carrying these commits, or any of this task's."""
+        for held in self._held_borrowers():
+            if any(
+                each.commit in commits or (task_id and each.task_id == task_id)
+                for each in held.borrowed
+            ):
+                text = "It is judged again, since the work that it builds on has left the queue."
+                self._change(held, State.QUEUED, text)
 
     def refuse(self, id: int, refusal: Refusal) -> None:
         """Reject or hold a submission, unless it has left the queue meanwhile."""
@@ -106,6 +125,10 @@ class Submissions:
 
     def _turn_down(self, submission: Submission, refusal: Refusal) -> Submission:
         fields: dict[str, Any] = {"reason": refusal.reason, "detail": refusal.detail}
+        if Reason.FOREIGN_COMMITS in refusal.detail.get("reasons", ()) and (
+            lender := awaited_task(self._store, submission)
+        ):
+            fields["detail"] = refusal.detail | {"follows": lender.name}
         if refusal.judged_change is not None:
             fields["judged_change"] = refusal.judged_change
             if not covers(submission.judged_change or refusal.judged_change, refusal.judged_change):
@@ -117,7 +140,9 @@ class Submissions:
             task = self._store.tasks[submission.task_id]
             rounds = task.review_rounds + (refusal.reason is Reason.REVIEW_FAILED)
             self._store.tasks.update(task.id, review_rounds=rounds, last_failure=as_text(changed))
-        if refusal.state is State.HELD and not self._waits_only_for_the_queue(changed):
+        if refusal.state is State.HELD and not (
+            only_follows(changed) or self._waits_only_for_the_queue(changed)
+        ):
             self._log.notify("held", refusal.message, task=task.name, reason=refusal.reason)
         elif refusal.state is State.REJECTED:
             self._log.notify_unless(
@@ -178,7 +203,6 @@ class Submissions:
         self._allocator.mark_landed(landing, submission.as_name)
         for path in landing.renames:
             self._store.numbered_drafts.add(NumberedDraft(submission=submission.id, path=path))
-        self._release_borrowers(self._store.carried.commits_of(submission.id))
 
     def _mark_reverted(self, revert: Submission, is_reverted: bool) -> None:
         """Mark the landings that a revert took back, or unmark them if it was itself reverted."""
@@ -237,9 +261,27 @@ class Submissions:
                 f"Read that one with `coordinatord diff {shlex.quote(task.name)}`, then run: "
                 f"{approval_command(held)}",
             )
-        waived = [*held.approved, *held.detail.get("reasons", [held.reason])]
+        reasons = held.detail.get("reasons", [held.reason])
+        if lender := awaited_task(self._store, held):
+            # To waive that too would land the other task's work under this one's name.
+            reasons = [each for each in reasons if each != Reason.FOREIGN_COMMITS]
+            if not reasons:
+                text = f"{task.name} needs no approval: it lands by itself after {lender.name}."
+                raise Error("follows", text, f"coordinatord show {shlex.quote(lender.name)}")
+        waived = [*held.approved, *reasons]
         text = f"Approved {held.commit[:10]} despite {', '.join(waived)}."
         return self._change(held, State.QUEUED, text, "operator", "approved", approved=waived)
+
+    def note_gated_while_held(self, held: Submission, result: str) -> None:
+        """Store what the gates said of a held submission, unless it has changed since."""
+        if self._table[held.id] == held:
+            with self._store.transaction():
+                self._table.update(held.id, detail=held.detail | {"gates": result})
+                self._log.record("checked", result, held, submission=held.id)
+
+    def reject_held(self, held: Submission, refusal: Refusal) -> None:
+        if self._table[held.id] == held:
+            self._turn_down(held, refusal)
 
     def note_suspicion(self, id: int, message: str | None, detail: dict[str, object]) -> None:
         """Let the agent see a failure before the blame is certain. None takes that back."""
@@ -289,23 +331,17 @@ class Submissions:
             )
         self.on_change(submission.id)
         self._wake_waiters(submission)
-        if state is not State.QUEUED and changed.reason is not Reason.SUPERSEDED:
-            self._tell_borrowers(changed)
+        if state is State.HELD:
+            for held in self._held_borrowers():  # Their wait may no longer end by itself.
+                self._wake_waiters(held)
+        elif state is not State.QUEUED and changed.reason is not Reason.SUPERSEDED:
+            landed = self._store.carried.commits_of(changed.id) if state is State.LANDED else ()
+            self._judge_borrowers_again(landed, changed.task_id)
         return changed
 
     def _wake_waiters(self, submission: Submission) -> None:
         if signal := self._watchers.pop(submission.id, None):
             signal.notify()
-
-    def _tell_borrowers(self, lender: Submission) -> None:
-        """Those that build on it either go on now, or need the operator after all."""
-        for held in self._table.held_for(Reason.FOREIGN_COMMITS):
-            if any(each.task_id == lender.task_id for each in held.borrowed):
-                if lender.state is State.HELD:
-                    self._wake_waiters(held)
-                else:
-                    text = f"It is judged again, since {lender.task} has left the queue."
-                    self._change(held, State.QUEUED, text)
 
     async def wait(self, id: int, timeout: float, known_suspicion: str | None = None) -> Submission:
         """Return once it has left the queue, or has a suspicion other than the known one.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 
-from coordinatord.store.outcomes import Reason, State
+from coordinatord.store.outcomes import State
 from coordinatord.store.records import (
     Carried,
     LogEntry,
@@ -87,9 +87,6 @@ class SubmissionTable(Table[Submission]):
 
     def in_state(self, state: State) -> list[Submission]:
         return self._where("state = ?", state)
-
-    def held_for(self, reason: Reason) -> list[Submission]:
-        return self._where("state = 'held' AND reason = ?", reason)
 
     def count_in_state(self, state: State) -> int:
         return self._number("count(*)", "state = ?", state)

@@ -31,6 +31,8 @@ class ChangedFiles:
     committed: frozenset[str]
     """Files changed by commits that have not landed."""
     uncommitted: frozenset[str]
+    operation: str | None
+    """The git command that is in progress, such as a merge."""
 
     @property
     def files(self) -> frozenset[str]:
@@ -54,10 +56,12 @@ class TaskActivity:
         committed: frozenset[str] = frozenset()
         if old and (old.head, old.landed) == (state.head, landed):
             committed = old.committed
-        elif state.head != task.base:
+        elif state.head not in (task.base, task.builds_on and task.builds_on.commit):
             _, merged = await self._handover.preview(task, state.head)
             committed = frozenset({*merged.changes, *merged.conflicts} if merged else ["?"])
-        self._changes[task.id] = ChangedFiles(state.head, landed, committed, frozenset(state.dirty))
+        self._changes[task.id] = ChangedFiles(
+            state.head, landed, committed, frozenset(state.dirty), state.operation
+        )
         return self._changes[task.id]
 
     async def of_live_tasks(self, patience: float = PATIENCE_SECONDS) -> dict[int, ChangedFiles]:

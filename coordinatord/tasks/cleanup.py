@@ -100,7 +100,7 @@ class Cleanup:
             deletions = "".join(f"delete {ref}\n" for ref in refs)
             await self.home.operator_git.run("update-ref", "--stdin", stdin=deletions.encode())
         older = f"older than {RETENTION_DAYS} days"
-        lines = [f"the worktree of {name}: idle, with nothing left to land" for name in done]
+        lines = [f"the worktree of {name}: {self._describe_removal(name)}" for name in done]
         lines += [f"{folder}: ignored files {older}" for folder in leftovers]
         lines += [f"{len(logs)} gate logs {older}"] if logs else []
         lines += [f"{len(refs)} refs of landed submissions {older}"] if refs else []
@@ -115,6 +115,14 @@ class Cleanup:
             else "Nothing to remove.",
             "lines": lines,
         }
+
+    def _describe_removal(self, name: str) -> str:
+        text, removal = "idle, with nothing left to land", self.store.tasks.named(name)[0].removal
+        if removal and removal.leftovers:
+            text += f"; files that git does not track are now in {removal.leftovers}"
+        if removal and removal.saved:
+            text += f"; commits that it had set aside are kept as {removal.saved}"
+        return text
 
     def _is_over(self, task: Task) -> bool:
         if task.agent and task.agent.pid:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from coordinatord.config import Target
 from coordinatord.git.clean_room import CleanRoom, parse_refs
 from coordinatord.git.commands import Git
-from coordinatord.landing.change import Commit, Work
+from coordinatord.landing.change import Commit, Work, read_log
 from coordinatord.store.database import Store
 from coordinatord.store.outcomes import State
 from coordinatord.store.records import Borrowed, Task
@@ -25,7 +25,6 @@ _MAKES_COMMIT = re.compile(
     r"|rebase.* \((squash|fixup|reword)\)"
 )
 _FAST_FORWARDS = re.compile(r"(merge|pull)\b.*: Fast-forward")
-_FORMAT = ("%H", "%ae", "%ad", "%B", "%gD", "%gs")
 MAX_OPERATOR_COMMITS = 2000
 
 
@@ -34,24 +33,18 @@ class Provenance(NamedTuple):
     merged_branches: list[str]
 
 
-class _Logged(NamedTuple):
-    id: str
-    identity: tuple[str, str, str]
+class _Move(NamedTuple):
+    """An entry of a worktree's reflog."""
+
+    commit: Commit
     reflog: str
     action: str
 
 
-async def _log(git: Git, *arguments: str) -> list[_Logged]:
-    listing = await git.run(
-        *("log", "--no-show-signature", "--encoding=UTF-8", "--date=raw", "--ignore-missing"),
-        *(f"--format={'%x00'.join(_FORMAT)}%x00", *arguments, "--"),
-        check=False,
-    )
-    rows = zip(*[iter(listing.fields)] * len(_FORMAT), strict=True)
-    return [
-        _Logged(id.strip(), (email, date, message.strip()), reflog, action)
-        for id, email, date, message, reflog, action in rows
-    ]
+async def _moves(git: Git, *reflogs: str) -> list[_Move]:
+    arguments = ("--walk-reflogs", "--ignore-missing", *reflogs)
+    rows = await read_log(git, arguments, "%gD", "%gs", check=False)
+    return [_Move(commit, *more) for commit, more in rows]
 
 
 def _reflog_of(task: Task) -> str:
@@ -67,8 +60,8 @@ class Tracer:
     async def trace(
         self, work: Work, new: Sequence[Commit], target: Target, tip: str
     ) -> Provenance:
-        moves = await _log(self._git, "-g", _reflog_of(work.task))
-        made_here = [move for move in moves if _MAKES_COMMIT.match(move.action)]
+        moves = await _moves(self._git, _reflog_of(work.task))
+        made_here = [move.commit for move in moves if _MAKES_COMMIT.match(move.action)]
         own_ids, own_identities = (
             {each.id for each in made_here},
             {each.identity for each in made_here},
@@ -84,7 +77,7 @@ class Tracer:
         merged = {
             parent for commit in new if commit.id not in shared for parent in commit.parents[1:]
         }
-        merged |= {move.id for move in moves if _FAST_FORWARDS.match(move.action)}
+        merged |= {move.commit.id for move in moves if _FAST_FORWARDS.match(move.action)}
         # What a task merged under an earlier target was meant to keep it up to date, not to land.
         is_retargeted = work.task.target not in (None, str(target))
         not_merged_in, branch_tips = work.split(() if is_retargeted else shared & merged)
@@ -109,11 +102,11 @@ class Tracer:
         store = self._store
         others = {_reflog_of(each): each for each in store.tasks.live() if each.id != task.id}
         owners: dict[object, Task] = {}
-        for move in await _log(self._git, "-g", *others) if others else ():
+        for move in await _moves(self._git, *others) if others else ():
             if _MAKES_COMMIT.match(move.action) and (
                 owner := others.get(move.reflog.partition("@{")[0])
             ):
-                owners[move.id] = owners[move.identity] = owner
+                owners[move.commit.id] = owners[move.commit.identity] = owner
         # A finished task has no reflog. What the operator turned down may not even be taken up.
         for row in store.carried.of_commits([commit.id for commit in commits]):
             submission = store.submissions[row.submission]
@@ -125,13 +118,15 @@ class Tracer:
         return owners
 
     async def _left_by_finished_tasks(
-        self, work: Work, moves: Sequence[_Logged], tip: str
+        self, work: Work, moves: Sequence[_Move], tip: str
     ) -> set[str]:
         """Return the work's commits that `finish` saved, unless the task merged the saved ref."""
         listing = await self._git.text("for-each-ref", "--format=%(objectname)", f"{REFS}/saved")
         if not (saved := set(listing.split())):
             return set()
-        taken_up = saved & ({commit.id for commit in work.commits} | {move.id for move in moves})
+        taken_up = saved & (
+            {commit.id for commit in work.commits} | {move.commit.id for move in moves}
+        )
         not_asked_for = await self._only_in(work.commit, [tip, *taken_up])
         return not_asked_for - await self._only_in(work.commit, [tip, *saved])
 
@@ -154,6 +149,5 @@ class Tracer:
 
     async def _operators_identities(self, tip: str) -> set[tuple[str, str, str]]:
         branches = ("HEAD", "--exclude=task-*", "--branches", "--not", tip)
-        return {
-            each.identity for each in await _log(self._git, f"-{MAX_OPERATOR_COMMITS}", *branches)
-        }
+        newest = (f"-{MAX_OPERATOR_COMMITS}", "--ignore-missing", *branches)
+        return {commit.identity for commit, _ in await read_log(self._git, newest, check=False)}

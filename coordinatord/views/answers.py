@@ -6,7 +6,7 @@ import shlex
 
 from agents_shim.protocol import REFUSED, UNDECIDED, Json
 from agents_shim.rendering import say
-from coordinatord.store.outcomes import Stage, State
+from coordinatord.store.outcomes import Reason, Stage, State
 from coordinatord.store.records import Submission
 
 _EXIT_STATUS = {State.LANDED: 0, State.QUEUED: UNDECIDED, State.HELD: UNDECIDED}
@@ -15,6 +15,11 @@ _EXIT_STATUS = {State.LANDED: 0, State.QUEUED: UNDECIDED, State.HELD: UNDECIDED}
 def state_of(submission: Submission) -> str:
     """Return the state to show for a submission. A program still reads a reverted one as landed."""
     return "reverted" if submission.reverted_by else submission.state.value
+
+
+def only_follows(held: Submission) -> bool:
+    """Say whether it was held only until the task that it was started from has landed."""
+    return "follows" in held.detail and held.detail["reasons"] == [Reason.FOREIGN_COMMITS]
 
 
 def approval_command(held: Submission) -> str:
@@ -41,6 +46,9 @@ def outcome(submission: Submission) -> Json:
             message, next_step = f"Queued {submission.commit[:10]}.", "agents-shim wait"
             if suspicion := detail.get("suspicion"):
                 message += f" It is suspected, and will be run again: {suspicion}"
+        case State.HELD if only_follows(submission):
+            message = f"It builds on {detail['follows']}, and lands by itself after that."
+            next_step = f"Run `agents-shim wait` once {detail['follows']} is submitted."
         case State.HELD:
             message = f"Held for the operator ({submission.reason}). {message}"
             cure = next_step or "If that is a mistake, correct it and submit again."

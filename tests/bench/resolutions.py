@@ -17,6 +17,7 @@ import re
 import subprocess
 import tempfile
 from collections import Counter
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -27,6 +28,7 @@ from coordinatord import toolchains
 from coordinatord.git import trees
 from coordinatord.git.commands import Git
 from coordinatord.landing.candidates.resolve import resolve
+from coordinatord.landing.candidates.resolve.versions import NeedsJudgement
 
 CHANGELOG = re.compile(r"(?i)(^|/)(changes|changelog|history|news)(\.\w+)?$")
 # A merge of one long-lived branch into another is not one person's change.
@@ -114,7 +116,8 @@ async def land(git: Git, tip: str, branch: str, commit: str) -> tuple[str | None
             outcomes[path] = "left (lock file)"
         elif len(stages) == 3 and all(entry.is_file for entry in stages.values()):
             versions = [blob or b"" for blob in await git.read(stages[n] for n in (1, 2, 3))]
-            if (merged := await resolve(git, path, *versions)) is not None:
+            with suppress(NeedsJudgement):
+                merged = await resolve(git, path, *versions)
                 edits[path] = trees.File(stages[trees.OURS].mode, merged)
                 outcomes[path] = await compare(git, commit, path, versions, merged)
     if not merge.clean and (not edits or len(edits) < len(outcomes)):

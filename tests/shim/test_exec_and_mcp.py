@@ -85,7 +85,8 @@ def test_a_task_goes_from_start_to_finish_through_mcp_alone(served):
             served.commit(here["worktree"], {"bad": "1"})
             assert "bad is broken" in await use("check", True, **here)
             served.commit(here["worktree"], {"bad": None} | article("one", "SP-152"))
-            assert "Queued" in await use("submit", wait=False, **here)
+            assert "builds on one" in await use("start", name="two", from_task="one")
+            assert "Queued" in await use("submit", wait=False, message="Add one", **here)
             assert "Landed on origin/main as SP-152" in await use("wait", **here)
             assert agent(served).vendor == "google"
             assert "Merged" in await use("sync", **here)
@@ -93,6 +94,7 @@ def test_a_task_goes_from_start_to_finish_through_mcp_alone(served):
 
     anyio.run(work)
     assert served.entries("evidence")[0]["text"] == "A title"
+    assert served.history()[0] == "Add one"
 
 
 @needs("codex")

@@ -12,6 +12,7 @@ from agents_shim.text import redact, some, tail
 from coordinatord.daemon.api.base import Call, Pid, Prose, SessionId, Word, operation
 from coordinatord.daemon.wiring import Parts
 from coordinatord.store.records import Task
+from coordinatord.tasks.building_on import origin_of
 from coordinatord.tasks.names import find_task
 from coordinatord.tasks.registry import StartRequest, require_may_act_on
 from coordinatord.tasks.snapshot import snapshot
@@ -41,13 +42,17 @@ async def start(
     series: Word | None = None,
     spec: Prose | None = None,
     read_only: bool = False,
+    from_task: Word | None = None,
 ) -> Json:
-    request = StartRequest(name, series, spec, read_only, call.caller)
+    origin, about_origin = None, list[str]()
+    if from_task is not None:
+        origin, about_origin = await origin_of(call.daemon.handover, name, from_task)
+    request = StartRequest(name, series, spec, read_only, call.caller, origin)
     task, resumed, notes = await call.daemon.tasks.start(request)
     ticket = f", with ticket {task.ticket}" if task.ticket else ""
     return describe(call.daemon, task) | {
         "resumed": resumed,
-        "lines": notes,
+        "lines": [*about_origin, *notes],
         "message": f"{'Resumed' if resumed else 'Started'} {task.name} on {task.branch}{ticket}.",
         "next": f"cd {shlex.quote(task.path)}",
     }
@@ -86,7 +91,7 @@ async def task_status(call: Call, warns: bool = True) -> Json:
         }
     changed = await daemon.activity.changed_files(task)
     # A warning is given once, so a plan's runner leaves it for the writer.
-    looks = warns and changed.files
+    looks = warns and changed.files and not changed.operation
     warning = (await daemon.forecast.current_warning(task) if looks else None) or {}
     last = daemon.store.submissions.last_of_task(task.id)
     told = outcome(last) if last else {}
@@ -94,8 +99,15 @@ async def task_status(call: Call, warns: bool = True) -> Json:
     tickets = [each.ticket for each in daemon.store.tickets.reserved_by(task.id)]
     unsubmitted = bool(changed.committed) and not (last and last.commit == changed.head)
     next_step = "agents-shim submit --wait" if unsubmitted else told.get("next")
+    if changed.operation:
+        next_step = (
+            "Resolve any conflicts, `git add` those files, and run "
+            f"`GIT_EDITOR=true git {changed.operation} --continue`."
+        )
     facts = {
         "spec": task.spec,
+        "builds on": task.builds_on and daemon.store.tasks[task.builds_on.task_id].name,
+        "in progress": changed.operation and f"a {changed.operation}",
         "reserved": some(tickets),
         "uncommitted": some(sorted(changed.uncommitted)),
         "not landed": some(sorted(changed.committed)),

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import anyio
+from msgspec.structs import replace
 
 from agents_shim.protocol import REFUSED, UNDECIDED, WAIT_SECONDS, Error, Json
+from agents_shim.text import redact
 from coordinatord.daemon.api.base import Call, Count, Prose, Timeout, operation
 from coordinatord.daemon.wiring import Parts
 from coordinatord.landing import messages
@@ -12,11 +14,12 @@ from coordinatord.landing.candidates.candidate import Candidate
 from coordinatord.landing.verdicts import Failing, Verdict
 from coordinatord.store.outcomes import Reason, Refusal
 from coordinatord.system.layout import submission_ref
+from coordinatord.tasks import commit_message
 from coordinatord.views.answers import outcome
 
 
 @operation("submit")
-async def submit(call: Call) -> Json:
+async def submit(call: Call, message: Prose | None = None) -> Json:
     daemon, task = call.daemon, call.task
     if task.read_only:
         raise Error(
@@ -26,11 +29,14 @@ async def submit(call: Call) -> Json:
         )
     async with daemon.tasks.locks[task.name]:
         work, merged = await daemon.handover.collect(task, "agents-shim submit")
+        if message is not None:
+            message = await commit_message.judged(daemon.tasks.checkout(task), redact(message))
+        draft = replace(work.submission, commit_message=message)
         await daemon.home.operator_git.run("update-ref", submission_ref(work.commit), work.commit)
 
         def enqueue() -> Json:
             submission = daemon.submissions.submit(
-                work.submission, [each.id for each in (merged or work).commits]
+                draft, [each.id for each in (merged or work).commits]
             )
             # Make sure of the tip before any gate run is spent on it.
             if not daemon.state.is_paused:

@@ -32,7 +32,11 @@ async def unlanded_borrowings(git: Git, store: Store, change: ProposedChange) ->
     if borrowed and change.config.queue.strategy == "squash":
         # Its content may have landed in a third task. Then nothing of it is left in the diff.
         asked = "".join(f"{each.commit}\n" for each in borrowed).encode()
-        listing = ("diff-tree", "--stdin", "-r", "-z", "--name-only", "--no-commit-id")
+        # For a merge commit, this lists the files that differ from git's own merge.
+        listing = (
+            *("log", "--stdin", "--no-walk", "--format=", "--no-show-signature"),
+            *("--remerge-diff", "--root", "--no-renames", "--name-only", "-z"),
+        )
         if change.changes.keys().isdisjoint((await git.run(*listing, stdin=asked)).fields):
             return []
     return borrowed

@@ -181,7 +181,8 @@ async def foreign_commits(case: Case) -> Objection | None:
         return None
     sources = " and of ".join(dict.fromkeys(each.source for each in borrowed))
     text = f"It carries commits of {sources}, which have not landed."
-    if all(each.task_id for each in borrowed):
+    lenders = [case.store.tasks.get(each.task_id or 0) for each in borrowed]
+    if all(each and not each.finished for each in lenders):
         text += " It goes on by itself once they have."
     cure = f"To land without them, run `{command_to_drop(change, borrowed)}`, and submit again."
     return Objection(Reason.FOREIGN_COMMITS, text, cure=cure, is_hold=True)

@@ -101,7 +101,9 @@ class CandidateBuilder:
         commits = message.authored(
             [c for c in not_merged_in if c in merged.commits] or work.commits
         )
-        text = message.compose(commits, work.task.name, tickets, is_squash)
+        files = [numbered.renames[p].path if p in numbered.renames else p for p in change.changes]
+        given = work.submission.commit_message
+        text = message.compose(commits, work.task.name, tickets, is_squash, given, files)
         if len(tickets) == 1:
             text = text.replace(
                 allocator.catalogue[numbered.numbers[0].series].placeholder, tickets[0]

@@ -17,6 +17,7 @@ from coordinatord.git.commands import Git, TreeEntry, terminated
 from coordinatord.git.trees import BASE, OURS, THEIRS, File
 from coordinatord.landing.candidates.merged import Merged
 from coordinatord.landing.candidates.resolve import resolve
+from coordinatord.landing.candidates.resolve.versions import NeedsJudgement
 from coordinatord.system.processes import Finished
 from coordinatord.toolchains.base import LockVersions
 from coordinatord.worktrees.setup import SETUP, SetUpFailed
@@ -39,7 +40,8 @@ class ConflictSettler:
         self._room, self._git = room, room.git
         self._workspace, self._lock = workspace, anyio.Lock()
         # A candidate is often rebuilt with the same three versions of a file.
-        self._remembered: dict[object, TreeEntry | None] = {}
+        self._remembered: dict[object, TreeEntry | str] = {}
+        """Each merged file, or else the reason why it needs judgement."""
         self._first_failures: dict[int, float] = {}
 
     async def merge_with_drivers(
@@ -65,7 +67,17 @@ class ConflictSettler:
             if path in merged.conflicts and _can_be_merged(versions)
         }
         locks = [path for path in both_changed if toolchains.owner_of_lock_file(path)]
-        for path in await _merged_as_text(attributes, [p for p in both_changed if p not in locks]):
+        texts = await _merged_as_text(attributes, [p for p in both_changed if p not in locks])
+        for path in merged.conflicts.difference(texts):
+            if path in locks:
+                merged.why_unsettled[path] = "a lock file is merged only once all others are"
+            elif path in both_changed:
+                merged.why_unsettled[path] = "its `merge` attribute decides how it is merged"
+            else:
+                merged.why_unsettled[path] = (
+                    "it was deleted or renamed, or its type or mode changed"
+                )
+        for path in texts:
             await self._settle_file(merged, path)
         # A lock file is made from the manifests, so those must have merged.
         if merged.conflicts == set(locks):
@@ -83,21 +95,31 @@ class ConflictSettler:
         key = path, base, ours, theirs, *(others if toolchains.owner_of_lock_file(path) else ())
         if key not in self._remembered:
             contents = [content or b"" for content in await self._git.read((base, ours, theirs))]
-            if toolchains.owner_of_lock_file(path):
-                content = await self._merge_lock_file(merged, path, LockVersions(*contents))
-                if content is None:
-                    return  # The cause may have been the network, so this is not remembered.
-            else:
-                content = await resolve(self._git, path, *contents) if base else None
-            if len(self._remembered) > _MAX_REMEMBERED:
-                self._remembered.clear()
-            mode = versions[OURS].mode
-            self._remembered[key] = (
-                None if content is None else await trees.store(self._git, File(mode, content))
-            )
-        if entry := self._remembered[key]:
-            merged.settle(path, entry)
+            try:
+                if toolchains.owner_of_lock_file(path):
+                    content = await self._merge_lock_file(merged, path, LockVersions(*contents))
+                    if content is None:
+                        merged.why_unsettled[path] = "its package manager could not merge it"
+                        return  # The cause may have been the network, so this is not remembered.
+                elif not base:
+                    raise NeedsJudgement("both sides added the file")
+                else:
+                    content = await resolve(self._git, path, *contents)
+                self._remember(
+                    key, await trees.store(self._git, File(versions[OURS].mode, content))
+                )
+            except NeedsJudgement as why:
+                self._remember(key, str(why))
+        if isinstance(result := self._remembered[key], str):
+            merged.why_unsettled[path] = result
+        else:
+            merged.settle(path, result)
             merged.resolved.append(path)
+
+    def _remember(self, key: object, result: TreeEntry | str) -> None:
+        if len(self._remembered) > _MAX_REMEMBERED:
+            self._remembered.clear()
+        self._remembered[key] = result
 
     async def _merge_lock_file(
         self, merged: Merged, path: str, versions: LockVersions

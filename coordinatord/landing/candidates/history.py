@@ -71,6 +71,26 @@ class LandedHistory:
             landed |= shared[each.id]
         return priors
 
+    async def rewritten_origin(self, work: Work) -> Prior | None:
+        """Return the landing of the task that the work builds on, if that task rewrote its commits.
+
+        The commit at which the work began then counts as landed. So only the task's own changes
+        are merged, as with `git rebase --onto`, and nothing returns that the other task took out.
+        """
+        origin = work.task.builds_on
+        if not origin or all(commit.id != origin.commit for commit in work.commits):
+            return None
+        theirs = [
+            (each, landing)
+            for each, landing in await self._landed_here(
+                self._store.submissions.of_task(origin.task_id)
+            )
+            if each.task_id == origin.task_id and each.submitted > work.task.started
+        ]
+        if not theirs or await self._git.contains(theirs[0][0].commit, origin.commit):
+            return None
+        return Prior(origin.commit, theirs[0][1], is_own=False)
+
     async def unseen_revert(self, work: Work, priors: Sequence[Prior]) -> str | None:
         """Return the commit that reverted something the work stands on, unless it has merged that.
 

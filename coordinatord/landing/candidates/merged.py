@@ -14,6 +14,8 @@ from coordinatord.landing.change import Commit, ProposedChange, Work
 from coordinatord.store.outcomes import RESUBMIT, Reason, Refusal
 from coordinatord.store.records import Rename
 
+MAX_EXPLAINED = 10
+
 
 @dataclass
 class Merged:
@@ -35,6 +37,8 @@ class Merged:
     """Where the result differs from git's own merge."""
     resolved: list[str] = field(default_factory=list)
     """The files whose conflicts were settled automatically."""
+    why_unsettled: dict[str, str] = field(default_factory=dict)
+    """For a file that conflicts: why that needs judgement."""
     dropped_landing: str | None = None
     """A landed commit that the task's history has lost, where its intent is not clear."""
     unseen_revert: str | None = None
@@ -88,12 +92,14 @@ class Merged:
             cause = " ".join(self.git_merge.stderr.split())
             raise Error("missing_tool", f"A merge driver cannot run: {cause}", "Install it.")
         if not self.clean:
-            files = sorted(self.conflicts)
+            files, whys = sorted(self.conflicts), self.why_unsettled
+            lines = [f"The queue could not merge {p}: {whys[p]}." for p in files if p in whys]
             raise Refusal(
                 Reason.CONFLICT,
                 f"It conflicts with {config.target} in {some(files) or 'a renamed folder'}.",
                 f"Run `agents-shim sync`, resolve the conflict, {RESUBMIT}.",
                 files=files,
+                lines=lines[:MAX_EXPLAINED],
             )
         if not self.changes and not self.merged_branches(work):
             text = f"{config.target} already has all of it."

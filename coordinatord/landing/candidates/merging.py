@@ -54,6 +54,9 @@ class Merger:
         git, config, onto = self._git, self._settings.config, onto or tip
         history = LandedHistory(self._store, git, str(config.target), onto, ahead)
         priors, removed = await history.priors(work), self._store.facts.removed_commits.get()
+        # With merge commits, the old version would land after all, in the history.
+        if config.queue.strategy == "squash" and (origin := await history.rewritten_origin(work)):
+            priors.insert(0, origin)
         commits, latest = work.split({*(prior.commit for prior in priors), *removed})
         base = await self._with_landed_parents(onto, work, latest, priors)
         drafts = {

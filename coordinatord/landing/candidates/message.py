@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+import posixpath
 import re
 from collections.abc import Sequence
 
-from agents_shim.text import redact
+from agents_shim.text import printable, redact, some
 from coordinatord.landing.change import Commit
 
 _TRAILER = re.compile(r"[A-Za-z][\w-]*: \S.*")
 _SKIP_CI = re.compile(
     r"(?im)[ \t]*(\[(skip[ -]ci|ci[ -]skip|no ci|skip actions|actions skip)\]|^skip-checks: *true$)"
 )
+_CREDIT = re.compile(r"(?i)(co-authored|signed-off)-by:")
+_EMPTY_WORDS = re.compile(
+    r"(?i)(\[?(wip|work in progress|te?mp|checkpoint|save|commit|changes|updates?|fix(es)?)\]?)?"
+    r"[ \d.:!#-]*"
+)
+_UNFINISHED = re.compile(r"(?i)(wip:?|\[wip\]|(fixup|squash|amend)!) +(?=\w)")
 _OURS = re.compile(r"(?i)(?<=\n)(?=(task|ticket)[ \t]*:)")
 
 
@@ -20,22 +27,51 @@ def authored(commits: Sequence[Commit]) -> list[Commit]:
     return ([c for c in commits if len(c.parents) < 2] or list(commits))[::-1]
 
 
-def compose(commits: Sequence[Commit], task: str, tickets: Sequence[str], squash: bool) -> str:
+def compose(
+    commits: Sequence[Commit],
+    task: str,
+    tickets: Sequence[str],
+    squash: bool,
+    given: str | None = None,
+    files: Sequence[str] = (),
+) -> str:
+    """`given` is the message that the agent submitted with, and `files` are those it changes."""
     bodies, trailers = [f"Merge task {task}"], []
     if squash:
-        bodies = []
         # One commit's wish to skip CI must not cover the others' changes.
         all_skip_ci = all(_SKIP_CI.search(commit.message) for commit in commits)
-        for commit in commits:
-            # Only the daemon names a task or a ticket.
-            text = commit.message if all_skip_ci else _SKIP_CI.sub("", commit.message)
-            text = _OURS.sub("> ", redact(text.strip()))
-            body, _, last = text.rpartition("\n\n")
-            if body and all(map(_TRAILER.fullmatch, last.split("\n"))):
-                text = body
-                trailers += last.split("\n")
-            bodies += [text] if text else []
+        texts = [c.message if all_skip_ci else _SKIP_CI.sub("", c.message) for c in commits]
+        parts = [_split_trailers(text) for text in texts]
+        bodies = _with_telling_subject([body for body, _ in parts if body], task, files)
+        trailers = [line for _, lines in parts for line in lines]
         others = (commit for commit in commits if commit.email != commits[0].email)
         trailers += [f"Co-authored-by: {commit.name} <{commit.email}>" for commit in others]
+    if given:
+        body, own_trailers = _split_trailers(given)
+        credits = [line for line in trailers if _CREDIT.match(line)]
+        bodies, trailers = [body], [*own_trailers, *credits]
     trailers += [f"Task: {task}", *(f"Ticket: {ticket}" for ticket in tickets)]
-    return "\n\n".join([*(bodies or [task]), "\n".join(dict.fromkeys(trailers))]) + "\n"
+    return "\n\n".join([*bodies, "\n".join(dict.fromkeys(trailers))]) + "\n"
+
+
+def _split_trailers(message: str) -> tuple[str, list[str]]:
+    # Only the daemon names a task or a ticket.
+    text = _OURS.sub("> ", redact(message.strip()))
+    body, _, last = text.rpartition("\n\n")
+    if body and all(map(_TRAILER.fullmatch, last.split("\n"))):
+        return body, last.split("\n")
+    return text, []
+
+
+def _with_telling_subject(bodies: Sequence[str], task: str, files: Sequence[str]) -> list[str]:
+    """Drop messages such as "wip", and begin with the first subject that says something."""
+    kept = [body for body in bodies if not _EMPTY_WORDS.fullmatch(body)]
+    for at, body in enumerate(kept):
+        subject = body.partition("\n")[0]
+        if not (_EMPTY_WORDS.fullmatch(subject) or _UNFINISHED.match(subject)):
+            return [body, *kept[:at], *kept[at + 1 :]]
+    # In "wip: add the parser", the words after the mark still make a subject.
+    if kept and (rest := _UNFINISHED.sub("", kept[0], count=1)) != kept[0]:
+        return [rest, *kept[1:]]
+    names = some(dict.fromkeys(printable(posixpath.basename(path)) for path in files), 2)
+    return [f"{task}: change {names}" if names else task, *kept]

@@ -5,6 +5,9 @@ import os
 
 import pytest
 
+from agents_shim.client import Client
+from agents_shim.place import locate
+
 from support.lab import CONFIG, article, eventually, needs, settings, write
 
 
@@ -224,7 +227,11 @@ def test_an_earlier_targets_commits_do_not_land_on_the_next(lab, is_queued):
     lab.configure(CONFIG.replace('"main"', '"release"'))
     eventually(lambda: "release" in lab.call("status")["target"])
     lab.call("resume")
-    assert (lab.wait(path) if is_queued else lab.land(path))["reason"] == "foreign_commits"
+    if not is_queued:
+        lab.submit(path)
+    # The daemon would wait for an hour, so only the hold can end the wait before the client does.
+    impatient = Client(locate(str(path)), limit=60)
+    assert impatient.call("wait")["reason"] == "foreign_commits"
 
 
 def test_abandoned_work_lands_only_if_it_is_taken_up_by_name(served):
@@ -286,3 +293,13 @@ def test_a_link_to_a_draft_is_numbered_in_a_file_that_explains_placeholders(lab)
     lab.create({"posts/README.md": note}).serve()
     lab.landed("a", article("ants") | {"posts/README.md": f"{note}[x](sp-pending-ants.md)\n"})
     assert lab.read("posts/README.md").decode() == f"{note}[x](sp-152-ants.md)\n"
+
+
+def test_an_edit_that_another_task_made_in_a_merge_commit_is_not_landed_for_it(served):
+    lender, borrower = served.task("lender"), served.task("borrower")
+    served.landed("other", {"other": "x"})
+    served.git("merge", "--no-ff", "--no-commit", "origin/main", cwd=lender)
+    served.commit(lender, {"slipped in": "x"}, "Merge")
+    served.git("merge", head(served, lender), cwd=borrower)
+    served.commit(borrower, {"mine": "x"})
+    assert reason_for(served, borrower) == "foreign_commits"

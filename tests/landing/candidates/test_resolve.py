@@ -12,13 +12,16 @@ from hypothesis import strategies as st
 
 from coordinatord.git.commands import Git
 from coordinatord.landing.candidates.resolve import MAX_BYTES, resolve
+from coordinatord.landing.candidates.resolve.versions import NeedsJudgement
 
 
 def resolved(path, base, ours, theirs):
     git = Git(Path(tempfile.gettempdir()))
     contents = (text.encode(errors="surrogateescape") for text in (base, ours, theirs))
-    merged = anyio.run(resolve, git, path, *contents)
-    return None if merged is None else merged.decode(errors="surrogateescape")
+    try:
+        return anyio.run(resolve, git, path, *contents).decode(errors="surrogateescape")
+    except NeedsJudgement:
+        return None
 
 
 def inserted(path, frame, ours, theirs):

@@ -16,8 +16,8 @@ MAX_PYTHON_BYTES = 256 * 1024
 _BOM = "\ufeff"
 
 
-async def resolve(git: Git, path: str, base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
-    """Return the merged content, or None if the conflict needs judgement.
+async def resolve(git: Git, path: str, base: bytes, ours: bytes, theirs: bytes) -> bytes:
+    """Return the merged content, or raise NeedsJudgement with the reason why there is none.
 
     `ours` is the target's version, and its additions go first.
     """
@@ -25,7 +25,7 @@ async def resolve(git: Git, path: str, base: bytes, ours: bytes, theirs: bytes) 
     language = language_of(path)
     limit = MAX_PYTHON_BYTES if language is Language.PYTHON else MAX_BYTES
     if any(len(c) > limit or c.count(b"\n") > MAX_LINES or b"\0" in c for c in contents):
-        return None
+        raise NeedsJudgement("the file is binary or too large")
     originals = Versions(*(content.decode(errors="surrogateescape") for content in contents))
     # Otherwise a BOM or a missing final newline makes an insertion beside it look like an edit.
     newline = "\r\n" if "\r\n" in (originals.base + originals.ours) else "\n"
@@ -33,8 +33,8 @@ async def resolve(git: Git, path: str, base: bytes, ours: bytes, theirs: bytes) 
     try:
         parts = await hunks.merge(git, texts)
         merged = await anyio.to_thread.run_sync(_settle, language, texts, parts)
-    except (NeedsJudgement, RecursionError):
-        return None
+    except RecursionError:
+        raise NeedsJudgement("the file is nested too deeply") from None
     if originals.map(lambda text: text[-1:] not in ("", "\n")).merged():
         merged = merged.removesuffix("\n").removesuffix(newline[:-1])
     bom = originals.map(lambda text: _BOM if text.startswith(_BOM) else "").merged()

@@ -1,0 +1,100 @@
+"""A task that starts from another task's unlanded work."""
+
+from support.lab import CONFIG, article, eventually
+
+
+def pair(lab, files=None):
+    api = lab.task("api", files or {"api": "x"})
+    return api, lab.task("screen", {"screen": "x"}, from_task="api")
+
+
+def decided(lab, path):
+    return eventually(
+        lambda: (now := lab.wait(path))["state"] not in ("queued", "held") and now["state"]
+    )
+
+
+def attention(lab):
+    return {item["task"]: item for item in lab.call("status")["attention"]}
+
+
+def test_it_waits_without_the_operator_and_follows_also_after_a_crash(served):
+    api, screen = pair(served, article("ants"))
+    assert "lands by itself" in served.land(screen)["message"] and not attention(served)
+    assert served.call("approve", name="screen")["error"]["code"] == "follows"
+    assert served.shim("start", "screen", "--from", "api")["resumed"]
+    served.crash().serve().land(api)
+    assert decided(served, screen) == "landed"
+    assert served.history()[:2] == ["Work on screen", "Work on api"]
+    assert served.files("posts") == ["posts/sp-152-ants.md"]
+
+
+def test_only_its_own_changes_land_on_what_the_other_task_amended(served):
+    api, screen = pair(served, {"api": "old\n", "dropped": "x"})
+    served.land(screen)
+    served.git("reset", "-q", "--hard", "HEAD~", cwd=api)
+    served.commit(api, {"api": "new\n"})
+    served.land(api)
+    assert decided(served, screen) == "landed"
+    assert served.read("api") == b"new\n" and "dropped" not in served.files()
+    assert served.call("sync", screen)["exit"] == 0 and not (screen / "dropped").exists()
+    served.commit(screen, {"screen": "y"})
+    assert served.land(screen)["state"] == "landed"
+
+
+def test_it_follows_a_repair_of_the_other_task_and_never_lands_its_work_for_it(served):
+    api, screen = pair(served, {"api": "x", "bad": "x"})
+    served.submit(screen)
+    assert served.land(api)["state"] == "rejected"
+    eventually(lambda: "screen" in attention(served))
+    served.call("pause")
+    served.commit(api, {"bad": None})
+    served.submit(api)
+    assert "screen" not in attention(served)
+    served.call("cancel", name="api")
+    served.call("resume")
+    assert served.wait(screen)["reason"] == "foreign_commits"
+    served.land(api)
+    assert decided(served, screen) == "landed"
+
+
+def test_if_the_other_task_is_given_up_the_operator_decides(served):
+    _, screen = pair(served)
+    served.land(screen)
+    served.call("finish", name="api", force=True)
+    assert "was finished" in attention(served)["screen"]["text"]
+    assert "git merge" in served.call("start", name="late", from_task="api")["error"]["next"]
+    served.call("approve", name="screen")
+    assert decided(served, screen) == "landed"
+
+
+def test_approving_it_does_not_approve_the_work_below(lab):
+    lab.create(config=CONFIG + '[queue]\nprotected = ["*"]\n').serve()
+    api, screen = pair(lab)
+    assert [lab.land(path)["state"] for path in (api, screen)] == ["held", "held"]
+    lab.call("approve", name="screen")
+    assert lab.wait(screen)["follows"] == "api" and "api" not in lab.files()
+    lab.call("approve", name="api")
+    assert decided(lab, screen) == "landed"
+
+
+def test_it_is_refused_once_the_work_below_has_been_reverted(served):
+    api, screen = pair(served)
+    served.land(api)
+    served.call("revert", name="api")
+    eventually(lambda: served.wait(api)["reverted"])
+    assert served.call("submit", screen)["error"]["code"] == "reverted"
+
+
+def test_there_must_be_something_to_build_on(served):
+    def start(other, name="next"):
+        answer = served.call("start", name=name, from_task=other)
+        return answer["error"]["code"] if answer["exit"] else answer["lines"][0]
+
+    served.task("empty")
+    served.landed("done", {"a": "a"})
+    served.task("busy", {"b": "b"})
+    assert [start("nobody"), start("empty")] == ["unknown_task", "nothing_to_build_on"]
+    assert start("busy", "empty") == "already_started"
+    assert "has landed" in start("done")
+    assert served.call("task_status", served.task("idle", from_task="busy"))["unlanded"] == []
