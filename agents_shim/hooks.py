@@ -91,12 +91,13 @@ def _on_start(event: Json, task: Client) -> Json:
 
 
 def _on_stop(event: Json, task: Client) -> Json:
+    from agents_shim import waiting
     from agents_shim.stopping import reason_to_go_on
 
-    if _shares_parent_worktree(event, task):
-        return {}
-    reason = reason_to_go_on(event, task)
-    return {"decision": "block", "reason": reason} if reason else {}
+    if not _shares_parent_worktree(event, task) and (reason := reason_to_go_on(event, task)):
+        return {"decision": "block", "reason": reason}
+    waiting.on_stop(event, task)
+    return {}
 
 
 def _warn_unguarded(event: Json, error: Error) -> Json:
@@ -204,6 +205,21 @@ def watch() -> None:
     if reason:
         print(reason, file=sys.stderr)
         sys.exit(BLOCK)
+
+
+def follow_waits() -> None:
+    """Report that the agent waits for a person, or no longer does. This never answers a prompt."""
+    from agents_shim import waiting
+
+    event = json.loads(sys.stdin.buffer.read())
+    try:
+        if event["hook_event_name"] not in ("PermissionRequest", "Notification"):
+            place = locate(os.environ.get("CLAUDE_PROJECT_DIR") or event["cwd"])
+            waiting.on_activity(event, Client(place, RESTART_SECONDS, ANSWER_SECONDS))
+        elif task := _find_task_client(event):
+            waiting.on_prompt(event, task)
+    except Error:
+        return  # The guard reports a broken worktree.
 
 
 def main() -> None:

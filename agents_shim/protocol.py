@@ -23,6 +23,8 @@ STATE_FOLDER = "coordinatord"
 SOCKET_NAME = "daemon.sock"
 # In the state folder: a file for each conversation that belongs to a task, with the task's name.
 CONVERSATIONS_FOLDER = "conversations"
+# In the state folder: a file for each session in which an agent waits for a person.
+WAITING_FOLDER = "waiting"
 # This variable is set for a writer whose submissions the plan runner waits for.
 RUNNER_VARIABLE = "COORDINATORD_RUNNER"
 WAIT_SECONDS = 3600.0

@@ -15,7 +15,7 @@ ABSENT_SECONDS = 60.0
 WATCHER_ABSENT_SECONDS = 3600.0
 
 
-def _is_headless() -> bool:
+def is_headless() -> bool:
     """Return whether Claude Code exits when the agent stops, as it does under `-p`."""
     is_unattended = os.environ.get("CLAUDE_CODE_SESSION_ATTENDED") == "0"
     return is_unattended or os.environ.get("CLAUDE_CODE_ENTRYPOINT", "").startswith("sdk")
@@ -34,7 +34,7 @@ def reason_to_go_on(event: Json, task: Client) -> str:
     again = event["stop_hook_active"]
     if reason := say(task.call("reminder", again=again)):
         return reason
-    ends_for_good = _is_headless() or "agent_id" in event
+    ends_for_good = is_headless() or "agent_id" in event
     if not ends_for_good or os.environ.get(RUNNER_VARIABLE):
         return ""
     if not _await_decision(task, WAIT_SECONDS, through_holds=False):
@@ -44,6 +44,6 @@ def reason_to_go_on(event: Json, task: Client) -> str:
 
 def reason_to_wake(event: Json, task: Client) -> str:
     """Wait beside an idle agent, and return the rejection of its submission, if that comes."""
-    if _is_headless() or not _await_decision(task, WATCH_SECONDS, through_holds=True):
+    if is_headless() or not _await_decision(task, WATCH_SECONDS, through_holds=True):
         return ""
     return say(task.call("wake_up", again=event["stop_hook_active"]))

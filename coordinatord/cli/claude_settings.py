@@ -10,8 +10,9 @@ from agents_shim.client import ANSWER_SECONDS
 from agents_shim.hooks import SERVER as SERVER
 from agents_shim.launch import python
 from agents_shim.place import TASK_PREFIX
-from agents_shim.protocol import CONVERSATIONS_FOLDER, WAIT_SECONDS, Json
+from agents_shim.protocol import CONVERSATIONS_FOLDER, WAIT_SECONDS, WAITING_FOLDER, Json
 from agents_shim.stopping import WATCH_SECONDS
+from agents_shim.waiting import NOTIFICATIONS
 
 MCP_COMMAND = python("-m", "agents_shim", "mcp")
 # Clients abort a silent tool long before a wait for the queue would end.
@@ -19,6 +20,9 @@ TOOL_SECONDS = int(WAIT_SECONDS + ANSWER_SECONDS)
 # With -c, since -m takes some milliseconds longer.
 HOOK = "exec " + shlex.join(python("-c", f"from {hooks.__name__} import main; main()"))
 _WATCH = "exec " + shlex.join(python("-c", f"from {hooks.__name__} import watch; watch()"))
+_WAITS = "exec " + shlex.join(
+    python("-c", f"from {hooks.__name__} import follow_waits; follow_waits()")
+)
 _GUARDED = f"^(Bash|Monitor|Write|Edit|MultiEdit|NotebookEdit|mcp__{SERVER}__.*)$"
 
 
@@ -40,6 +44,8 @@ def hook_settings(state: Path) -> Json:
     # The hooks' own waits end first.
     stop = _on(in_tasks, timeout=int(WAIT_SECONDS) + 300)
     watch = _on(_in_tasks(_WATCH), timeout=int(WATCH_SECONDS) + 300, asyncRewake=True)
+    marker = f'{shlex.quote(str(state / WAITING_FOLDER))}/"$CLAUDE_CODE_SESSION_ID"'
+    ends_wait = _on(f"test ! -f {marker} || {_WAITS}")
     return {
         "hooks": {
             "WorktreeCreate": _on(HOOK, timeout=int(ANSWER_SECONDS)),
@@ -48,7 +54,12 @@ def hook_settings(state: Path) -> Json:
             "SessionStart": _on(HOOK),
             "SubagentStart": _on(in_tasks),
             "PreToolUse": _on(in_conversations_of_tasks, _GUARDED, onFailure="block"),
-            "PostToolUse": _on(in_conversations_of_tasks, "EnterWorktree|ExitWorktree"),
+            "PostToolUse": _on(in_conversations_of_tasks, "EnterWorktree|ExitWorktree") + ends_wait,
+            "PermissionRequest": _on(_in_tasks(_WAITS)),
+            "Notification": _on(_in_tasks(_WAITS), "|".join(NOTIFICATIONS)),
+            "PostToolUseFailure": ends_wait,
+            "UserPromptSubmit": ends_wait,
+            "SessionEnd": ends_wait,
             "Stop": stop + watch,
             "SubagentStop": stop,
         },

@@ -14,8 +14,9 @@ import click
 from agents_shim.client import Client
 from agents_shim.console import command, wants_json
 from agents_shim.place import locate
-from agents_shim.protocol import NO_DAEMON, USAGE, Error, Json
+from agents_shim.protocol import USAGE, Error, Json
 from coordinatord.cli import client
+from coordinatord.cli.current_status import current_status
 from coordinatord.cli.stored_state import open_store, task_argument
 from coordinatord.system.layout import Layout
 from coordinatord.views import status as screen
@@ -25,28 +26,6 @@ if TYPE_CHECKING:
     from coordinatord.store.records import LogEntry
 
 FOLLOW_SECONDS = 60.0
-
-
-def _status() -> Json:
-    try:
-        return client().call("status")
-    except Error as error:
-        from coordinatord.config import in_force
-        from coordinatord.views.overview import Live, overview
-
-        if error.code != "no_daemon":
-            raise
-        if not (layout := Layout(locate())).database.exists():
-            in_force.load(layout)  # With no config, the next step is init.
-            raise
-        settings, problems = None, []
-        try:
-            settings = in_force.load(layout)
-        except Error as problem:
-            problems.append(problem)
-        queue = {"state": "stopped", "reason": error.message, "next": error.next}
-        last_known = overview(open_store(), settings, Live(queue, problems=problems))
-        return last_known | {"pid": None, "error": error.as_json(), "exit": NO_DAEMON}
 
 
 def _render_status(answer: Json) -> str:
@@ -60,7 +39,7 @@ def status(watch: bool, everything: bool) -> Json:
     """Show what needs attention, the queue, the tasks and the counters."""
     if watch:
         _watch()
-    return _status()
+    return current_status()
 
 
 def _watch() -> NoReturn:
@@ -74,7 +53,8 @@ def _watch() -> NoReturn:
     with Live(console=console, screen=True, auto_refresh=False) as live:
         while True:
             seen = open_store().entries.last_number()
-            live.update(Text.from_ansi(_render_status(_status())), refresh=True)
+            shown = terminal.clip(_render_status(current_status()), *console.size)
+            live.update(Text.from_ansi(shown), refresh=True)
             time.sleep(0.25)
             # Woken by any news; otherwise only the ages need redrawing.
             with suppress(Error):

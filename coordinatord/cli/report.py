@@ -11,6 +11,7 @@ import click
 from agents_shim.console import command
 from agents_shim.place import locate
 from agents_shim.protocol import Json
+from coordinatord.cli.current_status import current_status
 from coordinatord.cli.stored_state import open_store
 from coordinatord.system.layout import Layout
 from coordinatord.views import report as view
@@ -40,9 +41,9 @@ def _seconds(context: click.Context, parameter: click.Parameter, text: str) -> f
     help="Also write a page with a timeline.",
 )
 def report(since: float, html: Path | None) -> Json:
-    """Say what landed, what failed and where, and what it cost."""
+    """Say what needs you, what landed, what failed and why, and what it cost."""
     store, now = open_store(), time.time()
-    facts = view.report(store, max(0.0, now - since), now)
+    facts = view.report(store, current_status(), max(0.0, now - since), now)
     if not html:
         return facts
     from coordinatord.views import page

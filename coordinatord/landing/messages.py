@@ -59,7 +59,7 @@ def gate_failed(
         tests = list(verdict.tests)
         text = f"It silences tests that ran on the target: {some(tests)}."
         return Refusal(Reason.SILENCES_TESTS, text, "", State.HELD, tests=tests)
-    text = failure(verdict)
+    text = cause = failure(verdict)
     if ahead:
         text += f" Landed ahead of it since the task began: {some(ahead, 10)}."
     if resolved:
@@ -69,6 +69,7 @@ def gate_failed(
         text,
         f"Run `agents-shim sync`, fix the failure, {RESUBMIT}.",
         State.REJECTED,
+        cause=cause,
         landed_ahead=list(ahead),
         files=list(resolved),
         **failure_detail(verdict),

@@ -11,6 +11,7 @@ from coordinatord.store.outcomes import Reason, State
 Author = Literal["agent", "daemon", "operator"]
 WorktreeState = Literal["making", "spare", "taken"]
 TicketState = Literal["reserved", "landed", "released", "taken"]
+WaitKind = Literal["permission", "answer", "instructions"]
 RunResult = Literal["running", "passed", "failed", "cancelled"]
 
 
@@ -28,6 +29,21 @@ class Worktree(Struct, frozen=True, kw_only=True):
     """The files and folders that the daemon copied in, or that its set-up made."""
 
 
+class Wait(Struct, frozen=True):
+    """What an agent is waiting for from a person."""
+
+    kind: WaitKind
+    text: str
+    since: float
+    session: str
+    subagent: str
+    pane: str | None
+    """The tmux pane in which it asks."""
+    command: str
+    """The start of the shell command that it wants to run."""
+    is_announced: bool = False
+
+
 class Agent(Struct, frozen=True):
     """Who works on a task, as far as the shim could tell."""
 
@@ -41,6 +57,7 @@ class Agent(Struct, frozen=True):
     """The id of the Claude Code conversation that began in this task."""
     earlier_vendors: tuple[str, ...] = ()
     """The vendors of the other agents that have written for this task."""
+    wait: Wait | None = None
 
 
 class TaskName(NamedTuple):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -39,3 +40,18 @@ def working_in(folder: Path, caller: int | None) -> list[str]:
             if not (piped or process.name() == "agents-shim" or process.ppid() == os.getpid()):
                 found.append(f"{process.name()} (pid {process.pid})")
     return found
+
+
+def has_started(parent: int, command: str, since: float) -> bool:
+    """Say whether a process has begun to run a shell command after some moment."""
+    import psutil
+
+    # The shell gets the command in quotes, so only a part without special characters is the same.
+    words = max(re.split(r"[^\w ./=-]", command), key=len).strip()
+    with suppress(psutil.Error):
+        for child in psutil.Process(parent).children() if words else ():
+            with suppress(psutil.Error):
+                # A start time is counted from the boot time, which is known only to the second.
+                if child.create_time() > since - 1 and words in " ".join(child.cmdline()):
+                    return True
+    return False

@@ -19,6 +19,7 @@ from coordinatord.tasks.snapshot import snapshot
 # Up to this many tasks are looked at while the caller waits; more, in the background.
 FEW = 16
 PATIENCE_SECONDS = 1.0
+ENDED_SECONDS = 10.0
 # A long round is followed by a rest this many times as long, so that it stays in the background.
 REST = 5
 
@@ -45,6 +46,7 @@ class TaskActivity:
     def __init__(self, store: Store, workers: Workers, tasks: Tasks, handover: Handover) -> None:
         self._store, self._workers, self._tasks, self._handover = store, workers, tasks, handover
         self._changes: dict[int, ChangedFiles] = {}
+        self._seen_ended: dict[int, float] = {}
         self._round: anyio.Event | None = None
         self._rest_until = 0.0
 
@@ -76,6 +78,20 @@ class TaskActivity:
         ids = {task.id for task in live}
         self._changes = {id: picture for id, picture in self._changes.items() if id in ids}
         return dict(self._changes)
+
+    async def of_ended_agents(self) -> dict[int, ChangedFiles]:
+        """Look once at what each agent left behind, however many tasks there are."""
+        ended = {
+            task.id: task.agent.ended
+            for task in self._store.tasks.live()
+            if task.agent and task.agent.ended
+        }
+        with anyio.move_on_after(ENDED_SECONDS):
+            for id, moment in ended.items() - self._seen_ended.items():
+                with suppress(Error):  # Its worktree is gone, which status shows.
+                    await self.changed_files(self._store.tasks[id])
+                self._seen_ended[id] = moment
+        return {id: self._changes[id] for id in ended if id in self._changes}
 
     async def _update_all(self, live: list[Task], done: anyio.Event) -> None:
         began, remaining = time.monotonic(), iter(live)

@@ -183,7 +183,9 @@ class Tasks:
             if has_new_spec:
                 self._change_spec(task, request)
             if task.agent and task.agent.ended:
-                unattached = replace(task.agent, pid=None, born=None, transcript=None, ended=None)
+                unattached = replace(
+                    task.agent, pid=None, born=None, transcript=None, ended=None, wait=None
+                )
                 self.store.tasks.update(task.id, agent=unattached)
             task = self.store.tasks.update(task.id, read_only=task.read_only or request.read_only)
             return self._with_ticket(task, request.series)
@@ -236,7 +238,7 @@ class Tasks:
         if session:
             new = replace(new, session=session)
         if pid:
-            new = replace(new, pid=pid, born=inspection.birth(pid), ended=None)
+            new = replace(new, pid=pid, born=inspection.birth(pid), ended=None, wait=None)
         self.attached.ring()
         with self.store.transaction():
             return self.store.tasks.update(task.id, agent=new)

@@ -6,7 +6,7 @@ import shlex
 
 from agents_shim.protocol import REFUSED, UNDECIDED, Json
 from agents_shim.rendering import say
-from coordinatord.store.outcomes import Reason, Stage, State
+from coordinatord.store.outcomes import Reason, State
 from coordinatord.store.records import Submission
 
 _EXIT_STATUS = {State.LANDED: 0, State.QUEUED: UNDECIDED, State.HELD: UNDECIDED}
@@ -25,17 +25,6 @@ def only_follows(held: Submission) -> bool:
 def approval_command(held: Submission) -> str:
     """Return the approve command. It names the commit, so it cannot approve a later submission."""
     return f"coordinatord approve {shlex.quote(f'{held.task}@{held.commit[:10]}')}"
-
-
-def operator_command(submission: Submission) -> str:
-    """Return the operator's next command for a held or rejected submission."""
-    if (
-        submission.state is State.HELD
-        and submission.reason
-        and submission.reason.stage is not Stage.REVIEW
-    ):
-        return approval_command(submission)
-    return f"coordinatord show {shlex.quote(submission.task)}"
 
 
 def outcome(submission: Submission) -> Json:

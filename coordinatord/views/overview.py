@@ -13,8 +13,10 @@ from agents_shim.text import some
 from coordinatord.config import Config
 from coordinatord.store.database import Store
 from coordinatord.store.outcomes import State
-from coordinatord.store.records import Run, Submission, Task
-from coordinatord.views.answers import operator_command, state_of
+from coordinatord.store.records import Run, Submission, Task, Wait
+from coordinatord.system import inspection
+from coordinatord.views.answers import state_of
+from coordinatord.views.attention import TaskNeeds, item
 from coordinatord.views.entries import with_caveat
 
 RECENT = 50
@@ -31,12 +33,15 @@ class Live:
     """By submission id: how far it has got in the queue."""
     changing: Mapping[int, frozenset[str]] = field(default_factory=dict)
     """By task id: the files in which the task has changes that have not landed."""
+    uncommitted: Mapping[int, frozenset[str]] = field(default_factory=dict)
+    heads: Mapping[int, str] = field(default_factory=dict)
+    """By task id: the commit that its worktree is at."""
     overlaps: Sequence[Json] = ()
     """The groups of tasks that conflict with each other, each with the files."""
     upcoming: Mapping[str, str] = field(default_factory=dict)
     """By series name: the ticket that the next reservation would get."""
     problems: Sequence[Error] = ()
-    checkout_behind: str | None = None
+    checkout_behind: Error | None = None
     """Why the operator's branch could not be fast-forwarded, if it could not."""
     tip: str | None = None
     """The target's tip. None if no daemon is running."""
@@ -65,7 +70,9 @@ def overview(store: Store, config: Config | None, live: Live) -> Json:
         "attention": [
             *_breaches(store),
             *_overdue(runs, live),
-            *_attention(config, live, rows, latest),
+            *_about_the_queue(config, live),
+            *_about_tasks(store, config, live, tasks, latest),
+            *_behind(config, live),
         ],
         "queue": live.queue
         | {
@@ -130,6 +137,9 @@ def _task(store: Store, task: Task, last: Submission | None, live: Live) -> Json
         "ticket": (last and last.landing and ", ".join(last.landing.tickets)) or task.ticket,
         "read_only": task.read_only,
         "bumped": bool(task.bumped),
+        "waits_for": wait.kind if (wait := _current_wait(task)) else None,
+        "builds_on": task.builds_on and store.tasks[task.builds_on.task_id].name,
+        "subject": last.landing.subject if last and last.landing else None,
         "started": task.started,
         "agent": ("ended" if agent.ended else "running") if agent and agent.pid else None,
         "vanished": not os.path.exists(os.path.join(task.path, ".git")),
@@ -138,13 +148,18 @@ def _task(store: Store, task: Task, last: Submission | None, live: Live) -> Json
     }
 
 
-def _item(kind: str, text: str, command: str | None, task: str | None = None) -> Json:
-    return {"kind": kind, "task": task, "text": text, "command": command}
+def _current_wait(task: Task) -> Wait | None:
+    if not (agent := task.agent) or agent.ended or not (wait := agent.wait):
+        return None
+    # No hook says that a permission was given, and a command may then run for a long time.
+    if agent.pid and wait.command and inspection.has_started(agent.pid, wait.command, wait.since):
+        return None
+    return wait
 
 
 def _breaches(store: Store) -> Iterator[Json]:
     if (breach := store.facts.breach.get()) and time.time() - breach.at < BREACH_SHOWN_SECONDS:
-        yield _item("breach", breach.text, breach.next)
+        yield item("breach", breach.text, breach.next)
 
 
 def _overdue(runs: Sequence[Run], live: Live) -> Iterator[Json]:
@@ -153,52 +168,61 @@ def _overdue(runs: Sequence[Run], live: Live) -> Iterator[Json]:
             f"Gate {run.gate} has run far longer than usual on "
             f"{some(run.tasks) or 'the target'}, and may hang."
         )
-        yield _item(
+        yield item(
             "overdue",
             text,
             f"coordinatord show {shlex.quote(run.tasks[-1])} --follow" if run.tasks else None,
         )
 
 
-def _attention(
-    config: Config | None, live: Live, tasks: Sequence[Json], latest: Mapping[int, Submission]
-) -> Iterator[Json]:
-    """Yield what the operator should look at, each with a next step."""
+def _about_the_queue(config: Config | None, live: Live) -> Iterator[Json]:
     queue = live.queue
     if queue["reason"]:
-        yield _item(queue["state"], queue["reason"], queue["next"])
+        yield item(queue["state"], queue["reason"], queue["next"])
     if queue["state"] == "paused":
-        yield _item("paused", "Nothing lands while the queue is paused.", "coordinatord resume")
+        yield item("paused", "Nothing lands while the queue is paused.", "coordinatord resume")
     for problem in live.problems:
         kept = (
             " The last good settings are in use."
             if problem.code in ("bad_config", "no_config")
             else ""
         )
-        yield _item(problem.code, problem.message + kept, problem.next)
+        yield item(problem.code, problem.message + kept, problem.next)
     if config and not config.gates:
-        yield _item("no_gate", "There is no gate: work lands untested.", "Add a [[gate]].")
-    # Held tasks come first, since only the operator can release them.
-    for task in sorted(tasks, key=lambda task: task["state"] != "held"):
-        name, quoted_name, last = task["task"], shlex.quote(task["task"]), latest.get(task["id"])
-        if task["failure"]:
-            yield _item("failed", task["failure"], f"coordinatord show {quoted_name}", name)
-        elif last and task["state"] in ("held", "rejected"):
-            yield _item(task["state"], last.message, operator_command(last), name)
-        elif last and (suspicion := last.detail.get("suspicion")):
-            yield _item(
-                "suspected",
-                f"It will be run again: {suspicion}",
-                f"coordinatord show {quoted_name}",
-                name,
-            )
-        if task["vanished"]:
-            yield _item(
-                "vanished", "Its worktree is gone.", f"agents-shim start {quoted_name}", name
-            )
-        elif task["agent"] == "ended" and task["state"] == "working" and task["unlanded"]:
-            text = "Its agent has ended, leaving work that was not submitted."
-            yield _item("abandoned", text, f"cd {shlex.quote(task['path'])}", name)
-    if config and live.checkout_behind:
-        text = f"Your {config.target.branch} was left as it is: {live.checkout_behind}"
-        yield _item("behind", text, "Commit or move what is in the way, then run `git pull`.")
+        yield item("no_gate", "There is no gate: work lands untested.", "Add a [[gate]].")
+
+
+def _about_tasks(
+    store: Store,
+    config: Config | None,
+    live: Live,
+    tasks: Sequence[Task],
+    latest: Mapping[int, Submission],
+) -> list[Json]:
+    items: list[Json] = []
+    for task in tasks:
+        needs = TaskNeeds(store, config, task, latest.get(task.id))
+        wait, outcome = _current_wait(task), needs.outcome()
+        is_explained = outcome and outcome["kind"] in ("failed", "rejected")
+        left = needs.vanished() or (None if is_explained else _stranded(needs, live))
+        items += filter(None, [needs.wait(wait) if wait else None, outcome, left])
+    # First what only the operator can set going again.
+    return sorted(items, key=lambda each: (each["kind"] != "waiting", each["kind"] != "held"))
+
+
+def _stranded(needs: TaskNeeds, live: Live) -> Json | None:
+    task, last = needs.task, needs.last
+    if task.read_only or not (task.agent and task.agent.ended):
+        return None
+    if not (live.tip or last):  # Only the daemon looks into worktrees.
+        return needs.ended_without_submitting()
+    was_withdrawn = last and last.state is State.CANCELLED and not last.detail.get("by_operator")
+    is_submitted = last and last.commit == live.heads.get(task.id) and not was_withdrawn
+    unsubmitted = frozenset() if is_submitted else live.changing.get(task.id, frozenset())
+    return needs.stranded(unsubmitted, live.uncommitted.get(task.id, frozenset()))
+
+
+def _behind(config: Config | None, live: Live) -> Iterator[Json]:
+    if config and (cause := live.checkout_behind):
+        text = f"Your {config.target.branch} is behind {config.target}. {cause.message}"
+        yield item("behind", text, cause.next)

@@ -11,7 +11,7 @@ import jinja2
 from agents_shim.protocol import Json
 from agents_shim.text import printable, some
 from coordinatord.store.database import Store
-from coordinatord.views import report
+from coordinatord.views import attention_list, report
 from coordinatord.views.terminal import clock, counted, span
 
 MAX_LANES = 80
@@ -70,6 +70,9 @@ def render(store: Store, facts: Json, repository: str) -> str:
         repository=repository,
         headline=report.headline(facts),
         figures=report.figures(facts["totals"]),
+        needs=attention_list.items(facts, facts["until"]),
+        outputs={each["task"]: each["output"] for each in facts["failed"] if each["command"]},
+        other_failures=report.other_failures(facts),
         lanes=lanes,
         ticks=[clock(start + (end - start) * n / (TICKS - 1), form) for n in range(TICKS)],
     )

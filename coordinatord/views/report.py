@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import re
-import shlex
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -13,8 +12,9 @@ from agents_shim.protocol import Json
 from coordinatord.store.database import Store
 from coordinatord.store.outcomes import State
 from coordinatord.store.records import LogEntry, Submission
-from coordinatord.views import terminal
-from coordinatord.views.answers import operator_command
+from coordinatord.views import attention_list, terminal
+from coordinatord.views.answers import state_of
+from coordinatord.views.attention import cause_of
 from coordinatord.views.entries import provenance, why_failed, with_caveat
 from coordinatord.views.terminal import bold, clock, coloured, counted, dim, plain, span
 
@@ -22,7 +22,8 @@ EVIDENCE_SHOWN = 3
 _NOTEWORTHY = ("blocked", "breach", "rewind", "warning", "plan")
 
 
-def report(store: Store, since: float, now: float) -> Json:
+def report(store: Store, status: Json, since: float, now: float) -> Json:
+    """What needs the operator comes from `status`, and so does not depend on the period."""
     decided = store.submissions.decided_since(since)
     landed = [each for each in decided if each.state is State.LANDED]
     failed = [each for each in decided if each.state in (State.REJECTED, State.HELD)]
@@ -41,13 +42,9 @@ def report(store: Store, since: float, now: float) -> Json:
         "since": since,
         "until": now,
         "landed": [_landed(store, each) for each in sorted(landed, key=lambda s: s.decided or 0)],
-        "failed": [
-            *(_failed(store, each) for each in failed),
-            *(
-                _gave_up(store, each)
-                for each in {e.task_id or e.task: e for e in logged["task_failed"]}.values()
-            ),
-        ],
+        "attention": status["attention"],
+        "overlaps": status["overlaps"],
+        "failed": _failures(store, failed, logged["task_failed"], status["attention"]),
         "queued": [each.task for each in queued],
         "totals": {
             "median_wait": statistics.median(waits) if waits else None,
@@ -87,6 +84,7 @@ def _landed(store: Store, submission: Submission) -> Json:
         "review": submission.review,
         "flakes": submission.flakes,
         "subject": submission.landing.subject,
+        "reverted": bool(submission.reverted_by),
         "notes": submission.landing.notes,
         "evidence": [
             {
@@ -99,9 +97,33 @@ def _landed(store: Store, submission: Submission) -> Json:
     }
 
 
+def _failures(
+    store: Store,
+    failed: Sequence[Submission],
+    given_up: Sequence[LogEntry],
+    attention: Sequence[Json],
+) -> list[Json]:
+    """List each failure once. One that still needs the operator has the command of its item."""
+    last_given_up = {entry.task_id or entry.task: entry for entry in given_up}
+    rows = []
+    for each in failed:
+        row = _failed(store, each)
+        if not row["later"] and store.tasks[each.task_id].plan_failure:
+            # The writer gave up on this very submission, which is one failure and not two.
+            row |= {"state": "failed"} if last_given_up.pop(each.task_id, None) else {}
+        rows.append(row)
+    rows += [_gave_up(store, entry) for entry in last_given_up.values()]
+    commands = {
+        each["task"]: each["command"]
+        for each in attention
+        if each["kind"] in ("failed", "rejected", "held")
+    }
+    return [row | {"command": None if row["later"] else commands.get(row["task"])} for row in rows]
+
+
 def _failed(store: Store, submission: Submission) -> Json:
     last = store.submissions.last_of_task(submission.task_id)
-    later = last if last and last.id != submission.id else None
+    later = state_of(last) if last and last.id != submission.id else None
     return {
         "task": submission.task,
         "state": submission.state.value,
@@ -109,18 +131,18 @@ def _failed(store: Store, submission: Submission) -> Json:
         "reason": submission.reason,
         "at": submission.decided,
         "message": submission.message,
+        "cause": cause_of(submission),
         "output": "\n".join(
             [*submission.detail.get("lines", ()), submission.detail.get("output") or ""]
         ).strip(),
-        "later": later.state.value if later else None,
-        "command": None if later else operator_command(submission),
+        "later": later or ("finished" if store.tasks[submission.task_id].finished else None),
     }
 
 
 def _gave_up(store: Store, entry: LogEntry) -> Json:
     message, _, output = why_failed(entry).partition("\n")
     task = store.tasks.get(entry.task_id or 0)
-    later = store.submissions.last_of_task(task.id) if task and not task.plan_failure else None
+    last = store.submissions.last_of_task(task.id) if task and not task.plan_failure else None
     return {
         "task": entry.task,
         "state": "failed",
@@ -128,10 +150,15 @@ def _gave_up(store: Store, entry: LogEntry) -> Json:
         "reason": None,
         "at": entry.at,
         "message": message,
+        "cause": message,
         "output": output,
-        "later": later.state.value if later else None,
-        "command": None if later else f"coordinatord show {shlex.quote(entry.task or '')}",
+        "later": state_of(last) if last else "finished" if task and task.finished else None,
     }
+
+
+def other_failures(facts: Json) -> list[Json]:
+    """Return the failures that are not already listed as needing the operator."""
+    return [each for each in facts["failed"] if not each["command"]]
 
 
 def _conflicts(failed: Sequence[Submission]) -> list[Json]:
@@ -161,7 +188,7 @@ def figures(totals: Json) -> dict[str, str]:
 
 
 def headline(facts: Json) -> str:
-    stuck = {each["task"] for each in facts["failed"] if not each["later"]}
+    stuck = attention_list.items(facts, facts["until"])
     parts = [f"{len(facts['landed'])} landed"]
     parts += [f"{len(stuck)} {'needs' if len(stuck) == 1 else 'need'} you"] if stuck else []
     parts += [f"{len(facts['queued'])} still queued"] if facts["queued"] else []
@@ -180,14 +207,10 @@ def _lines(facts: Json, cells: int) -> Iterator[str]:
 
     yield f"{bold(headline(facts))}  {dim('since ' + clock(facts['since'], '%a %d %b %H:%M'))}"
     yield from paragraph(", ".join(f"{k} {v}" for k, v in figures(facts["totals"]).items()), 0)
-    if facts["failed"]:
-        yield f"\n{bold('Failed or held')}"
-    for each in sorted(facts["failed"], key=lambda each: bool(each["later"])):
-        later = f", and later {each['later']}" if each["later"] else ""
-        yield f"  {plain(each['task'])}  {coloured(each['state'])} at {plain(each['stage'])}{later}"
-        yield from paragraph(each["message"], 4)
-        if each["command"]:
-            yield f"    → {bold(plain(each['command']))}"
+    if items := attention_list.items(facts, facts["until"]):
+        yield f"\n{bold('Needs attention')}"
+    for item in items:
+        yield from attention_list.lines(item, cells)
     if facts["landed"]:
         yield f"\n{bold('Landed')}"
     rows = [
@@ -196,18 +219,25 @@ def _lines(facts: Json, cells: int) -> Iterator[str]:
             ", ".join(each["tickets"]),
             each["task"],
             each["commit"][:7],
+            "reverted" if each["reverted"] else "",
             ", ".join(filter(None, [f"waited {span(each['wait'])}", each["review"]])),
         )
         for each in facts["landed"]
     ]
     for line, each in zip(
-        terminal.table(rows, (5, 14, 20, 7), cells), facts["landed"], strict=True
+        terminal.table(rows, (5, 14, 20, 7, 8), cells), facts["landed"], strict=True
     ):
         yield line
-        for note in each["notes"]:
+        for note in filter(None, [each["subject"], *each["notes"]]):
             yield from paragraph(note, 9)
         for said in each["evidence"][-EVIDENCE_SHOWN:]:
             yield from terminal.quote(f"{said['text'][:300]} ({said['source'][:100]})", 9, cells)
+    if earlier := other_failures(facts):
+        yield f"\n{bold('Other failures and holds')}"
+    for each in earlier:
+        later = f", and later {each['later']}" if each["later"] else ""
+        yield f"  {plain(each['task'])}  {coloured(each['state'])} at {plain(each['stage'])}{later}"
+        yield from paragraph(each["cause"], 4)
     if facts["conflicts"]:
         yield f"\n{bold('Files that conflict most')}"
     for each in facts["conflicts"]:

@@ -7,11 +7,11 @@ from typing import TypeVar
 
 from agents_shim.protocol import Json
 from agents_shim.text import some
-from coordinatord.views import terminal
+from coordinatord.views import attention_list, terminal
 from coordinatord.views.terminal import bold, coloured, counted, dim, plain, span, wrap
 
 ROWS = 12
-OUTPUT_LINES = 4
+LANDED_ROWS = 5
 _TASK_STATE_ORDER = (
     "held",
     "failed",
@@ -35,7 +35,14 @@ T = TypeVar("T")
 
 def render(status: Json, everything: bool = False) -> str:
     screen = _Screen(status, terminal.width(), None if everything else ROWS)
-    parts = (screen.title(), screen.attention(), screen.queue(), screen.tasks(), screen.totals())
+    parts = (
+        screen.title(),
+        screen.attention(),
+        screen.queue(),
+        screen.tasks(),
+        screen.landed(),
+        screen.totals(),
+    )
     return "\n\n".join(filter(None, map("\n".join, parts)))
 
 
@@ -58,34 +65,10 @@ class _Screen:
         yield f"{bold(where)}  {coloured(state)}  {dim(note)}"
 
     def attention(self) -> Iterator[str]:
-        items = self._status["attention"] + [
-            {
-                "kind": "overlap",
-                "task": None,
-                "text": f"{some(each['tasks'], 3)} conflict in {some(each['files'], 3)}.",
-                "command": None,
-            }
-            for each in self._status["overlaps"]
-        ]
-        if items:
-            yield bold("Needs attention")
+        if items := attention_list.items(self._status, self._status["now"]):
+            yield f"{bold('Needs attention')}  {dim(str(len(items)))}"
         for item in items[: self._max_rows]:
-            text, _, output = item["text"].partition("\n")
-            label = item["kind"].removeprefix("bad_").replace("_", " ")
-            label = label if len(label) <= 9 else "warning"
-            lines = wrap(f"{item['task']}: {text}" if item["task"] else text, self._cells - 13)
-            yield f"  {coloured(label.ljust(9), item['kind'])}  {lines[0]}"
-            yield from (" " * 13 + line for line in lines[1:])
-            if output:
-                end = "\n".join(output.split("\n")[-OUTPUT_LINES:])
-                yield from terminal.quote(end, 13, self._cells)
-            if command := item["command"]:
-                # A command stays on one line, so that it can be copied; a sentence wraps.
-                steps = (
-                    wrap(command, self._cells - 15) if command.endswith(".") else [plain(command)]
-                )
-                for index, step in enumerate(steps):
-                    yield " " * 13 + ("  " if index else "→ ") + bold(step)
+            yield from attention_list.lines(item, self._cells)
         yield from self._hidden_rows_note(items)
 
     def queue(self) -> Iterator[str]:
@@ -125,6 +108,9 @@ class _Screen:
         rows = []
         for task in tasks[: self._max_rows]:
             notes = [
+                task.get("waits_for") and f"waits for {task['waits_for']}",
+                "bumped" if task.get("bumped") else "",
+                task.get("builds_on") and f"builds on {task['builds_on']}",
                 "agent ended" if task["agent"] == "ended" else "",
                 "read-only" if task["read_only"] else "",
                 reviews.get(task["task"]),
@@ -135,6 +121,23 @@ class _Screen:
             rows.append((task["task"], task["state"], task["ticket"] or "", age, note))
         yield from terminal.table(rows, (24, 9, 14, 4), self._cells)
         yield from self._hidden_rows_note(tasks)
+
+    def landed(self) -> Iterator[str]:
+        landed = [each for each in self._status["submissions"] if each["state"] == "landed"]
+        landed.sort(key=lambda each: each["decided"], reverse=True)
+        if landed:
+            yield f"{bold('Landed')}  {dim('newest first')}"
+        rows = [
+            (
+                f"{span(self._status['now'] - each['decided'])} ago",
+                each["task"],
+                each["commit"][:7],
+                "reverted" if each.get("reverted") else "",
+                each.get("subject") or "",
+            )
+            for each in landed[: LANDED_ROWS if self._max_rows else None]
+        ]
+        yield from terminal.table(rows, (7, 24, 7, 8), self._cells)
 
     def totals(self) -> Iterator[str]:
         totals, worktrees = self._status["totals"], self._status["worktrees"]

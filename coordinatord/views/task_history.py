@@ -12,19 +12,19 @@ import msgspec
 
 from agents_shim.protocol import Error, Json
 from agents_shim.text import some, uncoloured
-from coordinatord.config import in_force
+from coordinatord.config import Config, in_force
 from coordinatord.store.database import Store
 from coordinatord.store.outcomes import State
-from coordinatord.store.records import LogEntry, Submission, Task
+from coordinatord.store.records import LogEntry, Task
 from coordinatord.system.layout import Layout
 from coordinatord.views import entries, terminal
-from coordinatord.views.answers import approval_command
+from coordinatord.views.attention import TaskNeeds
 from coordinatord.views.terminal import bold, coloured, dim, plain, span
 
 
-def _target(layout: Layout) -> str | None:
+def _config(layout: Layout) -> Config | None:
     with suppress(Error):
-        return str(in_force.load(layout).target)
+        return in_force.load(layout)
     return None
 
 
@@ -39,10 +39,12 @@ def gather(store: Store, layout: Layout, task: Task) -> Json:
         if r.result != "cancelled" and (r.result != "failed" or r.task_ids[-1] == task.id)
     ]
     log = layout.run_log(own[-1].id) if own else None
+    config, last = _config(layout), store.submissions.last_of_task(task.id)
     return {
+        "needs": None if task.finished else TaskNeeds(store, config, task, last).outcome(),
         "task": task.name,
         "failed": bool(task.plan_failure),
-        "target": _target(layout) or task.base,
+        "target": str(config.target) if config else task.base,
         "about": msgspec.to_builtins(task),
         "submissions": msgspec.to_builtins(submissions),
         "entries": msgspec.to_builtins(list(store.entries.after(0, [task.id]))),
@@ -93,15 +95,18 @@ def _lines(told: Json, cells: int) -> Iterator[str]:
     yield f"{bold(plain(told['task']))}  {coloured(state)}"
     facts = {} if about["finished"] else {"Worktree": about["path"], "Branch": about["branch"]}
     facts["Ticket"] = about["ticket"]
+    word = shlex.quote(told["task"])
     if submissions:
-        last, word = submissions[-1], shlex.quote(told["task"])
+        last = submissions[-1]
         shown = f"git show {last['landing']['commit'][:10]}" if last["landing"] else None
-        facts["Diff"] = shown or f"git diff {told['target']}...{last['commit'][:10]}"
+        # A finished task has no branch left, but its submitted commit is kept.
+        kept = f"git diff {told['target']}...{last['commit'][:10]}"
+        facts["Diff"] = shown or (kept if about["finished"] else f"coordinatord diff {word}")
+        facts["Subject"] = last["landing"] and last["landing"]["subject"]
         facts["Review"] = last["review"]
-        choice = (
-            f"{approval_command(msgspec.convert(last, Submission))}, or coordinatord cancel {word}"
-        )
-        facts["Next"] = choice if state == "held" else last["detail"].get("next")
+    if (needs := told["needs"]) and needs["read"]:
+        choice = f", or coordinatord cancel {word}" if state == "held" else ""
+        facts["Next"] = needs["command"] + choice
     for label, text in facts.items():
         if text:
             yield f"  {dim(label.ljust(8))}  {plain(text)}"

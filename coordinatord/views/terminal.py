@@ -6,11 +6,13 @@ Only rich's measuring functions are used, because importing its console would do
 
 from __future__ import annotations
 
+import math
 import os
 import shutil
 import time
 from collections.abc import Sequence
 from functools import cache
+from itertools import accumulate
 
 import click
 from rich.cells import cell_len, chop_cells, set_cell_size
@@ -20,7 +22,7 @@ from agents_shim.text import printable
 _COLOURS = {
     "green": "landed running passed ok",
     "yellow": "held paused overlap behind flake suspected warning abandoned no_gate "
-    "reserved skipped reverted waiting_for_you",
+    "reserved skipped reverted",
     "red": "rejected blocked stopped failed vanished bad_config bad_counter task_failed "
     "declined breach",
     "cyan": "queued gating pushing reviewing",
@@ -97,6 +99,17 @@ def table(rows: Sequence[Sequence[str]], most: Sequence[int], cells: int) -> lis
             parts.append(dim(fit(last, rest).rstrip()))
         lines.append(("  " + "  ".join(parts)).rstrip())
     return lines
+
+
+def clip(screen: str, cells: int, rows: int) -> str:
+    """Keep the lines that fit, and say how many do not. A long line takes several rows."""
+    lines = screen.split("\n")
+    heights = [max(1, math.ceil(cell_len(click.unstyle(line)) / cells)) for line in lines]
+    if sum(heights) <= rows:
+        return screen
+    fitting = sum(used < rows for used in accumulate(heights))
+    note = f"… {counted(len(lines) - fitting, 'more line')}: coordinatord status"
+    return "\n".join([*lines[:fitting], bold(note)])
 
 
 def span(seconds: float) -> str:

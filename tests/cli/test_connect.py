@@ -16,7 +16,7 @@ THEIRS = {
     "permissions": {"allow": ["Bash(make 文章)"]},
     "hooks": {
         "Stop": [{"hooks": [{"type": "command", "command": "say done"}]}],
-        "Notification": [],
+        "PreCompact": [],
     },
 }
 

@@ -85,10 +85,10 @@ def test_a_task_goes_from_start_to_finish_through_mcp_alone(served):
             served.commit(here["worktree"], {"bad": "1"})
             assert "bad is broken" in await use("check", True, **here)
             served.commit(here["worktree"], {"bad": None} | article("one", "SP-152"))
-            assert "builds on one" in await use("start", name="two", from_task="one")
             assert "Queued" in await use("submit", wait=False, message="Add one", **here)
             assert "Landed on origin/main as SP-152" in await use("wait", **here)
             assert agent(served).vendor == "google"
+            assert "has landed" in await use("start", name="two", from_task="one")
             assert "Merged" in await use("sync", **here)
             assert "Finished one" in await use("finish", **here)
 

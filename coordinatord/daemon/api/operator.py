@@ -31,7 +31,8 @@ async def status(call: Call) -> Json:
     daemon.cleanup.notice_endings()
     with suppress(Error, OSError):  # Status must still answer when the disk is full.
         await daemon.git_settings.refresh()
-    changes = await daemon.activity.of_live_tasks()
+    left_behind = await daemon.activity.of_ended_agents()
+    changes = left_behind | await daemon.activity.of_live_tasks()
     changing = {id: changed.files for id, changed in changes.items()}
     overlaps = await daemon.forecast.between_tasks(changing)
     problems = [
@@ -42,6 +43,8 @@ async def status(call: Call) -> Json:
         queue=daemon.queue.describe(),
         progress=daemon.queue.progress(),
         changing=changing,
+        uncommitted={id: changed.uncommitted for id, changed in changes.items()},
+        heads={id: changed.head for id, changed in changes.items()},
         overlaps=overlaps,
         upcoming={
             name: s.ticket(daemon.allocator.upcoming(name))

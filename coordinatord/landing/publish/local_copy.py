@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import re
+import shlex
 from contextlib import suppress
 
 import anyio
 
 from agents_shim.protocol import Error
+from agents_shim.text import some
 from coordinatord.config import Target
 from coordinatord.git.clean_room import TIP_REF, CleanRoom
 from coordinatord.git.commands import Git, GitError
@@ -18,6 +21,7 @@ from coordinatord.worklog.log import WorkLog
 # queue, so after this time the update goes on in the background.
 CHECKOUT_SECONDS = 1.0
 _NOT_UPDATED = "ref_not_updated"
+_BEHIND = "behind"
 
 
 class LocalCopy:
@@ -29,7 +33,7 @@ class LocalCopy:
         self._room, self._git, self._log = room, operator_git, log
         self._workers, self._warnings = workers, warnings
         self._handed_out: tuple[Target, str] | None = None
-        self._why_behind: str | None = None
+        self._why_behind: Error | None = None
         self._lock = anyio.Lock()
 
     async def hand_out(self, target: Target, tip: str) -> None:
@@ -59,14 +63,28 @@ class LocalCopy:
         try:
             async with self._lock:
                 moved = await fast_forward(self._git, target.ref, tip)
-            cause = None if moved.ok else one_line(moved.stderr)
+            cause = None if moved.ok else await self._explain(target, tip, moved.stderr)
             if cause and not self._why_behind:
-                self._log.record("warning", f"Your checkout was left as it is: {cause}")
+                self._log.record("warning", f"Your checkout was left as it is. {cause.message}")
             self._why_behind = cause
         finally:
             done.set()
 
-    async def why_behind(self, target: Target) -> str | None:
+    async def _explain(self, target: Target, tip: str, output: str) -> Error:
+        pull = shlex.join([target.remote or "", target.branch])
+        if not await self._git.contains(tip, target.ref):
+            text = "It has commits of your own that have not landed."
+            return Error(_BEHIND, text, f"git pull --rebase {pull}")
+        # Git lists the files that it would overwrite, each after a tab.
+        if files := [line.strip() for line in output.split("\n") if line.startswith("\t")]:
+            text = f"Updating it would overwrite your uncommitted {some(files, 3)}."
+            return Error(
+                _BEHIND, text, f"Commit or move that, then run `git pull --rebase {pull}`."
+            )
+        cause = re.sub(r"\b(error|fatal): ", "", one_line(output))
+        return Error(_BEHIND, f"Git cannot update it: {cause}", f"git pull --ff-only {pull}")
+
+    async def why_behind(self, target: Target) -> Error | None:
         """Say why the operator's branch could not be updated, unless they have since updated it."""
         with suppress(Error):
             if self._why_behind and await self._git.contains(target.ref, self._room.tip.commit):
