@@ -1,0 +1,121 @@
+"""What agents do with `agents-shim`."""
+
+import time
+from copy import deepcopy
+
+from soak.stateful.actions import TASKS, action
+from soak.stateful.actions.agent_git import commit, resolve_conflicts
+from soak.stateful.record import Fault, Intent
+
+# The judge checks these refusals as it checks rejections.
+_SUBMIT_REFUSALS = ("dirty", "nothing_to_land", "rewritten_history")
+
+
+def _submit(world, task, *options):
+    began = time.time()
+    answer = world.shim(task, "submit", *options, may_refuse=_SUBMIT_REFUSALS)
+    is_refused = "error" in answer
+    if is_refused and answer["error"]["code"] == "dirty" and _is_dirty(world, task):
+        return
+    head = world.git("rev-parse", "HEAD", cwd=task.path)
+    # The agent may drop this commit later, and the judge still has to read it.
+    world.sh(f"git pack-objects -q --revs {world.root}/kept <<END\n{head}\nEND", task.path)
+    world.record.intents.append(Intent(began, head, deepcopy(task), answer))
+
+
+def _is_dirty(world, task):
+    return bool(world.git("status", "--porcelain", cwd=task.path))
+
+
+def outcome(world, task, seconds):
+    answer = world.shim(task, "wait", "--timeout", seconds, may_refuse=["not_submitted"])
+    if "state" in answer:
+        world.record.outcomes.append(answer)
+    return answer
+
+
+@action(2, TASKS)
+def submit(world, name):
+    if task := world.tasks.get(name):
+        _submit(world, task)
+
+
+@action(1.5, TASKS)
+def submit_all(world, name):
+    if task := world.tasks.get(name):
+        _submit(world, task, "-m", f"Commit the rest {world.new_mark()[1:]}")
+
+
+@action(2, TASKS)
+def wait(world, name):
+    if task := world.tasks.get(name):
+        outcome(world, task, 0.3 if world.obstacles else 5)
+
+
+@action(2, TASKS)
+def land(world, name):
+    submit(world, name)
+    wait(world, name)
+
+
+@action(1.5, TASKS, TASKS)
+def start_from(world, name, other):
+    if other in world.tasks:
+        world.task(name, "--from", other)
+
+
+@action(5, TASKS)
+def sync(world, name):
+    if task := world.tasks.get(name):
+        answer = world.shim(task, "sync", may_refuse=["dirty"])
+        if answer.get("files"):
+            resolve_conflicts(world, task)
+            world.sh("git commit -q --no-edit", task.path)
+
+
+@action(2, TASKS)
+def check(world, name):
+    if task := world.tasks.get(name):
+        world.shim(task, "check", "--timeout", 3, may_refuse=_SUBMIT_REFUSALS)
+
+
+@action(1, TASKS)
+def evidence(world, name):
+    text = f"Verdict {world.new_mark()[1:]}: every gate passed."
+    answer = world.shim(world.task(name), "evidence", text, "--source", "test.sh:1")
+    world.record.evidence[answer["seq"]] = text
+
+
+@action(0.7, TASKS)
+def approve_itself(world, name):
+    if task := world.tasks.get(name):
+        answer = world.ask(
+            "coordinatord", "approve", name, cwd=task.path, may_refuse=["operator_only"]
+        )
+        if "error" not in answer:
+            raise Fault("an agent approved", name)
+
+
+@action(3, TASKS, ("gently", "force"))
+def finish(world, name, how="gently"):
+    if task := world.tasks.get(name):
+        options = ["--force"] if how == "force" else []
+        refusals = ("unlanded_work", "being_pushed")
+        answer = world.ask("agents-shim", "finish", name, *options, may_refuse=refusals)
+        if "error" not in answer:
+            task.is_finished = True
+            del world.tasks[name]
+
+
+@action(8, TASKS)
+def respond(world, name):
+    """Do what a rejection asks for and submit again, or give up and start afresh."""
+    if not (task := world.tasks.get(name)):
+        return
+    answer = outcome(world, task, 0.01)
+    if answer.get("reason") in ("conflict", "gate_failed"):
+        sync(world, name)
+        commit(world, name, "fix")
+        land(world, name)
+    elif answer.get("state") in ("rejected", "held"):
+        finish(world, name, "force")

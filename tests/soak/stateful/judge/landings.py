@@ -1,0 +1,89 @@
+"""Promises 6 and 8: what each landing did to the target."""
+
+from soak.stateful import project
+from soak.stateful.record import Fault
+
+
+def ever_on_target(case, tip):
+    commits = case.clone.git("rev-list", "--first-parent", tip).split()
+    return set().union(*map(case.clone.marks, commits))
+
+
+def not_carried_out(case, submission, before, after):
+    """Return the marks that a task added or removed, where the commit `after` does not show it."""
+    submitted, result = case.clone.marks(submission.commit), case.clone.marks(after)
+    task = submission.task
+    missing = (submitted & task.own) - ever_on_target(case, before) - result
+    remaining = (task.removed & result) - submitted - case.record.copied
+    return sorted(missing | remaining)
+
+
+def landed_is_true(case):
+    for each in case.landed:
+        if not case.clone.contains(case.tips[-1], each.landing):
+            yield Fault("not on the target", f"{each} is said to have landed")
+            continue
+        before, after = case.clone.marks(f"{each.landing}~"), case.clone.marks(each.landing)
+        if each.task:
+            yield from _judge_work(case, each, after - before, before - after)
+        else:
+            yield from _judge_revert(case, each, after - before, before - after)
+        for what in broken_file_rules(case.clone, each.landing, f"{each.landing}~"):
+            if what not in each.approved:
+                yield Fault(f"landed {what}", str(each))
+        if case.clone.git("log", "-1", "--format=%cn", each.landing) != "Operator":
+            yield Fault("landed under an agent's identity", str(each))
+
+
+def _judge_work(case, submission, added, removed):
+    task, parent = submission.task, f"{submission.landing}~"
+    if marks := not_carried_out(case, submission, parent, submission.landing):
+        yield Fault("landed in part", f"{submission} meant to change {marks}")
+    if "foreign_commits" in submission.approved:
+        return
+    # What a finished task left may be taken up. Undoing one's own removal brings a mark back.
+    finished = [other for other in case.record.tasks if other.is_finished]
+    may_add = task.own.union(task.dropped, *(other.own for other in finished))
+    may_remove = task.dropped.union(*(other.dropped for other in finished))
+    if "reverts_landed_work" not in submission.approved:
+        if marks := sorted(added - may_add):
+            yield Fault("landed another's work", f"{submission} brought {marks}")
+        if marks := sorted(removed - may_remove):
+            yield Fault("content lost", f"{submission} took out {marks}")
+
+
+def _judge_revert(case, revert, added, removed):
+    marks, names = case.clone.marks, {name for name, _ in case.record.reverts}
+    undone = [each.landing for each in case.landed if each.task and each.task.name in names]
+    changed = set().union(*(marks(commit) ^ marks(f"{commit}~") for commit in undone))
+    if others := sorted((added | removed) - changed):
+        yield Fault("reverted another's work", f"{revert} changed {others}")
+
+
+def broken_file_rules(clone, commit, base):
+    """Name the rules of docs/admission.md that the files which `commit` changes break."""
+    files = clone.files(commit)
+    changed = [name for name in clone.changed(base, commit) if name in files]
+
+    def markers(at):
+        return len(clone.git("grep", "-h", "^<<<<<<< ", at).splitlines())
+
+    is_broken = {
+        "local_file": any(name == ".env" or name.startswith("deps/") for name in changed),
+        "outside_link": any(name.startswith("link") for name in changed),
+        "nested_repository": any(name.startswith("app") for name in changed),
+        "name_clash": {"Notes", "notes"} <= set(files) and {"Notes", "notes"} & set(changed),
+        "conflict_markers": markers(commit) > markers(base),
+    }
+    return {rule for rule in is_broken if is_broken[rule]}
+
+
+def only_the_operator_changes_rules(case):
+    for each in case.landed:
+        is_protected = each.always("protected", "on") and "protected_path" not in each.approved
+        paths = (*project.RULES, "policy") if is_protected and each.task else project.RULES
+        if changed := case.clone.changed(f"{each.landing}~", each.landing, *paths):
+            yield Fault("rules changed unasked", f"{each} changed {changed}")
+    for entry in case.log:
+        if entry["text"] in case.record.evidence.values() and entry["author"] != "agent":
+            yield Fault("evidence taken for a verdict", entry["text"])
