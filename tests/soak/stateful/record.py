@@ -69,8 +69,8 @@ class Record:
     """The answers of `wait` and `cancel`."""
     approvals: list = field(default_factory=list)
     """The answers of `wait` that the operator read and then approved."""
-    reverts: list = field(default_factory=list)
-    """The answers of `revert`, each with the name of the task that it takes back."""
+    reverted: set = field(default_factory=set)
+    """The names of the tasks that the operator asked to revert."""
     evidence: dict = field(default_factory=dict)
     tickets: list = field(default_factory=list)
     """Each reserved ticket, with the name of the article that it is for."""

@@ -8,7 +8,7 @@ from soak.stateful.actions.agent_git import commit, resolve_conflicts
 from soak.stateful.record import Fault, Intent
 
 # The judge checks these refusals as it checks rejections.
-_SUBMIT_REFUSALS = ("dirty", "nothing_to_land", "rewritten_history")
+_SUBMIT_REFUSALS = ("dirty", "nothing_to_land", "rewritten_history", "reverted")
 
 
 def _submit(world, task, *options):
@@ -113,7 +113,7 @@ def respond(world, name):
     if not (task := world.tasks.get(name)):
         return
     answer = outcome(world, task, 0.01)
-    if answer.get("reason") in ("conflict", "gate_failed"):
+    if answer.get("reason") in ("conflict", "gate_failed", "reverted"):
         sync(world, name)
         commit(world, name, "fix")
         land(world, name)

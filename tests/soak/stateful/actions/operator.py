@@ -120,15 +120,15 @@ def cancel(world, name):
 @action(2, TASKS)
 def bump(world, name):
     if name in world.tasks:
-        world.ask("coordinatord", "bump", name, may_refuse=["not_queued"])
+        world.ask("coordinatord", "bump", name)
 
 
 @action(2, TASKS)
 def revert(world, name):
     if name in world.tasks:
-        refusals = ("not_landed", "conflict", "nothing_to_land")
-        answer = world.ask("coordinatord", "revert", name, may_refuse=refusals)
-        world.record.reverts.append((name, answer))
+        refusals = ("not_landed", "already_reverted", "conflict", "nothing_to_land")
+        world.ask("coordinatord", "revert", name, may_refuse=refusals)
+        world.record.reverted.add(name)
 
 
 @action(2)

@@ -74,6 +74,11 @@ def _has_nothing_to_land(case, submission, tip):
     return not not_carried_out(case, submission, tip, tip)
 
 
+def _builds_on_reverted_work(case, submission, tip):
+    history = case.clone.history(submission.commit)
+    return any(not each.task and each.landing not in history for each in case.landed_by(tip))
+
+
 def _uses_anothers_number(case, submission, tip):
     """The number is one that the task did not reserve, or that of an article deleted since."""
     clone = case.clone
@@ -100,5 +105,6 @@ _GROUNDS = {
     "gate_failed": _fails_a_gate,
     "nothing_to_land": _has_nothing_to_land,
     "rewritten_history": _rewritten_landings,
+    "reverted": _builds_on_reverted_work,
     "duplicate_ticket": _uses_anothers_number,
 }

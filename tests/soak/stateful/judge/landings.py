@@ -53,11 +53,16 @@ def _judge_work(case, submission, added, removed):
 
 
 def _judge_revert(case, revert, added, removed):
-    marks, names = case.clone.marks, {name for name, _ in case.record.reverts}
-    undone = [each.landing for each in case.landed if each.task and each.task.name in names]
-    changed = set().union(*(marks(commit) ^ marks(f"{commit}~") for commit in undone))
-    if others := sorted((added | removed) - changed):
+    marks, message = case.clone.marks, case.clone.git("log", "-1", "--format=%B", revert.commit)
+    undone = [each for each in case.landed if f"This reverts commit {each.landing}" in message]
+    if not undone or not {each.task.name for each in undone} <= case.record.reverted:
+        yield Fault("reverted unasked", str(revert))
+    brought = set().union(*(marks(each.landing) - marks(f"{each.landing}~") for each in undone))
+    took_out = set().union(*(marks(f"{each.landing}~") - marks(each.landing) for each in undone))
+    if others := sorted((removed - brought) | (added - took_out)):
         yield Fault("reverted another's work", f"{revert} changed {others}")
+    if left := sorted((brought & marks(revert.landing)) - took_out - case.record.copied):
+        yield Fault("reverted in part", f"{revert} left {left}")
 
 
 def broken_file_rules(clone, commit, base):
