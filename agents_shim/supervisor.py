@@ -5,7 +5,8 @@ when it gets SIGTERM, or when its caller dies and so closes the lifeline pipe.
 
 On Linux the kernel makes this process the parent of every orphan below it, so none can escape.
 Other systems have no such feature. There, a process belongs to the command if it was ever seen
-below it, is in its session, or has its marker variable in the environment.
+below it, is in its session, has its marker variable in the environment, or has its marker file
+open. The file is for Apple's own programs, such as /bin/sh, whose environment macOS does not show.
 
 It starts before every gate, so it imports little until it finds a process that was left behind.
 """
@@ -30,6 +31,8 @@ GRACE_SECONDS = 2.0
 STOP_SECONDS = 3 * GRACE_SECONDS
 NOT_RUNNABLE, NOT_FOUND = 126, 127
 _MARKER_VARIABLE = "COORDINATORD_RUN"
+# Above the descriptors that scripts redirect by number.
+_MARKER_DESCRIPTOR = 100
 _SCAN_SECONDS = 0.2
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -56,16 +59,22 @@ class Family:
         self._adopts_orphans = adopts_orphans
         self._mark = os.urandom(8).hex()
         self._seen: set[Process] = set()
+        self._unmarked: set[Process] = set()
         self.status: int | None = None
-        self._leader = os.posix_spawnp(
-            command[0],
-            list(command),
-            os.environ | {_MARKER_VARIABLE: self._mark},
-            # In a group of its own, a script's `kill 0` does not reach this process.
-            setpgroup=0,
-            # Python ignores these signals, and the command would inherit that setting.
-            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
-        )
+        self._marker_file = None if adopts_orphans else _open_marker_file()
+        try:
+            self._leader = os.posix_spawnp(
+                command[0],
+                list(command),
+                os.environ | {_MARKER_VARIABLE: self._mark},
+                # In a group of its own, a script's `kill 0` does not reach this process.
+                setpgroup=0,
+                # Python ignores these signals, and the command would inherit that setting.
+                setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
+            )
+        except OSError:
+            self._remove_marker_file()
+            raise
 
     def reap(self) -> bool:
         """Collect the children that have ended. Return whether any child is still running."""
@@ -103,10 +112,28 @@ class Family:
                 process in self._seen
                 or os.getsid(process.pid) == os.getpid()
                 or process.parent() in self._seen
-                or process.environ().get(_MARKER_VARIABLE) == self._mark
+                or self._is_marked(process)
             )
         except (psutil.Error, OSError):
             return False
+
+    def _is_marked(self, process: Process) -> bool:
+        """A process inherits the markers at birth, so each one is examined only once."""
+        from contextlib import suppress
+
+        import psutil
+
+        if process in self._unmarked:
+            return False
+        with suppress(psutil.Error, OSError):
+            if process.environ().get(_MARKER_VARIABLE) == self._mark:
+                return True
+        with suppress(psutil.Error, OSError):
+            # By number too, since a stranger such as a file indexer may open any file.
+            if self._marker_file in {(file.path, file.fd) for file in process.open_files()}:
+                return True
+        self._unmarked.add(process)
+        return False
 
     def end(self) -> None:
         """Send SIGTERM to every member, then SIGKILL to those that outlast the grace period."""
@@ -115,7 +142,7 @@ class Family:
             waited = time.monotonic() - began
             if waited > 2 * GRACE_SECONDS or not (running := self.members()):
                 self.reap()
-                return
+                break
             for process in running:
                 if waited > GRACE_SECONDS:
                     _send_signal(process, signal.SIGKILL)
@@ -123,6 +150,21 @@ class Family:
                     _send_signal(process, signal.SIGTERM)
             asked |= running
             time.sleep(0.01)
+        self._remove_marker_file()
+
+    def _remove_marker_file(self) -> None:
+        if self._marker_file and os.path.exists(self._marker_file[0]):
+            os.unlink(self._marker_file[0])
+
+
+def _open_marker_file() -> tuple[str, int]:
+    """Open a new file that children inherit. Return its path and its descriptor."""
+    import fcntl
+    import tempfile
+
+    # Not under TMPDIR, which the command may empty or expect to be empty.
+    descriptor, path = tempfile.mkstemp(prefix="coord-run-", dir="/tmp")
+    return os.path.realpath(path), fcntl.fcntl(descriptor, fcntl.F_DUPFD, _MARKER_DESCRIPTOR)
 
 
 def _is_running(process: Process) -> bool:

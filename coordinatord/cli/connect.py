@@ -41,7 +41,7 @@ def connect(client: str) -> Json:
     layout = Layout(place)
     forget_callers_repository()
     daemon = ensure_running(place)
-    notes = [daemon["message"]]
+    notes = [daemon["message"], *daemon["lines"]]
     if client == "claude":
         _require_reach(layout)
         anyio.run(_keep_out_of_git, layout)

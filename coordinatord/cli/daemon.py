@@ -16,6 +16,7 @@ from agents_shim.client import Client
 from agents_shim.console import command
 from agents_shim.place import Place, locate
 from agents_shim.protocol import NO_DAEMON, USAGE, VERSION, Error, Json
+from agents_shim.rendering import explain
 from coordinatord.system.layout import Layout
 
 START_SECONDS = 120.0
@@ -36,28 +37,43 @@ def running(place: Place, patience: float = 0) -> Json | None:
 def ensure_running(place: Place) -> Json:
     """Start a daemon unless there is one, and return once it answers."""
     layout, deadline, started = Layout(place), time.monotonic() + START_SECONDS, False
+    notes: list[str] = []
     while not (daemon := running(place, patience=0.5 if started else 0.0)):
         if time.monotonic() > deadline:
             raise Error("not_ready", "The daemon did not become ready.", f"See {layout.log}.")
-        _launch(layout)
+        notes = _launch(layout)
         started = True
     if (daemon["version"], daemon["protocol"]) != (__version__, VERSION):
+        from coordinatord.cli.service_managers import service_of
+
         raise Error(
             "version_mismatch",
             f"Version {daemon['version']} is running, and this is {__version__}.",
-            "coordinatord stop && coordinatord start",
+            "coordinatord service install"
+            if service_of(layout).is_installed
+            else "coordinatord stop && coordinatord start",
             USAGE,
         )
     verb = "Serving" if started else "Already serving"
-    return daemon | {"message": f"{verb} {layout.checkout} (pid {daemon['pid']})."}
+    return daemon | {"message": f"{verb} {layout.checkout} (pid {daemon['pid']}).", "lines": notes}
 
 
-def _launch(layout: Layout) -> None:
+def _launch(layout: Layout) -> list[str]:
+    """Start a daemon, as a service if one is installed. Return what the operator should know."""
+    from coordinatord.cli.service_managers import ManagerFailed, service_of
     from coordinatord.config import in_force
     from coordinatord.system import children
 
     in_force.load(layout)  # Before anything is created.
     layout.prepare()
+    notes = []
+    if (service := service_of(layout)).is_installed:
+        try:
+            service.start()
+            return [f"It runs as the service {service.name}, with that service's PATH."]
+        except ManagerFailed as failure:
+            notes = ["It runs outside its service, so nothing will restart it."]
+            notes += [*failure.message.splitlines(), failure.next]
     said = children.detach(
         [*SERVE, "--detached", "--json"], layout.checkout, layout.crash_log, START_SECONDS
     )
@@ -66,6 +82,7 @@ def _launch(layout: Layout) -> None:
     # Losing the race for the lock is fine: the winner is about to answer.
     if (error := json.loads(said).get("error")) and error["code"] != "already_running":
         raise Error(**error, status=USAGE)
+    return [] if error else notes
 
 
 @command("coordinatord start")
@@ -76,7 +93,8 @@ def start() -> Json:
 
 @command("coordinatord serve")
 @click.option("--detached", is_flag=True, hidden=True)
-def serve(detached: bool) -> Json:
+@click.option("--launchd", is_flag=True, hidden=True)
+def serve(detached: bool, launchd: bool) -> Json:
     """Run the daemon in the foreground."""
     from coordinatord.daemon.lifecycle import Daemon, tell_systemd
 
@@ -91,7 +109,13 @@ def serve(detached: bool) -> Json:
         if manager:
             tell_systemd(manager)
 
-    Daemon(layout, ready).run()
+    try:
+        Daemon(layout, ready).run()
+    except Error as error:
+        # launchd restarts a job after any exit status but 0, for ever, and that cannot cure these.
+        if not (launchd and (error.status == USAGE or error.code == "already_running")):
+            raise
+        click.echo(explain(error), err=True)
     return {"message": "Stopped."}
 
 

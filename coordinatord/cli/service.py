@@ -1,90 +1,18 @@
-"""Runs the daemon under the user's service manager: systemd, or launchd on macOS."""
+"""Installs the daemon under the user's service manager, and removes it again."""
 
 from __future__ import annotations
 
-import json
-import os
-import plistlib
-import shlex
-import sys
-from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
+from contextlib import suppress
 
-import anyio
 import click
 
 from agents_shim.console import command
-from agents_shim.place import locate
+from agents_shim.place import Place, locate
 from agents_shim.protocol import Error, Json
-from coordinatord.cli.daemon import SERVE, ensure_running, ensure_stopped
+from coordinatord.cli.daemon import ensure_running, ensure_stopped, running
+from coordinatord.cli.service_managers import ManagerFailed, Service, service_of
 from coordinatord.config import in_force
-from coordinatord.system import processes
 from coordinatord.system.layout import Layout
-
-TEMPLATE = "coordinatord@.service"
-Commands = list[list[str]]
-
-
-@dataclass(frozen=True)
-class Service:
-    name: str
-    own_file: Path
-    files: dict[Path, bytes]
-    load: Commands
-    start: Commands
-    unload: Commands
-
-
-def systemd(layout: Layout) -> Service:
-    folder = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "systemd/user"
-    unit, systemctl = f"coordinatord@{layout.name}.service", ["systemctl", "--user"]
-
-    def quoted(word: str) -> str:
-        return json.dumps(word, ensure_ascii=False).replace("%", "%%")
-
-    drop_in = folder / f"{unit}.d/repository.conf"
-    settings = [
-        "[Service]",
-        f"WorkingDirectory={str(layout.checkout).replace('%', '%%')}",
-        f"Environment={quoted('PATH=' + os.environ['PATH'])}",
-        "ExecStart=",
-        # The colon keeps systemd from reading a $ as a variable.
-        f"ExecStart={' '.join(map(quoted, [':' + SERVE[0], *SERVE[1:]]))}",
-    ]
-    files = {
-        folder / TEMPLATE: Path(__file__).with_name(TEMPLATE).read_bytes(),
-        drop_in: os.fsencode("\n".join(settings) + "\n"),
-    }
-    load = [[*systemctl, "daemon-reload"], [*systemctl, "enable", unit]]
-    start, unload = [*systemctl, "restart", unit], [*systemctl, "disable", "--now", unit]
-    return Service(unit, drop_in, files, load, [start], [unload])
-
-
-def launchd(layout: Layout) -> Service:
-    label, domain = f"coordinatord.{layout.name}", f"gui/{os.getuid()}"
-    plist = Path.home() / f"Library/LaunchAgents/{label}.plist"
-    agent = {
-        "Label": label,
-        "ProgramArguments": list(SERVE),
-        "WorkingDirectory": str(layout.checkout),
-        "EnvironmentVariables": {"PATH": os.environ["PATH"]},
-        "RunAtLoad": True,
-        "KeepAlive": {"SuccessfulExit": False},
-        "StandardErrorPath": str(layout.crash_log),
-    }
-    start = ["launchctl", "bootstrap", domain, str(plist)]
-    unload = ["launchctl", "bootout", f"{domain}/{label}"]
-    return Service(label, plist, {plist: plistlib.dumps(agent)}, [], [start], [unload])
-
-
-def _run(commands: Commands) -> str | None:
-    """Run these in order, and return what went wrong with the first that fails."""
-    for argv in commands:
-        done = anyio.run(partial(processes.run, argv, Path.home(), timeout=150))
-        if not done.ok:
-            return f"`{shlex.join(argv)}` {done.ending}.\n{done.tail}"
-    return None
 
 
 @command("coordinatord service install\ncoordinatord service uninstall")
@@ -92,33 +20,51 @@ def _run(commands: Commands) -> str | None:
 def service(action: str) -> Json:
     """Keep this repository's daemon running under systemd or launchd."""
     place = locate()
+    unit = service_of(Layout(place))
+    answer = {"service": unit.name, "files": [str(path) for path in unit.files()]}
+    if action == "install":
+        _install(unit, place)
+        message = f"Installed and started {unit.name}, with your current PATH."
+        return answer | {"message": message, "next": unit.advice}
+    if not unit.is_installed:
+        return answer | {"message": "No service is installed.", "output": None}
+    return answer | {"message": f"Removed {unit.name}.", "output": _remove(unit)}
+
+
+def _install(unit: Service, place: Place) -> None:
     layout = Layout(place)
-    unit = (launchd if sys.platform == "darwin" else systemd)(layout)
-    answer = {"service": unit.name, "files": [str(path) for path in unit.files]}
-    installed = unit.own_file.exists()
-    trouble = _run(unit.unload) if installed else None
-    if action == "uninstall":
-        unit.own_file.unlink(missing_ok=True)
-        message = f"Removed {unit.name}." if installed else "No service is installed."
-        return answer | {"message": message, "output": trouble}
     in_force.load(layout)
     layout.prepare()
-    for path, content in unit.files.items():
+    was_running = bool(running(place))
+    if unit.is_installed:
+        with suppress(ManagerFailed):  # It may not be loaded.
+            unit.unload()
+    for path, content in unit.files().items():
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content)
-    # A daemon that was started by hand holds the lock. Stop it only after the unit has loaded.
-    if not (trouble := _run(unit.load)):
-        was_running = ensure_stopped(place)["pid"]
-        if (trouble := _run(unit.start)) and was_running:
+    try:
+        unit.enable()
+        # A daemon that was started by hand holds the lock. Stop it only after the unit has loaded.
+        ensure_stopped(place)
+        unit.start()
+    except ManagerFailed as failure:
+        # Left in place, a service that cannot start would be tried again and again.
+        _remove(unit)
+        if was_running:
             ensure_running(place)
-    if trouble:
         raise Error(
-            "service_failed",
-            f"Wrote {unit.own_file}, but {trouble}",
-            "Run this again in a login session, or use `coordinatord start`.",
-        )
-    linger = "To keep it running after you log out: loginctl enable-linger"
-    return answer | {
-        "message": f"Installed and started {unit.name}, with your current PATH.",
-        "next": None if sys.platform == "darwin" else linger,
-    }
+            failure.code,
+            f"The service was not installed: {failure.message}",
+            f"{failure.next} `coordinatord start` works without a service.",
+        ) from None
+
+
+def _remove(unit: Service) -> str | None:
+    """Return the manager's complaint, if any. The file is removed in either case."""
+    complaint = None
+    try:
+        unit.unload()
+    except ManagerFailed as failure:
+        complaint = failure.message
+    unit.own_file.unlink(missing_ok=True)
+    return complaint

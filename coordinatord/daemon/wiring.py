@@ -24,7 +24,10 @@ from coordinatord.landing.state import QueueState
 from coordinatord.landing.submissions import Submissions
 from coordinatord.store.batch import Batcher
 from coordinatord.store.database import Store
+from coordinatord.store.outcomes import State
+from coordinatord.system import awake
 from coordinatord.system.layout import Layout
+from coordinatord.system.waiting import first_of
 from coordinatord.system.workers import Warnings, Workers
 from coordinatord.tasks import push_guard, recovery
 from coordinatord.tasks.activity import TaskActivity
@@ -126,6 +129,20 @@ class Parts:
         self.workers.keep_running("pool of worktrees", self.pool.keep_full)
         self.workers.keep_running("watch on agents", self.cleanup.keep_watch)
         self.workers.keep_running("watch for conflicts", self.forecast.follow_target)
+        if awake.COMMAND:
+            self.workers.keep_running("guard against sleep", self._stay_awake_for_the_queue)
+
+    async def _stay_awake_for_the_queue(self) -> None:
+        def has_work() -> bool:
+            return not self.state.is_paused and bool(self.store.submissions.in_state(State.QUEUED))
+
+        async def wait_until(wanted: bool) -> None:
+            while has_work() != wanted:
+                await self.log.appended.wait()
+
+        while True:
+            await wait_until(True)
+            await first_of(awake.stay_awake, lambda: wait_until(False))
         self.workers.keep_running("finishing of reverts", self.reverter.finish_landed)
 
     async def reload(self, surely: bool = False) -> None:

@@ -13,6 +13,7 @@ from agents_shim.protocol import USAGE, Error, os_error
 from agents_shim.text import tail
 from coordinatord.system import children
 from coordinatord.system.children import Environment, Lifetime
+from coordinatord.system.files import is_finder_file
 
 OLDEST_VERSION = (2, 38)
 TIMEOUT_SECONDS = 600.0
@@ -243,7 +244,8 @@ class Git:
                 head = row.split()[2]
             elif before_path := {"1": 8, "u": 10, "?": 1}.get(row[0]):
                 *facts, path = row.split(" ", before_path)
-                rows.append((path, facts))
+                if not (row[0] == "?" and is_finder_file(path)):
+                    rows.append((path, facts))
         return Status(head, rows)
 
     async def ignored(self) -> list[str]:

@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 
 from coordinatord.git.commands import Git
+from coordinatord.system.files import is_finder_file
 
 
 class HookFile(msgspec.Struct, frozen=True):
@@ -65,7 +66,7 @@ async def read_hooks(git: Git, common: Path) -> tuple[Hooks, set[Path]]:
     else:
         return Hooks(str(folder)), set()
     files = {}
-    for path in sorted(filter(Path.is_file, paths)):
+    for path in sorted(path for path in paths if path.is_file() and not is_finder_file(path)):
         if path.is_symlink() and not (real := path.resolve()).is_relative_to(common):
             link = real.relative_to(checkout) if real.is_relative_to(checkout) else real
             file = HookFile(link=str(link))

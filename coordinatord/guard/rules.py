@@ -14,6 +14,7 @@ from coordinatord.guard.git_settings import check_settings, config_file_written
 from coordinatord.guard.processes import OWN_PROCESS_IDS, check_endings
 from coordinatord.guard.programs import Arguments, Write
 from coordinatord.guard.shell import UNKNOWN, ShellCommand, TooIntricate
+from coordinatord.worktrees.instructions import is_copied_instruction
 
 LAND = "Commit, then run `agents-shim submit --wait`."
 _STASH_ADVICE = (
@@ -77,6 +78,12 @@ class Guard:
 
         if path.is_relative_to(self.state):
             raise _work_log_error()
+        if is_copied_instruction(path, self.worktrees):
+            raise Error(
+                "operator_only",
+                f"{path} is a copy of the user's own instructions, so a change would be lost.",
+                "Tell the user what to change in the original.",
+            )
         # A scratch file next to the worktrees is harmless, but a wildcard there may match one.
         in_other_worktree = re.match(
             rf"{re.escape(str(self.worktrees))}/({OWN_PREFIX}|[^/]*[*?[])", str(path)

@@ -18,6 +18,7 @@ from coordinatord.plans.budget import EACH_TASK, Budget
 from coordinatord.plans.plan_file import Plan
 from coordinatord.plans.run_state import RunState
 from coordinatord.plans.task_runner import TaskRunner
+from coordinatord.system.awake import stay_awake
 from coordinatord.system.waiting import Signal, first_of
 
 
@@ -48,7 +49,7 @@ class Scheduler:
                 self._interrupted = True
 
             with anyio.move_on_after(self._state.budget.limit["seconds"]):
-                await first_of(self._run_all, wait_for_interrupt)
+                await first_of(self._run_all, wait_for_interrupt, stay_awake)
             for runner in self._runners.values():
                 if not runner.row.outcome:
                     await self._end_unfinished(runner)

@@ -6,6 +6,13 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+FINDER_FILE = ".DS_Store"
+
+
+def is_finder_file(path: str | Path) -> bool:
+    """Say whether this is the file that macOS's Finder leaves in any folder that it shows."""
+    return os.path.basename(path) == FINDER_FILE
+
 
 def stamp(path: Path) -> tuple[int, int, int] | None:
     """Return a value that changes when the file does, or None if there is no such file."""

@@ -4,18 +4,25 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from contextlib import suppress
 from pathlib import Path
 
 
 def birth(pid: int) -> float | None:
-    """Return when a live process started, which tells it from a later one with the same id."""
+    """Return a number that tells a live process from a later one with the same id.
+
+    Setting the clock does not change it.
+    """
     import psutil
 
     with suppress(psutil.Error):
         process = psutil.Process(pid)
         if process.status() != psutil.STATUS_ZOMBIE:
-            # Counted from boot, so that setting the clock does not change it.
+            if sys.platform == "darwin":
+                # There, setting the clock moves the boot time but not a process's start time.
+                # Only psutil's hash of a process is made from the unadjusted start time.
+                return float(hash(process) % 2**32)
             return round(process.create_time() - psutil.boot_time(), 2)
     return None
 

@@ -16,6 +16,7 @@ from agents_shim.protocol import Error, Json
 from coordinatord.store.database import Store
 from coordinatord.store.records import Task
 from coordinatord.system import inspection
+from coordinatord.system.files import is_finder_file
 from coordinatord.system.layout import submission_ref
 from coordinatord.tasks.finish import Finisher
 from coordinatord.tasks.registry import Tasks
@@ -153,5 +154,5 @@ def _older(folder: Path, cutoff: float) -> list[Path]:
     return sorted(
         path
         for path in folder.glob("*")
-        if path.stat().st_mtime < cutoff and path.name != ".DS_Store"
+        if path.stat().st_mtime < cutoff and not is_finder_file(path)
     )

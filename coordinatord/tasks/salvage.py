@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -11,14 +12,15 @@ import anyio.to_thread
 from coordinatord.git import trees
 from coordinatord.git.commands import GITLINK, Git
 from coordinatord.store.records import Task
+from coordinatord.system.files import FINDER_FILE, is_finder_file
 from coordinatord.system.layout import REFS
 from coordinatord.tasks.snapshot import Snapshot
 from coordinatord.worktrees.checkout import Checkout
 
 # Prints a submodule's path if it has changes, a stash, or commits that its remote lacks.
 _HAS_OWN_WORK = (
-    'test -z "$(git status --porcelain -uall; git rev-list -1 --all --not --remotes --tags)"'
-    ' || echo "$displaypath"'
+    f'test -z "$(git status --porcelain -uall ":!*{FINDER_FILE}";'
+    ' git rev-list -1 --all --not --remotes --tags)" || echo "$displaypath"'
 )
 
 
@@ -137,7 +139,7 @@ async def keep_ignored_files(
                     kept = destination / file.relative_to(checkout.path)
                     kept.parent.mkdir(parents=True, exist_ok=True)
                     kept.unlink(missing_ok=True)
-                    os.link(file, kept, follow_symlinks=False)
+                    _link_or_copy(file, kept)
                     # Git knows a repository by this folder, which `git gc` can leave empty.
                     if file.name == "HEAD" and (file.parent / "refs").is_dir():
                         (kept.parent / "refs").mkdir(exist_ok=True)
@@ -146,7 +148,16 @@ async def keep_ignored_files(
     return str(destination) if destination.exists() else None
 
 
+def _link_or_copy(file: Path, kept: Path) -> None:
+    try:
+        os.link(file, kept, follow_symlinks=False)
+    except OSError:  # Some disks have no hard links, and Linux refuses one to another user's file.
+        shutil.copy2(file, kept, follow_symlinks=False)
+
+
 def _files(path: Path) -> Iterator[Path]:
+    if is_finder_file(path):
+        return
     if path.is_symlink() or path.is_file():
         yield path
     elif path.is_dir():

@@ -9,13 +9,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from coordinatord import toolchains
-from coordinatord.git.commands import Git, GitError
+from coordinatord.git.commands import Git, GitError, terminated
 from coordinatord.git.recorded_settings import ConfigEntry, config_text
 from coordinatord.system.children import Lifetime
 from coordinatord.system.processes import Finished
 from coordinatord.toolchains.base import Isolation, Project, Site
 from coordinatord.worktrees.copies import INCLUDE_FILE
 from coordinatord.worktrees.home import WorktreeHome
+from coordinatord.worktrees.name_clashes import clashing_names, ignores_case
 from coordinatord.worktrees.setup import CHECKOUT, SetUp, SetUpFailed
 from coordinatord.worktrees.shielded_repository import shielded
 from coordinatord.worktrees.submodules import Submodule
@@ -37,6 +38,7 @@ class Checkout:
         self.git = Git(self.path, lifetime=Lifetime.AWAITED)
         self._tools = self.private / "coordinatord-tools"
         self._set_up_fingerprint = self.private / "coordinatord-setup"
+        self._has_hidden_files = self.private / "coordinatord-name-clashes"
         self._teardown_note = self.private / "coordinatord-teardown"
 
     def agent_environment(self) -> Isolation:
@@ -84,7 +86,8 @@ class Checkout:
 
     async def move_to(self, commit: str) -> None:
         """Reset to this commit, keeping only ignored files. Only for a worktree with no task."""
-        if self.exists:
+        # Git would not update the files that are hidden for a clash of names.
+        if self.exists and not self._has_hidden_files.exists():
             try:
                 await self.git.run(
                     "checkout", "--quiet", "--force", "--detach", "--no-recurse-submodules", commit
@@ -97,9 +100,24 @@ class Checkout:
 
     async def complete(self, commit: str) -> None:
         """Fetch LFS content and submodules, or fail. An agent must not get LFS pointer files."""
+        await self._hide_clashing_names()
         if await self.git.uses_lfs():
             await self._fetch_lfs_content()
         await self.update_submodules(commit)
+
+    async def _hide_clashing_names(self) -> None:
+        """Where several tracked names are one file, give the file to the last, as git does.
+
+        The others would look modified for ever, and `git add -A` would overwrite their content.
+        """
+        if not ignores_case(self.path):
+            return
+        if groups := clashing_names((await self.git.run("ls-files", "-z")).fields, self.path):
+            self._has_hidden_files.touch()
+            hidden = terminated(name for group in groups for name in group[:-1])
+            shown = terminated(group[-1] for group in groups)
+            await self.git.run("update-index", "--skip-worktree", "-z", "--stdin", stdin=hidden)
+            await self.git.run("checkout-index", "--force", "--index", "-z", "--stdin", stdin=shown)
 
     async def _fetch_lfs_content(self) -> None:
         if not (settings := await self.git.lfs_filter()):

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
 
+from coordinatord.system.files import is_finder_file
 from coordinatord.system.patterns import matcher
 
 Signatures = dict[str, int]
@@ -139,7 +140,7 @@ def signatures(path: Path) -> Signatures:
     found: Signatures = {}
     with suppress(OSError):
         if path.is_dir():
-            found.update(_walk(f"{path}/", "", lambda _: False))
+            found.update(_walk(f"{path}/", "", is_finder_file))
         else:
             found[path.name] = _signature(path.stat(), path.name)
     return found

@@ -31,6 +31,7 @@ from coordinatord.system.files import write_files
 from coordinatord.toolchains.base import Project, Site
 from coordinatord.worktrees.home import WorktreeHome
 from coordinatord.worktrees.inventory import Caches, Inventory
+from coordinatord.worktrees.name_clashes import clashing_names, ignores_case
 from coordinatord.worktrees.setup import CHECKOUT, SETUP, SetUp, SetUpFailed, digest
 from coordinatord.worktrees.submodules import Submodule
 
@@ -364,6 +365,12 @@ class Workspace:
             changes = dict(raw_changes(listing.fields))
             blobs = {name: c.old.blob for name, c in changes.items() if c.old and c.new}
             names = changes.keys() - await layer.git.byte_for_byte(blobs)
+            if names and ignores_case(self.path):
+                tracked = await layer.git.files(layer.commit)
+                for group in clashing_names(tracked, self.path / path):
+                    # One file cannot match them all, so it is intact if it matches any.
+                    if not names.issuperset(group):
+                        names.difference_update(group)
             altered += sorted(os.path.join(path, name) for name in names)
         return altered
 

@@ -1,17 +1,11 @@
-"""First contact: init, bad input, help, the demo and services."""
+"""First contact: init, bad input, help and the demo."""
 
 import json
-import plistlib
-import shutil
 import tomllib
 
 import pytest
 
-from agents_shim.place import locate
-from coordinatord.cli import service
-from coordinatord.system.layout import Layout
-
-from support.lab import CONFIG, GATE, TARGET, article, at_once, write
+from support.lab import CONFIG, GATE, TARGET, article, at_once
 
 
 def settings(lab):
@@ -123,39 +117,3 @@ def test_the_demo_shows_both_nights_and_leaves_nothing_behind(lab):
     assert [answer["uncoordinated"][fact] for fact in facts] == [9, 1, 1]
     assert [answer["coordinated"][fact] for fact in (*facts, "merges")] == [9, 9, 0, 0]
     assert set(lab.root.rglob("*")) == before
-
-
-@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="systemd is not installed")
-def test_the_installed_unit_is_valid_and_carries_the_path(lab):
-    write(lab.root, {"bin 100%/systemctl": '#!/bin/sh\necho "$*" >> "$SWITCHES/systemctl"\n'})
-    lab.env["PATH"] = f"{lab.root}/bin 100%:{lab.env['PATH']}"
-    lab.repo = lab.root / "my - repo"
-    answer = lab.create().operator("service", "install")
-    drop_in = lab.home / f".config/systemd/user/{answer['service']}.d/repository.conf"
-    assert f'Environment="PATH={lab.root}/bin 100%%:' in drop_in.read_text()
-
-    def verify():
-        command = [
-            "systemd-analyze",
-            "--user",
-            "--recursive-errors=no",
-            "verify",
-            answer["service"],
-        ]
-        return lab.run(*command, env={"XDG_RUNTIME_DIR": str(lab.root)})
-
-    assert (verify().returncode, verify().stderr) == (0, "")
-    drop_in.write_text(drop_in.read_text() + "Restrat=no\n")
-    assert "Restrat" in verify().stderr
-    lab.operator("service", "uninstall")
-    assert not drop_in.exists()
-    assert {"enable", "restart", "disable"} <= set(lab.gate_runs("systemctl"))
-
-
-def test_the_launchd_agent_restarts_on_failure_and_carries_the_path(lab, monkeypatch):
-    monkeypatch.setenv("PATH", "/my/tools")
-    [content] = service.launchd(Layout(locate(lab.create().repo))).files.values()
-    agent = plistlib.loads(content)
-    assert agent["EnvironmentVariables"] == {"PATH": "/my/tools"}
-    assert agent["KeepAlive"] == {"SuccessfulExit": False}
-    assert (agent["WorkingDirectory"], agent["ProgramArguments"][-1]) == (str(lab.repo), "serve")

@@ -1,5 +1,6 @@
 """The real Claude Code, set up by `coordinatord connect claude` and nothing else."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -169,7 +170,7 @@ def test_a_bare_repositorys_worktree_is_connected_once_its_settings_are_copied(l
 
 def test_a_task_has_the_instructions_and_files_of_the_clients_own_worktrees(lab):
     lab.env["CLAUDE_CONFIG_DIR"] = str(lab.home / ".claude")
-    lab.repo = lab.root / "company/repo"
+    lab.repo = lab.root / "my company/repo"
     names = ("CLAUDE.local.md", "../CLAUDE.md", "../.claude/rules/deep/style.md")
     listing = bash("cat .env app/.env build/a.key; ls packages")
     with Offline(lab, {"NATIVE": [listing], "TASK": [listing]}) as offline:
@@ -177,6 +178,9 @@ def test_a_task_has_the_instructions_and_files_of_the_clients_own_worktrees(lab)
         lab.create({".gitignore": ignored, ".worktreeinclude": ".env\nbuild/*.key\n", "app/a": ""})
         files = (*names, ".env", "app/.env", "build/a.key", "packages/x/.env")
         write(lab.repo, {name: f"Text of {name}.\n" for name in files})
+        write(lab.repo, {"../CLAUDE.local.md": "See @style.md", "../style.md": "Imported."})
+        approved = {"projects": {str(lab.repo): {"hasClaudeMdExternalIncludesApproved": True}}}
+        write(lab.home, {".claude/.claude.json": json.dumps(approved)})
         offline.claude("NATIVE", "-w", "native", *ALLOWED)
         assert lab.serve().operator("connect", "claude")["exit"] == 0
         offline.claude("TASK", "-w", "task", *ALLOWED)
@@ -185,6 +189,7 @@ def test_a_task_has_the_instructions_and_files_of_the_clients_own_worktrees(lab)
         assert offline.results("TASK") == offline.results("NATIVE")
         for marker in ("NATIVE", "TASK"):
             assert [offline.heard(marker).count(f"Text of {name}") for name in names] == [1, 1, 1]
+            assert "Imported." in offline.heard(marker)
         assert lab.git("status", "--porcelain", cwd=lab.task("task")) == ""
 
 

@@ -73,6 +73,11 @@ def test_every_writing_tool_is_guarded_wherever_the_agent_has_gone(served):
     assert before(served, served.repo, "touch x; git push").returncode == 0
 
 
+def test_the_copy_of_the_users_instructions_is_not_to_be_edited(served):
+    done = before(served, served.task("one"), "echo Remember >> ../CLAUDE.local.md")
+    assert done.returncode == 2 and "in the original" in done.stderr
+
+
 def test_the_alternative_to_the_stash_works_and_is_each_worktrees_own(served):
     paths = [served.task(name) for name in ("one", "two")]
     aside, back = re.findall("`(.*?)`", before(served, paths[0], "git stash").stderr)
