@@ -30,13 +30,14 @@ FOLDERS = [
     "git",
     "system",
 ]
-# The same inside landing/, whose last six modules hold what all of its parts share.
+# The same inside landing/, whose last modules hold what all of its parts share.
 LANDING = [
     "held_work",
     "queue",
     "intake",
     "urgency",
     "engine",
+    "passes",
     "red_target",
     "rulings",
     "candidates",
@@ -44,10 +45,12 @@ LANDING = [
     "planner",
     "gates",
     "publish",
+    "forge",
     "git_settings",
     "submissions",
     "state",
     "messages",
+    "skip_marks",
     "change",
     "verdicts",
 ]

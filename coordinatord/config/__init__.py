@@ -13,19 +13,29 @@ from coordinatord.config.target import Target as Target
 from coordinatord.system.patterns import matcher, relative
 
 MAX_SLOTS = 16
+CI_SLOTS, MAX_CI_SLOTS = 4, 64
 _SeriesName = Annotated[str, Meta(pattern=r"^[A-Za-z][A-Za-z0-9]*\Z")]
 
 
 class Gate(Section, frozen=True):
     name: Text
-    run: Text
+    run: Text = ""
     timeout: Seconds = 1800
     paths: Paths = ()
     junit: Paths = ()
     rerun: Text | None = None
+    ci: bool = False
+    slots: Annotated[int, Meta(ge=1, le=MAX_CI_SLOTS)] | None = None
+    require: tuple[Text, ...] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if bool(self.run) == self.ci:
+            raise ValueError("a gate needs either a command in `run`, or `ci = true`")
+        for key in ("junit", "rerun") if self.ci else ("slots", "require"):
+            if getattr(self, key):
+                kind = "`run`" if self.ci else "`ci = true`"
+                raise ValueError(f"`{key}` is only for a gate with {kind}")
         if self.rerun and not self.junit:
             raise ValueError("`rerun` needs `junit`, which names the tests to run again")
 
@@ -95,10 +105,29 @@ class Config(Section, frozen=True):
             )
         if len({gate.name for gate in self.gate}) < len(self.gate):
             raise ValueError("two gates have the same name")
+        self._check_forge_settings()
         for role, name in self.cast:
             if name not in self.agents and name not in BUILT_IN:
                 known = ", ".join(self.agents | BUILT_IN)
                 raise ValueError(f"the {role} {name!r} is not one of the agents: {known}")
+
+    def _check_forge_settings(self) -> None:
+        target, ci_gate = self.target, self.ci_gate
+        if any(gate.ci for gate in self.all_gates[:-1]):
+            raise ValueError("only the last gate can have `ci = true`")
+        if ci_gate and not target.remote:
+            raise ValueError("a gate with `ci = true` needs a remote")
+        if target.forge.checks and not self.uses_forge_checks:
+            raise ValueError('`checks` needs a gate with `ci = true`, or route = "pull-request"')
+        if target.forge.checks and ci_gate and ci_gate.require:
+            raise ValueError(
+                "`require` has no effect, since the `checks` command gives the verdict"
+            )
+        is_rebased = target.route == "pull-request" and target.merge_method == "rebase"
+        if is_rebased and self.queue.strategy == "merge":
+            raise ValueError(
+                'strategy = "merge" makes merge commits, which merge_method = "rebase" cannot land'
+            )
 
     @property
     def cast(self) -> list[tuple[str, str]]:
@@ -115,8 +144,26 @@ class Config(Section, frozen=True):
         return self.agents.get(name) or BUILT_IN[name]
 
     @property
-    def gates(self) -> tuple[Gate, ...]:
+    def all_gates(self) -> tuple[Gate, ...]:
         return self.gate or ()
+
+    @property
+    def gates(self) -> tuple[Gate, ...]:
+        """The gates that run on this machine."""
+        return tuple(gate for gate in self.all_gates if not gate.ci)
+
+    @property
+    def ci_gate(self) -> Gate | None:
+        return next((gate for gate in self.all_gates if gate.ci), None)
+
+    @property
+    def uses_forge_checks(self) -> bool:
+        return bool(self.ci_gate) or self.target.route == "pull-request"
+
+    @property
+    def runs_at_once(self) -> int:
+        """How many candidates are gated side by side, here or in CI."""
+        return (self.ci_gate.slots or CI_SLOTS) if self.ci_gate else self.queue.slots
 
     @property
     def counter_file(self) -> str | None:

@@ -10,29 +10,36 @@ from agents_shim.text import redact
 from coordinatord.config.base import Section, Text
 
 _Name = Annotated[str, Meta(pattern=r"^(?!-)[^\x00-\x1f]*\Z")]
+_REQUEST_COMMANDS = ("open", "view", "merge", "close")
 
 
-class Forge(Section, frozen=True):
-    """Shell commands that stand in for gh."""
+class ForgeSettings(Section, frozen=True):
+    """Shell commands for a forge that is neither GitHub nor Gitea."""
 
-    open: Text
-    view: Text
-    merge: Text
-    close: Text
+    checks: Text | None = None
+    open: Text | None = None
+    view: Text | None = None
+    merge: Text | None = None
+    close: Text | None = None
+
+    def __post_init__(self) -> None:
+        missing = [name for name in _REQUEST_COMMANDS if not getattr(self, name)]
+        if 0 < len(missing) < len(_REQUEST_COMMANDS):
+            raise ValueError(f"pull requests also need the command `{missing[0]}`")
 
 
 class Target(Section, frozen=True):
     remote: _Name = "origin"
     branch: Annotated[str, Meta(pattern=r"^(?!-)[^\x00-\x20~^:?*\[\\]+\Z")] = "main"
     route: Literal["push", "pull-request"] = "push"
-    merge_method: Literal["rebase", "squash", "merge"] = "rebase"
-    forge: Forge | None = None
+    merge_method: Literal["rebase", "squash", "merge"] | None = None
+    forge: ForgeSettings = ForgeSettings()
 
     def __post_init__(self) -> None:
         if self.route == "pull-request" and not self.remote:
             raise ValueError("pull requests need a remote")
-        if self.forge and self.route == "push":
-            raise ValueError('[target.forge] needs route = "pull-request"')
+        if self.forge.open and self.route == "push":
+            raise ValueError('`open` under [target.forge] needs route = "pull-request"')
 
     def __str__(self) -> str:
         return f"{redact(self.remote)}/{self.branch}" if self.remote else self.branch

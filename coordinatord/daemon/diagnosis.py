@@ -24,7 +24,6 @@ from coordinatord.toolchains.editable import editable_roots
 from coordinatord.worktrees.home import WorktreeHome
 
 CHECK_SECONDS = 30.0
-# The first with `gh pr checks --json`.
 OLDEST_GH = (2, 50)
 # The first in which a hook that crashes can block the tool call, as the guard needs.
 OLDEST_CLAUDE = (2, 1, 295)
@@ -102,7 +101,9 @@ async def _forge(git: Git, config: Config) -> AsyncIterator[Check]:
         if (protection := await ask_protection(git, target)) and protection.needs_pull_requests:
             text = f"{target} is protected, so a push is refused or bypasses its rules"
             yield Check("route", "warning", text, 'Put route = "pull-request" under [target].')
-    elif not target.forge and (too_old := await version_check("gh", "gh", OLDEST_GH, git.folder)):
+    has_commands = target.forge.checks if target.route == "push" else target.forge.open
+    may_need_gh = config.uses_forge_checks and not has_commands
+    if may_need_gh and (too_old := await version_check("gh", "gh", OLDEST_GH, git.folder)):
         yield too_old
 
 
@@ -144,13 +145,13 @@ async def _commands(layout: Layout, config: Config) -> AsyncIterator[Check]:
     commands += [("set-up", config.worktree.setup or "")]
     commands += [("notify", config.notify.run if config.notify else "")]
     commands += [(f"{role} {agent}", program) for role, agent, program in executables(config)]
-    if config.target.route == "pull-request":
-        commands += [("forge", config.target.forge.open if config.target.forge else "gh")]
+    forge = config.target.forge
+    commands += [("forge", forge.checks or ""), ("forge", forge.open or "")]
     if any(config.agent(name).client == "claude" for _, name in config.cast) and (
         too_old := await version_check("Claude Code", "claude", OLDEST_CLAUDE, layout.checkout)
     ):
         yield too_old
-    if not config.gates:
+    if not config.all_gates:
         yield Check("gate", "warning", "there is none, so work lands untested", "Add a [[gate]].")
     for name, command in commands:
         words = (word for word in command.split() if not re.match(r"\w+=", word))

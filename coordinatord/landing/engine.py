@@ -7,21 +7,19 @@ crash are therefore all handled by starting a new engine.
 from __future__ import annotations
 
 import math
-from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 import anyio
-from msgspec.structs import replace
 
 from agents_shim.protocol import Error
-from agents_shim.text import some
 from coordinatord.git.target_tip import TargetTip
 from coordinatord.landing.candidates.builder import CandidateBuilder
 from coordinatord.landing.candidates.candidate import Base, Candidate
 from coordinatord.landing.candidates.chain import Built, Chain, Walk
 from coordinatord.landing.change import Work
+from coordinatord.landing.forge.checks import EndedChecks
 from coordinatord.landing.gates.runner import Gates
-from coordinatord.landing.gates.steps import Subject
+from coordinatord.landing.passes import Passes
 from coordinatord.landing.planner import Planner
 from coordinatord.landing.planner.evidence import Suspect
 from coordinatord.landing.planner.hints import named_submissions
@@ -30,19 +28,16 @@ from coordinatord.landing.publish.pusher import Pusher
 from coordinatord.landing.red_target import RedTargetWatch
 from coordinatord.landing.rulings import Rulings
 from coordinatord.landing.state import Part, QueueState
-from coordinatord.landing.verdicts import Purpose, Step, StepKind, Verdict
-from coordinatord.store.outcomes import Reason, Refusal
-from coordinatord.store.records import Landing
+from coordinatord.landing.verdicts import Failing, Purpose, Step, StepKind, Verdict
+from coordinatord.store.outcomes import Refusal
 from coordinatord.system.waiting import Backoff, Bell, Signal
 
 # A run waits at least this long for its prefix to be built, and at most as long as a run takes.
 MIN_BUILD_WAIT = 0.5
-# A copied file may change all the time, so a submission is gated again for that only this often.
-MAX_REGATINGS = 2
 
 
 class Engine:
-    """Owns the chain of candidates, their verdicts, and the jobs and the push that are running."""
+    """Owns the chain of candidates, and the jobs and the push that are running."""
 
     def __init__(
         self,
@@ -61,13 +56,9 @@ class Engine:
         self._works: dict[int, Work] = {}
         self._withdrawn: list[int] = []
         self._expected = 0
-        # By candidate commit: its pass, or None if the remembered ones were searched in vain.
-        self._passes: dict[str, Verdict | None] = {}
+        self._passes = Passes(gates, rulings)
         self._push_refusals: dict[str, Refusal] = {}
-        # By submission: the gates that failed with it, which it may not skip afterwards.
-        self._failed_steps: defaultdict[int, set[Step]] = defaultdict(set)
         self._resolved: dict[int, Sequence[str]] = {}
-        self._regatings: Counter[int] = Counter()
         self._jobs: dict[Job, anyio.CancelScope] = {}
         self._checked: dict[int, tuple[Built, Verdict]] = {}
         self._check_ended = Signal()
@@ -121,6 +112,7 @@ class Engine:
 
     async def run(self) -> None:
         await self._gates.refresh_surroundings()
+        await self._builder.twins.add(self._gates.on_forge.earlier_commits(), self._base.commit)
         async with anyio.create_task_group() as self._group:
             for signal in (self._tip.moved, self._state.changed):
                 self._group.start_soon(self._wake_at, signal)
@@ -137,8 +129,9 @@ class Engine:
             await signal.wait()
 
     def _drop(self, id: int) -> None:
-        for known in (self._works, self._failed_steps, self._resolved, self._regatings):
-            known.pop(id, None)
+        self._works.pop(id, None)
+        self._resolved.pop(id, None)
+        self._passes.forget_submission(id)
         self._chain.forget_submission(id)
         self.planner.remove(id)
 
@@ -178,8 +171,11 @@ class Engine:
             chain = [candidate for candidate in walk.candidates if not candidate.failure]
             # Where one builds on another or conflicts with it, the order decides who lands.
             in_order = walk.contested or any(each.work.submission.borrowed for each in chain)
+            coming = self._coming()
+            if length := self._pusher.batch_under_review([each.work.id for each in chain]):
+                chain, coming = chain[:length], 0
             decision = self.planner.plan(
-                self._links(chain), self._coming(), self._state.is_paused, in_order
+                self._links(chain), coming, self._state.is_paused, in_order
             )
             if not decision.again:
                 break
@@ -235,37 +231,16 @@ class Engine:
             self._rulings.save(self.planner.odds.record)
 
     def _links(self, chain: Sequence[Candidate]) -> list[Link]:
-        links = []
-        for length, candidate in enumerate(chain, 1):
-            commit = candidate.commit
-            # A check may have passed the front candidate since it was first looked up.
-            if commit not in self._passes or (length == 1 and not self._passes[commit]):
-                self._passes[commit] = self._gates.remembered_pass(self._subject(chain[:length]))
-            links.append(
-                Link(
-                    candidate.work.id,
-                    commit,
-                    bool(self._passes[commit]),
-                    commit in self._push_refusals,
-                )
+        return [
+            Link(
+                candidate.work.id,
+                candidate.commit,
+                self._passes.is_green(chain[:length]),
+                candidate.commit in self._push_refusals,
+                self._gates.on_forge.is_left_running(candidate.commit),
             )
-        return links
-
-    def _subject(self, chain: Sequence[Candidate]) -> Subject:
-        last, submissions = chain[-1], [each.work.submission for each in chain]
-        waived = (
-            each.silenced_tests for each in submissions if Reason.SILENCES_TESTS in each.approved
-        )
-        failed_steps = (self._failed_steps.get(each.id, ()) for each in submissions)
-        return Subject(
-            last.commit,
-            last.tree,
-            last.as_base.fingerprint,
-            due=frozenset().union(*(each.due for each in chain), *failed_steps),
-            tasks=[each.work.task for each in chain],
-            changed=frozenset().union(*(each.change.changes for each in chain)),
-            may_silence=frozenset().union(*waived),
-        )
+            for length, candidate in enumerate(chain, 1)
+        ]
 
     def _coming(self) -> int:
         """Count the candidates that are worth waiting for, because they are quickly built."""
@@ -290,9 +265,7 @@ class Engine:
         if not (self._chain.building or self._is_pushing):
             parents = {self._base.commit, *(candidate.commit for candidate in walk.candidates)}
             self._chain.keep_only(parents, self._works)
-            self._passes = {
-                commit: self._passes[commit] for commit in self._chain.commits & self._passes.keys()
-            }
+            self._passes.keep_only(self._chain.commits)
             self._builder.keep_numbers_of(walk.candidates)
 
     def _cancel_unwanted(self) -> None:
@@ -330,6 +303,7 @@ class Engine:
             while True:
                 try:
                     built, verdict = await self._carry_out(job, base, chain)
+                    await self._adopt_copy(base, built, verdict)
                     break
                 except Error as error:
                     self._state.block(Part.GATING, error)
@@ -361,11 +335,24 @@ class Engine:
             chain = [alone]
         if job.step:
             return chain, await self._gates.probe(
-                self._subject(chain), job.step, job.tests, job.purpose
+                self._passes.subject(chain), job.step, job.tests, job.purpose
             )
         return chain, await self._gates.run(
-            self._subject(chain), job.purpose, self.planner.limits(job)
+            self._passes.subject(chain), job.purpose, self.planner.limits(job)
         )
+
+    async def _adopt_copy(self, base: Base, built: Sequence[Built], verdict: Verdict) -> None:
+        """If CI passed a copy of a candidate, have that copy land, since it has the checks."""
+        last = built[-1] if built else None
+        if (
+            isinstance(last, Candidate)
+            and not verdict.failed
+            and verdict.commit not in (None, last.commit)
+        ):
+            await self._builder.twins.add([verdict.commit or ""], base.commit)
+            self._chain.forget(
+                lambda each: isinstance(each, Candidate) and each.commit == last.commit
+            )
 
     async def _control(self, job: Job, tip: str) -> Verdict:
         assert job.step
@@ -391,73 +378,53 @@ class Engine:
         elif isinstance(last, Error) and job.purpose is Purpose.RERUN:
             self.planner.send_back(id)  # In the chain it waits without holding a slot.
             return
-        chain = [
-            each for each in built if isinstance(each, Candidate) and each.work.id in self._works
-        ]
         named = []
         if verdict.failed:
-            for each in chain:
-                self._resolved[each.work.id] = each.change.resolved
-                if verdict.failed.kind is StepKind.GATE:
-                    self._failed_steps[each.work.id].add(verdict.failed)
-            named = named_submissions(verdict.output, {each.work.id: each.paths for each in chain})
-        elif isinstance(last, Candidate) and not job.tests:
-            self._passes[last.commit] = verdict
+            named = self._note_failure(built, verdict.failed, verdict.output)
+        elif isinstance(last, Candidate) and not (job.tests or last.is_private):
+            self._passes.note_pass(last, verdict)
         elif job.purpose is Purpose.CONTROL and self.planner.red_step:
             self._forget_failed_builds()
         if job.purpose is Purpose.PROBE:
             named = [c.work.id for c in self._walk.candidates if verdict.loaded & set(c.paths)]
         self.planner.finished(job, verdict, named)
 
+    def _note_failure(self, built: Sequence[Built], step: Step, output: str) -> list[int]:
+        """Return the submissions that changed a file which the output names."""
+        chain = [c for c in built if isinstance(c, Candidate) and c.work.id in self._works]
+        self._resolved |= {each.work.id: each.change.resolved for each in chain}
+        self._passes.note_failure(chain, step)
+        return named_submissions(output, {each.work.id: each.paths for each in chain})
+
     # Pushing
 
     async def _land(self, chain: Sequence[Candidate]) -> None:
         try:
-            if not await self._pass_still_holds(chain):
+            if not await self._passes.still_holds(chain):
                 return
-            landings = [self._landing_of(each, chain[-1].tree) for each in chain]
             result = await self._pusher.push(
-                chain[0].parent, landings, lambda: self._may_push(chain)
+                chain[0].parent, self._passes.landings(chain), lambda: self._may_push(chain)
             )
             if result.refusal:
                 self._push_refusals[chain[-1].commit] = result.refusal
             if result.gives_way:
                 self.planner.send_back(chain[0].work.id)
+            if result.checks:
+                self._note_request_checks(chain, result.checks)
             self.wake()
             await anyio.sleep(result.delay)
         finally:
             self._is_pushing = False
             self.wake()
 
-    def _landing_of(self, candidate: Candidate, gated_tree: str) -> Landing:
-        deleted = self._gates.baselines.deleted_tests(gated_tree)
-        if not (
-            tests := [test for path in candidate.change.changes for test in deleted.get(path, ())]
-        ):
-            return candidate.landing
-        return replace(
-            candidate.landing,
-            notes=[*candidate.landing.notes, f"It deletes the tests {some(tests, 10)}."],
-        )
-
-    async def _pass_still_holds(self, chain: Sequence[Candidate]) -> bool:
-        """Say whether all that the gates could see outside the tree is as it was."""
-        now, last = await self._gates.refresh_surroundings(), chain[-1]
-        if not (verdict := self._passes.get(last.commit)):
-            return False
-        if verdict.surroundings in (None, now):
-            return True
-        if self._regatings[last.work.id] >= MAX_REGATINGS:
-            self._rulings.warn_of_unsteady_surroundings(last.work)
-            return True
-        # Only a real run counts, not a remembered pass that had become stale.
-        self._regatings.update(each.work.id for each in chain if verdict.ran)
-        self._passes = {
-            commit: each
-            for commit, each in self._passes.items()
-            if each and each.surroundings == now
-        }
-        return False
+    def _note_request_checks(self, chain: Sequence[Candidate], ended: EndedChecks) -> None:
+        """From now on those checks are a gate for these submissions, with its reruns and search."""
+        verdict = self._gates.on_forge.note_request_checks(self._passes.subject(chain), ended)
+        assert verdict.failed
+        named = self._note_failure(chain, verdict.failed, verdict.output)
+        self._passes.keep_only(())
+        if verdict.how is Failing.FAILED:
+            self.planner.note_red_request(self._links(chain), verdict, named)
 
     def _may_push(self, chain: Sequence[Candidate]) -> bool:
         """This is asked at the last moment: nothing was cancelled, and no number was reserved."""

@@ -53,7 +53,7 @@ class HeldWork:
         table = self.store.submissions
         if table.count_in_state(State.QUEUED) or self.state.is_paused:
             return None
-        if not self.queue.home.settings.config.gates:
+        if not self.queue.home.settings.config.all_gates:
             return None
         for held in table.in_state(State.HELD):
             if "gates" not in held.detail and _NEVER_GATED.isdisjoint(
@@ -88,7 +88,10 @@ class HeldWork:
                 cause, _, _ = built.message.partition("\n")
                 return f"It could not be gated: {cause}"
             if not verdict.failed:
-                return "The gates pass."
+                skips_ci = built.is_private and built.change.config.ci_gate
+                return "CI runs on it once it is approved." if skips_ci else "The gates pass."
+            if verdict.how is Failing.UNANSWERED:
+                return "CI gave no verdict on it."
             failure = messages.gate_failed(verdict, resolved=built.change.resolved)
             if verdict.how is Failing.SILENCED:
                 return failure.message

@@ -60,12 +60,13 @@ def gate_failed(
         text = f"It silences tests that ran on the target: {some(tests)}."
         return Refusal(Reason.SILENCES_TESTS, text, "", State.HELD, tests=tests)
     text = cause = failure(verdict)
+    is_request = verdict.failed and verdict.failed.kind is StepKind.REQUEST_CHECKS
     if ahead:
         text += f" Landed ahead of it since the task began: {some(ahead, 10)}."
     if resolved:
         text += f" The queue merged a conflict in {some(resolved)} for it, which may be the cause."
     return Refusal(
-        Reason.GATE_FAILED,
+        Reason.CHECK_FAILED if is_request else Reason.GATE_FAILED,
         text,
         f"Run `agents-shim sync`, fix the failure, {RESUBMIT}.",
         State.REJECTED,
@@ -90,6 +91,15 @@ def target_red(target: Target, verdict: Verdict) -> Error:
         "target_red",
         f"{failure(verdict, f' on {target} itself')}\n{verdict.output}",
         "Submit or push a fix, or repair the gate; the queue resumes by itself.",
+    )
+
+
+def rules_bypassed(target: Target, said: str) -> Error:
+    return Error(
+        "rules_bypassed",
+        f"The last push bypassed the rules of {target}, so the queue pushes there no more.\n{said}",
+        'Set route = "pull-request" under [target]. Or change the rules, and run '
+        "`coordinatord resume`.",
     )
 
 

@@ -21,6 +21,8 @@ from coordinatord.landing.candidates.merging import Merger
 from coordinatord.landing.change import Work
 from coordinatord.landing.engine import Engine
 from coordinatord.landing.gates.command import overdue_after
+from coordinatord.landing.gates.history import RunHistory
+from coordinatord.landing.gates.on_forge import ForgeSteps
 from coordinatord.landing.gates.runner import Gates
 from coordinatord.landing.git_settings import GitSettings
 from coordinatord.landing.intake import Intake
@@ -80,14 +82,24 @@ class Queue:
         builder = CandidateBuilder(
             config, room.git, store, self.allocator, self.merger, self.admission, finishing
         )
-        gates = Gates(
-            config, layout, room, store, log, self._record, self._workspaces[: config.queue.slots]
+        history, publisher = RunHistory(layout, store, log, self._record), self.publisher
+        on_forge = ForgeSteps(
+            config,
+            room,
+            store,
+            history,
+            self.state,
+            publisher.forge,
+            publisher.remote,
+            publisher.branches,
         )
+        slots = self._workspaces[: config.queue.slots]
+        gates = Gates(config, layout, room, store, history, on_forge, slots)
         pusher = Pusher(
             config, self.home.settings, room.tip, store, log, self.state, self.publisher
         )
         rulings = Rulings(config, room, store, log, self.submissions)
-        planner = Planner(config.queue.slots, self._record)
+        planner = Planner(config.runs_at_once, self._record)
         engine = Engine(planner, room.tip, self.state, builder, gates, pusher, rulings)
         panel = ReviewPanel(store, log, config, room.git, layout.checkout)
         intake = Intake(
@@ -123,7 +135,7 @@ class Queue:
         finally:
             self._is_restarting = config is not self.home.settings.config
             self._replaced.notify()
-        self.state.unblock(*set(Part) - {Part.FETCHING, Part.ENGINE})
+        self.state.unblock(*set(Part) - {Part.FETCHING, Part.ENGINE, Part.BYPASS})
         self._intake = intake = self._assemble(config)
         for submission in self.store.submissions.in_state(State.QUEUED):
             intake.take(submission.id)
@@ -132,6 +144,7 @@ class Queue:
             async with anyio.create_task_group() as group:
                 group.start_soon(intake.engine.run)
                 group.start_soon(intake.run)
+                group.start_soon(self.publisher.branches.keep_tidy)
                 await anyio.sleep(STEADY_SECONDS)
                 self.state.unblock(Part.ENGINE)
                 await self._watch_for_repairs()
@@ -164,6 +177,9 @@ class Queue:
         was_blocked = bool(self.state.cause)
         if self.publisher.rewound_to:
             await self.publisher.accept_rewind()
+        self.publisher.forget_bypass()
+        if "ci_not_started" in self.state.codes:
+            self.store.facts.usual_checks.set([])
         if was_blocked:
             self.restart()
         self.state.set_paused(False)
@@ -195,11 +211,12 @@ class Queue:
         return self._intake.engine.red_cause if self._intake else None
 
     def describe(self) -> Json:
-        cause = self.state.cause
+        cause, request = self.state.cause, self.publisher.request
         return {
             "state": "paused" if self.state.is_paused else "blocked" if cause else "running",
             "reason": cause.message if cause else None,
-            "request": self.publisher.request,
+            "request": request and request.url,
+            "request_waits_for": request and request.waits_for,
             "code": cause.code if cause else None,
             "next": cause.next if cause else None,
         }

@@ -21,8 +21,11 @@ class Part(Enum):
     INTAKE = auto()
     BUILDING = auto()
     GATING = auto()
+    CI = auto()
     RED_TARGET = auto()
     PUSHING = auto()
+    REQUEST = auto()
+    BYPASS = auto()
     FETCHING = auto()
 
 

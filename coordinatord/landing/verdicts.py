@@ -16,6 +16,7 @@ class StepKind(Enum):
     GENERATOR = auto()
     HOOK = auto()
     GATE = auto()
+    REQUEST_CHECKS = auto()  # the forge's checks on a pull request
 
 
 class Step(NamedTuple):
@@ -32,6 +33,8 @@ class Failing(Enum):
     TIMED_OUT = auto()
     OVERDUE = auto()
     """It ran far longer than usual, and was stopped before its timeout. This never blames."""
+    UNANSWERED = auto()
+    """CI gave no verdict on it, though CI works. This never blames."""
     ALTERED = auto()
     """It passed, but changed tracked files on the way."""
     SILENCED = auto()
@@ -54,6 +57,8 @@ class Verdict:
     ran: frozenset[Step] = frozenset()
     """The steps that really ran and passed, unlike those that were skipped or remembered."""
     seconds: float = 0.0
+    commit: str | None = None
+    """For CI: the commit that it ran on, which for a second run is a copy of the candidate."""
     surroundings: str | None = None
     """For a pass: a digest of all that the gates could see outside the candidate."""
 

@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 import msgspec
 from msgspec import Struct, field
 
+from coordinatord.store.records import Push
 from coordinatord.store.table import Execute, to_json
 
 T = TypeVar("T")
@@ -18,6 +19,19 @@ class Breach(Struct, frozen=True):
     at: float
     text: str
     next: str
+
+
+class ScratchBranch(Struct, frozen=True):
+    """A branch of the queue's own on a remote, which has to be removed in the end."""
+
+    name: str
+    commit: str
+    remote: str
+    has_request: bool = False
+    has_ended: bool = False
+    """Whether CI has ended on it, so that there is nothing to cancel."""
+    kept_for: Push | None = None
+    """The push whose request stays open, with its approvals, until these submissions are back."""
 
 
 class TestBaseline(Struct, frozen=True):
@@ -85,11 +99,22 @@ class Facts:
         self.removed_commits = Fact[list[str]](execute, "removed commits", list[str], [])
         # The pull request that the queue itself is closing.
         self.withdrawn_request = Fact(execute, "withdrawing", str, "")
+        # The push that has taken over an earlier one's pull request, and that request's branch.
+        self.reused_request = Fact(execute, "reused request", tuple[str, str], ("", ""))
+        self.scratch_branches = Fact[list[ScratchBranch]](
+            execute, "scratch branches", list[ScratchBranch], []
+        )
+        # The checks that passed last time, of those that a forge does not list in advance.
+        self.usual_checks = Fact[list[str]](execute, "usual checks", list[str], [])
         self.breach = Fact[Breach | None](execute, "breach", Breach, None)
         self.track_record = Fact[TrackRecord | None](execute, "track record", TrackRecord, None)
 
     def tip_of(self, target: str) -> Fact[str | None]:
         return Fact[str | None](self._execute, f"tip of {target}", str, None)
+
+    def bypassed_rules_of(self, target: str) -> Fact[str]:
+        """What the remote said when it let a push through despite the branch's rules."""
+        return Fact(self._execute, f"bypassed rules of {target}", str, "")
 
     def baseline_of(self, gate: str) -> Fact[TestBaseline | None]:
         return Fact[TestBaseline | None](self._execute, f"tests of {gate}", TestBaseline, None)

@@ -252,6 +252,10 @@ class Push(Struct, frozen=True, kw_only=True):
     base: str
     landings: list[Landing]
 
+    @property
+    def submissions(self) -> list[int]:
+        return [landing.submission for landing in self.landings]
+
 
 class Ticket(Struct, frozen=True, kw_only=True):
     id: int = 0

@@ -164,6 +164,9 @@ class RunTable(Table[Run]):
     def on_tree(self, tree: str) -> list[Run]:
         return self._where("tree = ?", tree)
 
+    def latest_of_gate(self, gate: str, limit: int) -> list[Run]:
+        return self._newest_first("gate = ?", gate, limit=limit)[::-1]
+
     def started_since(self, moment: float) -> list[Run]:
         return self._where("started > ?", moment)
 

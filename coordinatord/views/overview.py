@@ -188,7 +188,7 @@ def _about_the_queue(config: Config | None, live: Live) -> Iterator[Json]:
             else ""
         )
         yield item(problem.code, problem.message + kept, problem.next)
-    if config and not config.gates:
+    if config and not config.all_gates:
         yield item("no_gate", "There is no gate: work lands untested.", "Add a [[gate]].")
 
 

@@ -83,6 +83,8 @@ class _Screen:
             yield f"  {coloured('running')}  {line}"
         if request := self._status["queue"].get("request"):
             yield f"  {coloured('request', 'running')}  {plain(request)}"
+            if waits_for := self._status["queue"].get("request_waits_for"):
+                yield f"           waits for {plain(waits_for)}"
         gated = {task for run in running if run["purpose"] != "check" for task in run["tasks"]}
         is_running = self._status["queue"]["state"] == "running"
         rows = [

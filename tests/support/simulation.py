@@ -89,6 +89,10 @@ async def _spend(runs):
     await anyio.sleep(runs * RUN_SECONDS)
 
 
+async def _nothing(*_):
+    pass
+
+
 class Simulation:
     """It plays the builder, the gates, the pusher, the queue's state and the rulings."""
 
@@ -97,6 +101,7 @@ class Simulation:
         self.landed, self.rejected, self.answered, self.suspected = {}, {}, {}, {}
         self.runs, self._passed, self.red_at = Counter(), set(), None
         self.is_paused, self.cause, self.changed = False, None, Signal()
+        self.twins = SimpleNamespace(add=_nothing)
         self.baselines = SimpleNamespace(note_landed=lambda _: None, deleted_tests=lambda _: {})
 
     def run(self, limit=3000):
@@ -207,6 +212,9 @@ class Simulation:
                 self._tip.move_to(landings[-1].commit)
         return PushResult()
 
+    def batch_under_review(self, chain):
+        return None
+
     def note_landing(self):
         pass
 
@@ -246,6 +254,7 @@ class Simulation:
 class _Gates:
     def __init__(self, world):
         self._world, self._night, self.baselines = world, world.night, world.baselines
+        self.on_forge = SimpleNamespace(earlier_commits=list, is_left_running=lambda _: False)
 
     async def refresh_surroundings(self):
         return ""

@@ -156,6 +156,15 @@ def test_a_pytest_probe_imports_only_the_wanted_files(checkout, command):
     assert checkout.marked() == {"b2"}
 
 
+def test_a_pytest_probe_says_which_files_it_loaded(checkout):
+    tests = {
+        f"test_{name}.py": f"import {name}\ndef test_it(): pass\n" for name in ("used", "other")
+    }
+    checkout.write(tests | {"used.py": "", "other.py": ""})
+    results = checkout.run("pytest", ["test_used.py::test_it"]).results
+    assert results.loaded == {"test_used.py", "used.py"}
+
+
 def test_a_pytest_probe_for_another_runner_runs_nothing_and_passes(checkout):
     checkout.write(PYTHON)
     status, _, results = checkout.run("pytest", ["a.test.js > adds"])

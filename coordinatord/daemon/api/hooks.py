@@ -91,7 +91,7 @@ async def briefing(call: Call) -> Json:
 
 def _commands(config: Config, task: Task) -> list[str]:
     """Offer only the commands that would work for this task, with these settings."""
-    is_set_up = {"ask": config.roles.advisors, "check": config.gates and not task.read_only}
+    is_set_up = {"ask": config.roles.advisors, "check": config.all_gates and not task.read_only}
     return [f"- {text}" for name, text in _COMMANDS.items() if is_set_up.get(name, True)]
 
 

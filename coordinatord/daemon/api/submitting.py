@@ -68,6 +68,9 @@ async def wait(
 def _with_queue(daemon: Parts, answer: Json) -> Json:
     """Tell an agent why its submission is not moving, if the queue is not running."""
     queue = daemon.queue.describe()
+    if answer["state"] == "queued" and queue["request_waits_for"] and not queue["reason"]:
+        waiting = f"The pull request {queue['request']} waits for {queue['request_waits_for']}."
+        return answer | {"queue": queue, "message": f"{answer['message']} {waiting}"}
     if answer["state"] != "queued" or queue["state"] == "running":
         return answer
     cause, _, output = (queue["reason"] or "").partition("\n")
@@ -96,7 +99,11 @@ async def check(call: Call, timeout: Timeout = WAIT_SECONDS) -> Json:
 
 
 def _describe_run(daemon: Parts, candidate: Candidate, verdict: Verdict) -> Json:
-    concerns = list(candidate.concerns)
+    concerns = [concern.message for concern in candidate.concerns]
+    if candidate.is_private and daemon.config.ci_gate:
+        concerns[-1] += " CI runs on it only once it is approved."
+    if verdict.how is Failing.UNANSWERED:
+        return _undecided(verdict.output)
     if verdict.failed and verdict.how is Failing.SILENCED:
         concerns.append(messages.gate_failed(verdict).message)
     elif verdict.failed:

@@ -6,6 +6,8 @@ from collections.abc import Awaitable, Callable
 
 from coordinatord.git.commands import Git
 from coordinatord.landing.change import ProposedChange
+from coordinatord.landing.forge.workflows import read_workflows
+from coordinatord.toolchains import ci_files
 from coordinatord.toolchains.base import EVERY_FILE
 from coordinatord.toolchains.commands import CommandPart, Unread, parts_of
 
@@ -19,9 +21,15 @@ class GateDefinitions:
         self._git = git
         self._read_for: object = None
         self._files: set[str] = set()
+        self._scripts_at: tuple[str, list[str]] = "", []
 
     async def changed_parts(self, change: ProposedChange) -> list[CommandPart]:
         git, commands = self._git, [gate.run for gate in change.config.gates]
+
+        ci_parts = []
+        if change.config.ci_gate:
+            ci_parts = [CommandPart(path) for path in change.changes if ci_files.defines_ci(path)]
+            commands += await self._ci_scripts(change.tip)
 
         def reader_at(commit: str) -> Reader:
             async def read(path: str) -> bytes | None:
@@ -41,10 +49,16 @@ class GateDefinitions:
             _, self._files = await _definition(commands, reader_at(change.tip))
             self._read_for = change.tip, commands
         if self._files.isdisjoint(change.changes):
-            return []
+            return ci_parts
         before, _ = await _definition(commands, reader_at(change.base))
         after, _ = await _definition(commands, read_new)
-        return [part for part, text in before.items() if after.get(part) != text]
+        return [*ci_parts, *(part for part, text in before.items() if after.get(part) != text)]
+
+    async def _ci_scripts(self, tip: str) -> list[str]:
+        if self._scripts_at[0] != tip:
+            workflows = (await read_workflows(self._git, tip)).started
+            self._scripts_at = tip, [script for each in workflows for script in each.scripts]
+        return self._scripts_at[1]
 
 
 async def _definition(commands: list[str], read: Reader) -> tuple[dict[CommandPart, str], set[str]]:

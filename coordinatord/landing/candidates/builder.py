@@ -17,13 +17,16 @@ from coordinatord.config import Config
 from coordinatord.git import trees
 from coordinatord.git.commands import Change, Git, GitError
 from coordinatord.landing.admission import Admission, NeedsReview
+from coordinatord.landing.admission.rules import Objection
 from coordinatord.landing.candidates import message
 from coordinatord.landing.candidates.candidate import MAX_CHAIN, Base, Candidate
 from coordinatord.landing.candidates.finishing import Finishing
 from coordinatord.landing.candidates.merging import Merger
 from coordinatord.landing.candidates.resolve.languages import Language, language_of
+from coordinatord.landing.candidates.twins import Twins
 from coordinatord.landing.change import Commit, ProposedChange, Work, covers
 from coordinatord.landing.gates.steps import steps_due
+from coordinatord.landing.skip_marks import without_skip_marks
 from coordinatord.landing.verdicts import Step, Verdict
 from coordinatord.store.database import Store
 from coordinatord.store.outcomes import RESUBMIT, Reason, Refusal
@@ -56,6 +59,7 @@ class CandidateBuilder:
         self._merger, self._admission, self._finishing = merger, admission, finishing
         self._lock = anyio.Lock()
         self._signs: bool | None = None
+        self.twins = Twins(git)
 
     def base_at(self, tip: str) -> Base:
         return Base(tip, tip, self._allocator.ledger)
@@ -104,6 +108,8 @@ class CandidateBuilder:
         files = [numbered.renames[p].path if p in numbered.renames else p for p in change.changes]
         given = work.submission.commit_message
         text = message.compose(commits, work.task.name, tickets, is_squash, given, files)
+        if self._config.uses_forge_checks:
+            text = without_skip_marks(text)
         if len(tickets) == 1:
             text = text.replace(
                 allocator.catalogue[numbered.numbers[0].series].placeholder, tickets[0]
@@ -138,7 +144,7 @@ class CandidateBuilder:
         due = steps_due(self._config, changes)
         return Candidate(change, tree, landing, as_base, due, unreserved, failure, concerns)
 
-    async def _admit(self, change: ProposedChange) -> list[str]:
+    async def _admit(self, change: ProposedChange) -> list[Objection]:
         """Raise if it may not land. A check is only told why it would be held."""
         judgement, work = await self._admission.judge(change), change.work
         if work.is_check:
@@ -151,7 +157,7 @@ class CandidateBuilder:
                 work.reviewed, judgement.fingerprints
             ):
                 raise NeedsReview
-        return [objection.message for objection in judgement.objections]
+        return judgement.objections
 
     def _refuse_removed_commits(self, work: Work) -> None:
         removed = set(self._store.facts.removed_commits.get())
@@ -164,6 +170,8 @@ class CandidateBuilder:
             )
 
     async def _commit(self, parents: list[str], text: str, by: Commit, date: str, tree: str) -> str:
+        if twin := self.twins.find(parents, tree, text, by):
+            return twin
         if self._signs is None:
             self._signs = await self._git.signs()
         try:

@@ -5,12 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from coordinatord.landing.admission.rules import Objection
 from coordinatord.landing.change import ProposedChange, Work
 from coordinatord.landing.verdicts import Step, Verdict
+from coordinatord.store.outcomes import Reason
 from coordinatord.store.records import Landing, Number, Submission
 from coordinatord.tickets.ledger import Ledger
+from coordinatord.toolchains import ci_files
 
 MAX_CHAIN = 128
+_HARMLESS_ON_FORGE = (Reason.PROTECTED_PATH, Reason.REVERTS_LANDED_WORK)
 
 
 @dataclass(frozen=True)
@@ -36,8 +40,17 @@ class Candidate:
     unreserved: Sequence[Number] = ()
     failure: Verdict | None = None
     """A generator or the pre-commit hook failed, so nothing can be built on it."""
-    concerns: Sequence[str] = ()
+    concerns: Sequence[Objection] = ()
     """For a check: why it would be held."""
+
+    @property
+    def is_private(self) -> bool:
+        """Whether it would be held for something that must not reach the forge meanwhile."""
+        # Where CI's own files are protected too, a change to them is held only as protected.
+        return any(
+            concern.reason not in _HARMLESS_ON_FORGE or any(map(ci_files.defines_ci, concern.files))
+            for concern in self.concerns
+        )
 
     @property
     def work(self) -> Work:

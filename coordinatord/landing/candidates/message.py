@@ -8,11 +8,9 @@ from collections.abc import Sequence
 
 from agents_shim.text import printable, redact, some
 from coordinatord.landing.change import Commit
+from coordinatord.landing.skip_marks import has_skip_mark, without_skip_marks
 
 _TRAILER = re.compile(r"[A-Za-z][\w-]*: \S.*")
-_SKIP_CI = re.compile(
-    r"(?im)[ \t]*(\[(skip[ -]ci|ci[ -]skip|no ci|skip actions|actions skip)\]|^skip-checks: *true$)"
-)
 _CREDIT = re.compile(r"(?i)(co-authored|signed-off)-by:")
 _EMPTY_WORDS = re.compile(
     r"(?i)(\[?(wip|work in progress|te?mp|checkpoint|save|commit|changes|updates?|fix(es)?)\]?)?"
@@ -39,8 +37,8 @@ def compose(
     bodies, trailers = [f"Merge task {task}"], []
     if squash:
         # One commit's wish to skip CI must not cover the others' changes.
-        all_skip_ci = all(_SKIP_CI.search(commit.message) for commit in commits)
-        texts = [c.message if all_skip_ci else _SKIP_CI.sub("", c.message) for c in commits]
+        all_skip_ci = all(has_skip_mark(commit.message) for commit in commits)
+        texts = [c.message if all_skip_ci else without_skip_marks(c.message) for c in commits]
         parts = [_split_trailers(text) for text in texts]
         bodies = _with_telling_subject([body for body, _ in parts if body], task, files)
         trailers = [line for _, lines in parts for line in lines]

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-import time
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
+from pathlib import Path
 
 import anyio
 import anyio.to_thread
@@ -18,6 +18,8 @@ from coordinatord.config import Config, Gate
 from coordinatord.git.clean_room import CleanRoom
 from coordinatord.landing.gates.baseline import Baselines
 from coordinatord.landing.gates.command import Outcome, run_gate
+from coordinatord.landing.gates.history import RunHistory
+from coordinatord.landing.gates.on_forge import ForgeSteps
 from coordinatord.landing.gates.steps import (
     CHECKOUT,
     SET_UP,
@@ -25,13 +27,11 @@ from coordinatord.landing.gates.steps import (
     confirm_from_nothing,
     failure_verdict,
     step_of,
+    target_subject,
 )
 from coordinatord.landing.verdicts import EarlyStop, Failing, Purpose, Step, Verdict
 from coordinatord.store.database import Store
-from coordinatord.store.facts import TrackRecord, moving_average
-from coordinatord.store.records import Run, RunResult
 from coordinatord.system.layout import Layout
-from coordinatord.worklog.log import WorkLog
 from coordinatord.worktrees.copies import files_to_copy
 from coordinatord.worktrees.setup import SetUpFailed, digest, machine_state
 from coordinatord.worktrees.workspace import Workspace
@@ -42,7 +42,7 @@ _PROBE_LIMIT = EarlyStop(least_patience=60.0)
 
 
 class Gates:
-    """Owns the gate slots and the record of their runs, under one config."""
+    """Owns the gate slots, under one config."""
 
     def __init__(
         self,
@@ -50,12 +50,12 @@ class Gates:
         layout: Layout,
         room: CleanRoom,
         store: Store,
-        log: WorkLog,
-        record: TrackRecord,
+        history: RunHistory,
+        on_forge: ForgeSteps,
         slots: Sequence[Workspace],
     ) -> None:
         self._config, self._layout, self._room = config, layout, room
-        self._store, self._log, self._record = store, log, record
+        self._history, self.on_forge = history, on_forge
         self.baselines = Baselines(store)
         self._free = list(slots)
         self._vacancies = anyio.Semaphore(len(slots))
@@ -96,9 +96,12 @@ class Gates:
         )
         return self._surroundings
 
-    def _due_gates(self, subject: Subject, runs: Sequence[Run]) -> list[Gate]:
+    def _failed_before(self, subject: Subject) -> set[str]:
         """A gate that has failed on these very files is due, whatever its `paths` say."""
-        failed = {run.gate for run in runs if run.result == "failed"}
+        return {run.gate for run in self._history.on_tree(subject.tree) if run.result == "failed"}
+
+    def _due_gates(self, subject: Subject) -> list[Gate]:
+        failed = self._failed_before(subject)
         return [
             gate
             for gate in self._config.gates
@@ -106,19 +109,29 @@ class Gates:
         ]
 
     def remembered_pass(self, subject: Subject) -> Verdict | None:
+        is_done = self.on_forge.has_passed(subject, self._failed_before(subject))
+        return self._remembered_local_pass(subject) if is_done else None
+
+    def _remembered_local_pass(self, subject: Subject) -> Verdict | None:
         """A gate may use what an earlier one built, so either all of them are skipped or none."""
-        runs = self._store.runs.on_tree(subject.tree)
-        if not (gates := self._due_gates(subject, runs)):
-            return None if subject.due else Verdict()
+        runs = self._history.on_tree(subject.tree)
+        if not (gates := self._due_gates(subject)):
+            return None if subject.due.difference(self.on_forge.steps) else Verdict()
         key = _keys(gates, subject, self._surroundings)[-1]
         has_passed = any(run.digest == key and run.result == "passed" for run in runs)
         return Verdict(surroundings=self._surroundings) if has_passed else None
 
     async def run(self, subject: Subject, purpose: Purpose, limits: EarlyStop) -> Verdict:
         await self.refresh_surroundings()
-        if verdict := self.remembered_pass(subject):
+        verdict = self._remembered_local_pass(subject) or await self._run_here(
+            subject, purpose, limits
+        )
+        if verdict.failed or subject.is_private:
             return verdict
-        gates = self._due_gates(subject, self._store.runs.on_tree(subject.tree))
+        return await self.on_forge.run(subject, self._failed_before(subject), purpose, verdict)
+
+    async def _run_here(self, subject: Subject, purpose: Purpose, limits: EarlyStop) -> Verdict:
+        gates = self._due_gates(subject)
         async with self._slot() as slot:
             verdict = await self._run_gates(slot, subject, gates, purpose, limits)
             if verdict.how is Failing.SILENCED and await self._was_baseline_wrong(slot, verdict):
@@ -144,11 +157,13 @@ class Gates:
         return verdict if verdict.tests else replace(verdict, failed=None)
 
     async def target_subject(self, tip: str) -> Subject:
-        return Subject(tip, await self._room.git.text("rev-parse", f"{tip}^{{tree}}"), tip)
+        return await target_subject(self._room.git, tip)
 
     async def control(self, tip: str, step: Step, was_red: bool) -> Verdict:
         """Run one step on the target itself. No remembered pass can say whether it works now."""
         subject = await self.target_subject(tip)
+        if step in self.on_forge.steps:
+            return await self.on_forge.control(subject, step)
         async with self._slot() as slot:
             if step == SET_UP:
                 slot.forget_set_up()
@@ -181,23 +196,24 @@ class Gates:
                 ran.add(SET_UP)
         except SetUpFailed as failure:
             return failure_verdict(failure)
-        verdict = Verdict()
+        verdict, purpose = Verdict(), Purpose.PROBE if only else purpose
         for gate, key in zip(gates, _keys(gates, subject, surroundings), strict=True):
             is_last = gate is gates[-1]
-            run = Run(
-                gate=gate.name,
-                digest="" if only else key,
-                tree=subject.tree,
-                commit=subject.commit,
-                purpose=Purpose.PROBE if only else purpose,
-                slot=slot.number,
-                tasks=[task.name for task in subject.tasks],
-                task_ids=[task.id for task in subject.tasks],
-                started=time.time(),
-            )
-            verdict = await self._run_gate(
-                slot, gate, run, subject, limits, only if is_last else None
-            )
+            with self._history.running(
+                gate.name, subject, purpose, slot.number, "" if only else key
+            ) as run:
+                outcome = await self._run_gate(
+                    slot, gate, run.log, limits, only if is_last else None
+                )
+                if not outcome.finished.ok:
+                    verdict = _failure(gate, outcome)
+                elif only and is_last:
+                    verdict = Verdict(
+                        ran=frozenset([step_of(gate)] if outcome.tests.passed else [])
+                    )
+                else:
+                    verdict = await self._judge_pass(slot, gate, purpose, subject, outcome)
+                run.verdict = verdict = replace(verdict, loaded=outcome.tests.loaded)
             ran |= verdict.ran
             # An earlier gate with `paths` may have been skipped in the run that is being explained.
             is_optional = gate.paths and not is_last and (only or purpose is Purpose.CONTROL)
@@ -215,31 +231,16 @@ class Gates:
         self,
         slot: Workspace,
         gate: Gate,
-        run: Run,
-        subject: Subject,
+        log: Path,
         limits: EarlyStop,
         only: Collection[str] | None,
-    ) -> Verdict:
-        with self._store.transaction():
-            run = self._store.runs.add(run)
-        began, verdict = anyio.current_time(), None
-        try:
-            if gate.name in self._tolerant:
-                limits = limits._replace(stop_at_failure=False)
-            usual = self._record.gate_seconds.get(gate.name)
-            outcome = await run_gate(slot, gate, self._layout.run_log(run.id), limits, usual, only)
-            if not outcome.finished.ok:
-                verdict = _failure(gate, outcome)
-            elif only:
-                verdict = Verdict(ran=frozenset([step_of(gate)] if outcome.tests.passed else []))
-            else:
-                verdict = await self._judge_pass(slot, gate, run, subject, outcome)
-            return replace(verdict, loaded=outcome.tests.loaded)
-        finally:
-            self._record_end(run, subject, verdict, anyio.current_time() - began)
+    ) -> Outcome:
+        if gate.name in self._tolerant:
+            limits = limits._replace(stop_at_failure=False)
+        return await run_gate(slot, gate, log, limits, self._history.usual_seconds(gate.name), only)
 
     async def _judge_pass(
-        self, slot: Workspace, gate: Gate, run: Run, subject: Subject, outcome: Outcome
+        self, slot: Workspace, gate: Gate, purpose: Purpose, subject: Subject, outcome: Outcome
     ) -> Verdict:
         """A command that succeeded must also have tested the right files, with all their tests."""
         step, output = step_of(gate), outcome.finished.tail
@@ -248,13 +249,10 @@ class Gates:
             return Verdict(step, Failing.ALTERED, ending, output)
         if outcome.tests.failed:
             self._tolerant.add(gate.name)
-        times = self._record.gate_seconds
-        # A gate that has become much slower must not count as overdue in its next runs.
-        seconds = outcome.finished.seconds
-        times[gate.name] = max(moving_average(times.get(gate.name), seconds), seconds / 2)
-        if run.purpose == Purpose.CONTROL:
+        self._history.note_pass(gate.name, outcome.finished.seconds)
+        if purpose is Purpose.CONTROL:
             self.baselines.note_control(gate.name, subject.tree, outcome.tests)
-        elif run.purpose != Purpose.PROBE and (
+        elif purpose is not Purpose.PROBE and (
             silenced := self.baselines.silenced_tests(gate, subject, outcome.tests, slot.project)
         ):
             ending = f"passed without {some(silenced)}"
@@ -262,24 +260,6 @@ class Gates:
                 step, Failing.SILENCED, ending, "\n".join(silenced), dict.fromkeys(silenced, "")
             )
         return Verdict(ran=frozenset([step]))
-
-    def _record_end(
-        self, run: Run, subject: Subject, verdict: Verdict | None, seconds: float
-    ) -> None:
-        result: RunResult = "cancelled" if not verdict else "failed" if verdict.failed else "passed"
-        with self._store.transaction():
-            self._store.runs.update(run.id, result=result, seconds=seconds)
-            if verdict:
-                self._log.record(
-                    "probe" if run.purpose == Purpose.PROBE else "verdict",
-                    f"{'A probe of gate' if run.purpose == Purpose.PROBE else 'Gate'} {run.gate} "
-                    f"{verdict.ending or 'passed'} on {run.commit[:10]} "
-                    f"({some(run.tasks) or 'the target alone'}) in {seconds:.1f} s.",
-                    subject.tasks[-1] if subject.tasks else None,
-                    run=run.id,
-                    commit=run.commit,
-                    result=result,
-                )
 
 
 def _failure(gate: Gate, outcome: Outcome) -> Verdict:

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from coordinatord.config import Config, Gate
-from coordinatord.git.commands import GITLINK, Change
+from coordinatord.git.commands import GITLINK, Change, Git
 from coordinatord.landing.verdicts import Step, StepKind, Verdict
 from coordinatord.store.records import Task
 from coordinatord.system.patterns import matcher
@@ -28,6 +28,12 @@ class Subject(NamedTuple):
     changed: frozenset[str] = frozenset()
     may_silence: frozenset[str] = frozenset()
     """The tests that the operator has allowed it to silence."""
+    is_private: bool = False
+    """It holds something that must not leave this machine before the operator has seen it."""
+
+
+async def target_subject(git: Git, tip: str) -> Subject:
+    return Subject(tip, await git.text("rev-parse", f"{tip}^{{tree}}"), tip)
 
 
 def step_of(gate: Gate) -> Step:
@@ -37,7 +43,7 @@ def step_of(gate: Gate) -> Step:
 def steps_due(config: Config, changes: Mapping[str, Change]) -> frozenset[Step]:
     due = {
         step_of(gate)
-        for gate in config.gates
+        for gate in config.all_gates
         if not gate.paths or any(map(matcher(gate.paths), changes))
     }
     # Checking a submodule out is what proves that its remote has the commit.

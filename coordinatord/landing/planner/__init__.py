@@ -143,6 +143,13 @@ class Planner:
             case Purpose.CHECK:
                 del self._checks[job.submission]
 
+    def note_red_request(
+        self, links: Sequence[Link], verdict: Verdict, named: Sequence[int]
+    ) -> None:
+        """The checks of a pull request have failed on a prefix that had passed the gates."""
+        job = Job(Purpose.PREFIX, links[-1].candidate)
+        self._note_prefix(job, verdict, self._started(job, links), named)
+
     def _note_prefix(
         self, job: Job, verdict: Verdict, started: JobStart, named: Sequence[int]
     ) -> None:
@@ -345,7 +352,8 @@ class Planner:
             members.add(link.submission)
             if any(members.issuperset(batch.members) for batch in self._red_batches):
                 break
-            if length > green and (job := Job(Purpose.PREFIX, link.candidate)) in self.running:
+            job = Job(Purpose.PREFIX, link.candidate)
+            if length > green and (job in self.running or link.is_running):
                 useful[length] = job
         return useful
 

@@ -23,7 +23,7 @@ HANGING_PATIENCE = 4 * PATIENCE
 SUSPICIOUS = 3
 # A submission that has been red and then green this often is not tried again.
 MAX_FLAKES = 3
-_HANGS = (Failing.TIMED_OUT, Failing.OVERDUE)
+_HANGS = (Failing.TIMED_OUT, Failing.OVERDUE, Failing.UNANSWERED)
 
 
 class Suspects(dict[int, Suspect]):
@@ -86,6 +86,9 @@ class Suspects(dict[int, Suspect]):
 
     def judge_rerun(self, job: Job, verdict: Verdict, had_others_ahead: bool) -> Conclusion | None:
         submission, suspect = job.submission, self[job.submission]
+        if verdict.how is Failing.UNANSWERED:
+            suspect.waited = 0
+            return None
         if verdict.failed:
             return self._judge_failure(submission, verdict)
         if had_others_ahead and not suspect.failures:

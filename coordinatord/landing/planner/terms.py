@@ -18,6 +18,8 @@ class Link(NamedTuple):
     is_green: bool = False
     is_refused: bool = False
     """A push that ended with it was refused."""
+    is_running: bool = False
+    """An earlier daemon left CI running on it."""
 
 
 class Job(NamedTuple):

@@ -13,14 +13,19 @@ import anyio
 
 from agents_shim.protocol import USAGE, Error
 from coordinatord.config import Config, Target
+from coordinatord.landing import messages
+from coordinatord.landing.forge import Forge
+from coordinatord.landing.forge.remote import Remote
+from coordinatord.landing.forge.scratch import ScratchBranches
 from coordinatord.landing.git_settings import GitSettings
 from coordinatord.landing.publish.local_copy import LocalCopy
-from coordinatord.landing.publish.pull_requests import Closed, PullRequests
+from coordinatord.landing.publish.open_request import OpenRequest
+from coordinatord.landing.publish.pull_requests import ChecksDidNotPass, Closed, PullRequests
 from coordinatord.landing.publish.routes import LocalTarget, RemoteTarget, Route
 from coordinatord.landing.state import Part, QueueState
 from coordinatord.landing.submissions import Submissions
 from coordinatord.store.database import Store
-from coordinatord.store.outcomes import Refusal, State
+from coordinatord.store.outcomes import Refusal
 from coordinatord.store.records import Landing, Push
 from coordinatord.system.failures import as_error
 from coordinatord.system.waiting import Backoff
@@ -53,7 +58,7 @@ class Publisher:
         self._room, self._git, self._tip = self.home.room, self.home.room.git, self.home.room.tip
         self._workspace = Workspace(self.home, FOR_PUSHING)
         self._lock, self._fetching = anyio.Lock(), anyio.CancelScope()
-        self._remote: str | None = None
+        self._remote_name: str | None = None
         self._stragglers_until = 0.0
         self.rewound_to: str | None = None
         """The target's new tip, if it lost commits and the operator has not accepted that."""
@@ -63,10 +68,11 @@ class Publisher:
         self._fetching.cancel()
         async with self._lock:
             target = config.target
-            if target.remote != self._remote and not self._room.is_named(target.remote):
+            if target.remote != self._remote_name and not self._room.is_named(target.remote):
                 # The operator has added a remote, and named it in the settings.
                 await self.git_settings.accept(f"remote.{target.remote}.")
-            self._remote = target.remote
+            self._remote_name = target.remote
+            self._connect(target)
             route = self._route_to(target)
             tip = await self._last_known_tip(route)
             self._room.keep_tip(tip)
@@ -79,12 +85,39 @@ class Publisher:
             self._stragglers_until = anyio.current_time() + (STRAGGLER_SECONDS if pushes else 0)
             self._tip.move_to(tip)
             self._tip.request_refresh()
+            self._block_after_bypass()
+
+    def _connect(self, target: Target) -> None:
+        self.forge = Forge(self._room, self.home.layout.checkout, target)
+        self.remote = Remote(self.home, target, self._workspace)
+        self.branches = ScratchBranches(self.store, self.log, self.forge, self.remote)
+
+    def _block_after_bypass(self) -> None:
+        target = self._config.target
+        said = (
+            self.store.facts.bypassed_rules_of(str(target)).get() if target.route == "push" else ""
+        )
+        self.state.block(Part.BYPASS, messages.rules_bypassed(target, said) if said else None)
+
+    def forget_bypass(self) -> None:
+        if self.state.is_blocked(Part.BYPASS):
+            self.store.facts.bypassed_rules_of(str(self._config.target)).set("")
+            self._block_after_bypass()
 
     def _route_to(self, target: Target) -> Route:
         if target.route == "pull-request":
-            return PullRequests(self.home, self.log, target, self._workspace, self.store)
+            return PullRequests(
+                self.home,
+                self.log,
+                target,
+                self.remote,
+                self.store,
+                self.state,
+                self.forge,
+                self.branches,
+            )
         if target.remote:
-            return RemoteTarget(self.home, self.log, target, self._workspace)
+            return RemoteTarget(self.home, self.log, target, self.remote)
         return LocalTarget(self.home, self.log, target)
 
     async def _last_known_tip(self, route: Route) -> str:
@@ -108,8 +141,8 @@ class Publisher:
         return {self._tip.commit, *(push.commit for push in self.store.pushes.all())}
 
     @property
-    def request(self) -> str | None:
-        return self._route.url if isinstance(self._route, PullRequests) else None
+    def request(self) -> OpenRequest | None:
+        return self._route.active if isinstance(self._route, PullRequests) else None
 
     async def serve_refreshes(self) -> None:
         """Fetch the tip whenever someone asks, and keep trying while the target is unreachable."""
@@ -172,14 +205,13 @@ class Publisher:
                 await self._push(push)
                 return
         try:
-            await route.see_through(push, lambda: self._is_still_wanted(push), self._tip.refresh)
+            await route.see_through(push, self._tip.refresh)
         except Closed as closed:
             for landing in push.landings:
                 self.submissions.refuse(landing.submission, closed.args[0])
-        except Refusal:
+        except (Refusal, ChecksDidNotPass):
             # A reused request may be for another batch, whose failure says nothing of this one.
-            requested = [each.submission for each in push.landings]
-            if requested == [each.submission for each in landings]:
+            if push.submissions == [each.submission for each in landings]:
                 raise
 
     def _store_intent(self, base: str, landings: Sequence[Landing]) -> Push:
@@ -211,11 +243,10 @@ class Publisher:
             if self._tip.commit == push.base:
                 raise
         else:
+            if said := self._route.bypassed_rules:
+                self.store.facts.bypassed_rules_of(str(self._config.target)).set(said)
+                self._block_after_bypass()
             await self._advance(push.commit, is_ours=True)
-
-    def _is_still_wanted(self, push: Push) -> bool:
-        members = self.store.submissions.with_ids([landing.submission for landing in push.landings])
-        return all(each.state is State.QUEUED for each in members) and not self.state.is_paused
 
     async def _advance(self, tip: str, is_ours: bool = False) -> None:
         known = self.store.facts.tip_of(str(self._config.target)).get()
@@ -252,6 +283,7 @@ class Publisher:
         arrivals = [
             arrival for push in overtaken if (arrival := await self._route.arrival(push, tip))
         ]
+        arrivals += await self._route.unexpected_arrivals(tip)
         await self.local_copy.hand_out(target, tip)
         if tip != old:
             await self.local_copy.fast_forward(target, tip)

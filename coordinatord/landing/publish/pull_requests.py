@@ -11,27 +11,24 @@ from collections.abc import Awaitable, Callable
 import anyio
 import msgspec
 
-from agents_shim.protocol import Error
 from agents_shim.text import some
 from coordinatord.config import Target
 from coordinatord.git import trees
-from coordinatord.landing.publish.forge import PullRequest, View
-from coordinatord.landing.publish.routes import ASK_SECONDS, Arrival, RemoteTarget
+from coordinatord.landing.forge import Forge
+from coordinatord.landing.forge.base import Approval, ForgeError, Head, RequestState, RequestView
+from coordinatord.landing.forge.checks import CheckState, EndedChecks
+from coordinatord.landing.forge.remote import Remote
+from coordinatord.landing.forge.scratch import ScratchBranches
+from coordinatord.landing.publish.open_request import OpenRequest
+from coordinatord.landing.publish.routes import Arrival, RemoteTarget
+from coordinatord.landing.state import Part, QueueState
 from coordinatord.store.database import Store
-from coordinatord.store.facts import Breach
-from coordinatord.store.outcomes import RESUBMIT, Reason, Refusal, State
+from coordinatord.store.facts import Breach, ScratchBranch
+from coordinatord.store.outcomes import Reason, Refusal, State
 from coordinatord.store.records import Push
-from coordinatord.system.waiting import Backoff
 from coordinatord.worklog.log import WorkLog
 from coordinatord.worktrees.home import WorktreeHome
-from coordinatord.worktrees.workspace import Workspace
 
-# After this long the queue says that it is blocked, and goes on waiting.
-PATIENCE_SECONDS = 3600.0
-# A forge refuses to merge while it is still working out whether it can.
-MERGE_TRIES = 4
-# Takes the place of the count of failed tries, once the forge has agreed to merge.
-_MERGE_ACCEPTED = -1
 _UP_TO_DATE = "Have the forge require that a branch is up to date before it merges."
 
 
@@ -39,75 +36,134 @@ class Closed(Exception):
     """Someone closed the request. Carries the Refusal for every submission in it."""
 
 
+class ChecksDidNotPass(Exception):
+    def __init__(self, checks: EndedChecks) -> None:
+        self.checks = checks
+
+
 class PullRequests(RemoteTarget):
-    """Owns the queue's one open pull request, from opening it to finding it on the target."""
+    """Owns the queue's one active pull request, from opening it to finding it on the target."""
 
     def __init__(
-        self, home: WorktreeHome, log: WorkLog, settings: Target, workspace: Workspace, store: Store
+        self,
+        home: WorktreeHome,
+        log: WorkLog,
+        settings: Target,
+        remote: Remote,
+        store: Store,
+        state: QueueState,
+        forge: Forge,
+        branches: ScratchBranches,
     ) -> None:
-        super().__init__(home, log, settings, workspace)
-        self._store = store
-        self.url: str | None = None
-        self._first_task_failed_alone: int | None = None
+        super().__init__(home, log, settings, remote)
+        self._store, self._state, self._forge, self._branches = store, state, forge, branches
+        self.active: OpenRequest | None = None
         # Keeps a request from being opened while it is being withdrawn.
         self._lock = anyio.Lock()
         self._withdrawn = ""
 
-    def _request(self, push: Push) -> PullRequest:
-        return PullRequest(
-            self._room,
-            self._operator_git.folder,
-            self.settings,
-            f"coordinatord/{_name(push)}",
-            push.commit,
-        )
+    def _head(self, push: Push) -> Head:
+        heir, branch = self._store.facts.reused_request.get()
+        return Head(branch if heir == _name(push) else f"coordinatord/{_name(push)}", push.commit)
 
-    async def see_through(
-        self,
-        push: Push,
-        is_wanted: Callable[[], bool],
-        refresh_tip: Callable[[], Awaitable[object]],
-    ) -> None:
-        """Open the pull request, ask the forge to merge it, and poll until the push is settled.
+    def _are_queued(self, push: Push) -> bool:
+        members = self._store.submissions.with_ids(push.submissions)
+        return all(each.state is State.QUEUED for each in members)
+
+    async def see_through(self, push: Push, refresh_tip: Callable[[], Awaitable[object]]) -> None:
+        """Open the pull request, merge it once the forge allows that, and poll until it is settled.
 
         The loop ends when the stored push is deleted. `refresh_tip` causes that if the target has
         moved, whether by this request or not. If the request fails, is closed or is no longer
         wanted, it is withdrawn here.
         """
-        request, backoff, tries = self._request(push), Backoff(), 0
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        while self._store.pushes.get(push.id):
-            async with self._lock:
-                view = await request.view()
-                if _name(push) == self._withdrawn or view.state == "merged":
-                    pass  # `refresh_tip` below finds out whether it landed.
-                elif not is_wanted() or view.state in ("failed", "closed"):
-                    if await self._withdraw(push, request):
-                        self._give_up(push, view if is_wanted() else None)
-                        return
-                elif view.state == "none":
-                    await self.move(push)
-                    view = await request.view()
-                if (
-                    view.state == "open"
-                    and tries != _MERGE_ACCEPTED
-                    and _name(push) != self._withdrawn
-                ):
-                    tries = await _try_merge(request, tries)
-                    self.url = view.url or request.branch
-            await refresh_tip()
-            if time.monotonic() > deadline:
-                raise Error(
-                    "request_waiting",
-                    f"The pull request {view.url} has not reached {self.settings} in an hour.",
-                    "Approve or close it, or see why its checks do not end.",
-                )
-            if self._store.pushes.get(push.id):
-                await anyio.sleep(backoff.next())
+        await self._take_over_kept_request(push)
+        request = OpenRequest(self._forge, self._head(push), await self._merge_method(push))
+        self.active = request
+        try:
+            while self._store.pushes.get(push.id):
+                try:
+                    async with self._lock:
+                        await self._take_next_step(push, request)
+                    self._state.block(Part.REQUEST, request.obstacle)
+                except ForgeError as error:
+                    self._state.block(Part.REQUEST, error)
+                await self._pause(push, request.pause)
+                await refresh_tip()
+        finally:
+            self.active = None
+            self._state.unblock(Part.REQUEST)
+
+    async def _pause(self, push: Push, seconds: float) -> None:
+        """Wait until the next poll, or until something on this machine concerns the request."""
+
+        def situation() -> object:
+            return self._are_queued(push), self._state.is_paused
+
+        before = situation()
+        with anyio.move_on_after(seconds):
+            while self._store.pushes.get(push.id) and situation() == before:
+                await self._log.appended.wait()
+
+    async def _merge_method(self, push: Push) -> str:
+        """A forge cannot rebase a merge commit, and drops the signatures of what it rebases."""
+        if self.settings.merge_method:
+            return self.settings.merge_method
+        merges = await self._git.text("rev-list", "--merges", f"{push.base}..{push.commit}")
+        return "merge" if merges or await self._git.signs() else "rebase"
+
+    async def _take_over_kept_request(self, push: Push) -> None:
+        """Put the push into the request that was kept open for the same submissions, if any."""
+        fact = self._store.facts.reused_request
+        for branch, earlier in self._branches.kept_requests:
+            if earlier.submissions == push.submissions:
+                with self._store.transaction():
+                    self._branches.take_back(branch)
+                    fact.set((_name(push), branch))
+        if fact.get()[0] == _name(push):
+            await self._deliver(push, f"refs/heads/{self._head(push).branch}", lease=None)
+
+    async def _take_next_step(self, push: Push, request: OpenRequest) -> None:
+        if _name(push) == self._withdrawn:
+            return
+        view = await request.look()
+        # A forge that merges by itself would not heed a pause.
+        is_wanted = self._are_queued(push) and not (self._state.is_paused and request.is_merging)
+        if view.state is RequestState.MERGED:
+            return  # The next fetch finds out what landed.
+        if not is_wanted or view.state is RequestState.CLOSED or request.has_failed:
+            ending = await self._ending(push, request, view) if is_wanted else None
+            if await self._withdraw(push):
+                with self._store.transaction():
+                    self._store.pushes.delete(push.id)
+                if ending:
+                    raise ending
+        elif view.state is RequestState.NONE:
+            await self.move(push)
+            request.note_opened()
+        elif not self._state.is_paused:
+            await request.merge_if_ready()
+
+    async def _ending(
+        self, push: Push, request: OpenRequest, view: RequestView
+    ) -> Exception | None:
+        """Return what to raise for a request that cannot be merged any more."""
+        if view.state is RequestState.CLOSED:
+            if self._store.facts.withdrawn_request.get() == _name(push):
+                return None
+            text = f"Its pull request {view.url} was closed without being merged."
+            advice = "Ask the operator why it was closed."
+            return Closed(Refusal(Reason.REQUEST_CLOSED, text, advice, State.HELD))
+        if view.report.state in (CheckState.FAILED, CheckState.BROKEN):
+            output = await self._forge.explain(view.report, push.commit)
+            return ChecksDidNotPass(EndedChecks(view.report, output, request.seconds_open))
+        text = f"The forge's merge queue threw out its pull request {view.url} twice."
+        advice = "That page says why. Approve it to try again."
+        return Refusal(Reason.CHECK_FAILED, text, advice, State.HELD, output=view.url)
 
     async def move(self, push: Push) -> None:
-        request, table = self._request(push), self._store.submissions
-        await self._deliver(push, f"refs/heads/{request.branch}", lease="")
+        head, table = self._head(push), self._store.submissions
+        await self._deliver(push, f"refs/heads/{head.branch}", lease="")
         tasks = [table[landing.submission].task for landing in push.landings]
         rows = (
             f"    {landing.commit[:10]} {task} {' '.join(landing.tickets)}".rstrip()
@@ -116,67 +172,53 @@ class PullRequests(RemoteTarget):
         body = f"Numbered and gated by coordinatord on top of {push.base[:10]}:\n\n" + "\n".join(
             rows
         )
-        await request.open(f"Land {some(tasks, 3)}"[:200], body)
+        await (await self._forge.requests()).open(head, f"Land {some(tasks, 3)}"[:200], body)
         self._log.record(
             "requested", f"Opened a pull request for {some(tasks)}.", commit=push.commit
         )
 
-    async def _withdraw(self, push: Push, request: PullRequest) -> bool:
-        """Close the request and delete its branch. Return False if it was already merged."""
-        if (view := await request.view()).state in ("open", "failed"):
-            # Stored before closing, so that a restarted daemon does not think a person closed it.
-            self._store.facts.withdrawn_request.set(_name(push))
-            await request.close()
-            view = await request.view()
-        self._withdrawn = _name(push)
-        self.url = None
-        await self._git.run(
-            *("push", "--no-verify", "--delete", self._remote, request.branch),
-            timeout=ASK_SECONDS,
-            check=False,
-        )
-        return view.state != "merged"
+    async def _withdraw(self, push: Push) -> bool:
+        """End the push's claim on its request. Return False if that was already merged.
 
-    def _give_up(self, push: Push, view: View | None) -> None:
-        """Delete the stored push. Raise if a person closed the request, or its checks failed."""
-        store = self._store
-        with store.transaction():
-            store.pushes.delete(push.id)
-        if view and view.state == "closed" and store.facts.withdrawn_request.get() != _name(push):
-            raise Closed(
-                Refusal(
-                    Reason.REQUEST_CLOSED,
-                    f"Its pull request {view.url} was closed without being merged.",
-                    "Ask the operator why it was closed.",
-                    State.HELD,
-                )
-            )
-        if view and view.state == "failed":
-            raise self._check_failed(push, view)
-
-    def _check_failed(self, push: Push, view: View) -> Refusal:
-        """Return the refusal for a request whose checks failed.
-
-        If another task also failed alone and nothing has merged since, the forge's CI may be
-        broken. The submission is then held instead of rejected.
+        Closing a request loses its reviews, so one that needs them is kept for the next attempt.
         """
-        text, state = f"The forge's checks failed on {view.url}.", State.REJECTED
-        if len(push.landings) == 1:
-            task = self._store.submissions[push.landings[0].submission].task_id
-            if self._first_task_failed_alone not in (None, task):
-                text, state = f"{text} They failed for another task too.", State.HELD
-            self._first_task_failed_alone = self._first_task_failed_alone or task
-        return Refusal(
-            Reason.CHECK_FAILED, text, f"Fix the cause, {RESUBMIT}.", state, output=view.detail
+        head = self._head(push)
+        view, kept_for = await self._forge.view(head), None
+        if view.state is RequestState.OPEN:
+            is_reviewed = view.approval is not Approval.NOT_NEEDED
+            if is_reviewed and not view.is_merging and self._are_queued(push):
+                kept_for = push
+            else:
+                # Stored first, so that a restarted daemon does not think that a person closed it.
+                self._store.facts.withdrawn_request.set(_name(push))
+                await (await self._forge.requests()).close(head)
+                view = await self._forge.view(head)
+        self._withdrawn = _name(push)
+        has_ended = view.state is RequestState.MERGED
+        self._branches.leave(
+            ScratchBranch(*head, self.settings.remote, bool(kept_for), has_ended, kept_for)
         )
+        return not has_ended
+
+    async def unexpected_arrivals(self, tip: str) -> list[Arrival]:
+        """Find the kept requests that someone has merged by hand, though they were out of date."""
+        found = []
+        for branch, push in self._branches.kept_requests:
+            if (await self._forge.view(Head(branch, push.commit))).state is RequestState.MERGED:
+                found.append(await self._find_on_target(push, tip))
+        return [arrival for arrival in found if arrival]
 
     async def arrival(self, push: Push, tip: str) -> Arrival | None:
-        """Find the push on the target by its trees, since a squash or rebase changes commit ids.
-
-        The target has moved, so a request that is still open is out of date. It is withdrawn first.
-        """
+        """The target has moved, so a request that is still open is out of date."""
         async with self._lock:
-            merged = not await self._withdraw(push, self._request(push))
+            is_merged = not await self._withdraw(push)
+        arrival = await self._find_on_target(push, tip)
+        if is_merged and not arrival:
+            await self._require_tip(tip)  # The forge may have merged after our last fetch.
+        return arrival
+
+    async def _find_on_target(self, push: Push, tip: str) -> Arrival | None:
+        """Find the push by its trees, since a squash or a rebase changes the ids of commits."""
         listing = await self._git.text(
             *("rev-list", "--first-parent", "--no-commit-header", "--format=%T %H"),
             f"{push.base}..{tip}",
@@ -189,12 +231,9 @@ class PullRequests(RemoteTarget):
         matches = [commit_by_tree.get(tree) for tree in pushed_trees.split()]
         landed_in = matches[-1] or await self._first_holding(push, commit_by_tree)
         if not landed_in:
-            if merged:
-                await self._require_tip(tip)  # The forge may have merged after our last fetch.
             return None
         if not matches[-1]:
             self._report_breach(landed_in)
-        self._first_task_failed_alone = None
         landings = [
             msgspec.structs.replace(landing, commit=match or landed_in)
             for landing, match in zip(push.landings, matches, strict=True)
@@ -220,14 +259,3 @@ class PullRequests(RemoteTarget):
 def _name(push: Push) -> str:
     """The id tells two attempts at one commit apart, and the commit tells two clones apart."""
     return f"{push.id}-{push.commit[:10]}"
-
-
-async def _try_merge(request: PullRequest, tries: int) -> int:
-    """Ask the forge to merge. Return the new count of failed tries, or _MERGE_ACCEPTED."""
-    try:
-        await request.merge()
-    except Error:
-        if tries + 1 >= MERGE_TRIES:
-            raise
-        return tries + 1
-    return _MERGE_ACCEPTED

@@ -12,7 +12,9 @@ from coordinatord.config import Config
 from coordinatord.config.in_force import Settings
 from coordinatord.git.target_tip import TargetTip
 from coordinatord.landing import messages
+from coordinatord.landing.forge.checks import EndedChecks
 from coordinatord.landing.publish.publisher import Publisher
+from coordinatord.landing.publish.pull_requests import ChecksDidNotPass
 from coordinatord.landing.publish.routes import UnexplainedRefusal
 from coordinatord.landing.state import Part, QueueState
 from coordinatord.store.database import Store
@@ -31,6 +33,8 @@ class PushResult(NamedTuple):
     """If set, split the batch. A batch of one submission is rejected with this refusal."""
     gives_way: bool = False
     """If True, move the batch's only submission to the back of the queue."""
+    checks: EndedChecks | None = None
+    """The checks of the batch's pull request, if they did not pass."""
     delay: float = 0.0
     """How long to wait before the next push."""
 
@@ -59,6 +63,11 @@ class Pusher:
         self._lost_races = 0
         self._landing_count += 1
 
+    def batch_under_review(self, chain: Sequence[int]) -> int | None:
+        """Return how many at the front of the chain have a pull request kept open for them."""
+        kept = (push.submissions for _, push in self.publisher.branches.kept_requests)
+        return next((len(batch) for batch in kept if batch == chain[: len(batch)]), None)
+
     async def push(
         self, base: str, landings: Sequence[Landing], may_push: Callable[[], bool]
     ) -> PushResult:
@@ -67,11 +76,16 @@ class Pusher:
             while not self.tip.is_reachable:
                 await self.tip.refreshed.wait()
             return PushResult()
+        if self.state.is_blocked(Part.BYPASS):
+            await self.state.changed.wait()
+            return PushResult()
         try:
             await self._publish(
                 base, landings, lambda: may_push() and self.config is self.settings.config
             )
             result = PushResult()
+        except ChecksDidNotPass as ending:
+            result = PushResult(checks=ending.checks)
         except Refusal as refusal:
             result = self._blame_batch(landings, refusal)
         except UnexplainedRefusal as unexplained:

@@ -14,15 +14,13 @@ from coordinatord import config
 from coordinatord.git.clean_room import QUIET_FETCH, parse_refs
 from coordinatord.git.commands import TIMEOUT_SECONDS, Git, Result
 from coordinatord.landing import messages
+from coordinatord.landing.forge.remote import ASK_SECONDS, Remote, push_output, ref_status
 from coordinatord.store.outcomes import Refusal
 from coordinatord.store.records import Landing, Push
 from coordinatord.system.waiting import unstoppable
 from coordinatord.worklog.log import WorkLog
 from coordinatord.worktrees.home import WorktreeHome
-from coordinatord.worktrees.repository_hooks import HOOK_SECONDS, RepositoryHooks
-from coordinatord.worktrees.workspace import Workspace
 
-ASK_SECONDS = 60.0
 _GIT_ADVICE = ("hint:", "Please ", "and the repository exists", "Aborting")
 _PROTECTED = re.compile(r"(?i)protected|GH006|GH013|pull request|merge request|\b403\b")
 # Servers refuse a name with one level, so an atomic push that includes it changes nothing.
@@ -79,6 +77,8 @@ class Route(ABC):
     def __init__(self, home: WorktreeHome, log: WorkLog, settings: config.Target) -> None:
         self._room, self._git, self._operator_git = home.room, home.room.git, home.operator_git
         self._log, self.settings = log, settings
+        self.bypassed_rules = ""
+        """What the remote said, if it let the last push through despite the branch's rules."""
 
     @abstractmethod
     async def fetch_tip(self, known: str) -> str:
@@ -98,6 +98,10 @@ class Route(ABC):
         """Say whether a push is on the target, now that the target has moved from its base."""
         is_on_target = push.commit == tip or await self._git.contains(tip, push.commit)
         return Arrival(push.landings, push.commit) if is_on_target else None
+
+    async def unexpected_arrivals(self, tip: str) -> list[Arrival]:
+        """Return work of ours that is on the target, though no stored push was bringing it."""
+        return []
 
     async def _require_tip(self, tip: str) -> None:
         if await self.fetch_tip(tip) != tip:
@@ -140,20 +144,21 @@ class RemoteTarget(Route):
     """A target on a remote, to which the daemon pushes directly."""
 
     def __init__(
-        self, home: WorktreeHome, log: WorkLog, settings: config.Target, workspace: Workspace
+        self, home: WorktreeHome, log: WorkLog, settings: config.Target, remote: Remote
     ) -> None:
         super().__init__(home, log, settings)
-        self._workspace = workspace
-        self._hooks = RepositoryHooks(home.room, home.layout.checkout)
-
-    @property
-    def _remote(self) -> str:
-        return self._room.address(self.settings.remote)
+        self._remote = remote
 
     async def fetch_tip(self, known: str) -> str:
         ref, room = self.settings.ref, self._room
         listing = await self._read_remote(
-            "ls-remote", "--heads", "--tags", self._remote, ref, "refs/tags/*", timeout=ASK_SECONDS
+            "ls-remote",
+            "--heads",
+            "--tags",
+            self._remote.address,
+            ref,
+            "refs/tags/*",
+            timeout=ASK_SECONDS,
         )
         refs = parse_refs(listing)
         if not (tip := refs.get(ref)):
@@ -167,10 +172,12 @@ class RemoteTarget(Route):
         if tip != known:
             wanted.append(ref)
         if room.lacks_history:
-            await self._read_remote(*QUIET_FETCH, "--unshallow", self._remote, ref)
+            await self._read_remote(*QUIET_FETCH, "--unshallow", self._remote.address, ref)
             room.note_history_complete()
         if wanted:
-            await self._read_remote(*QUIET_FETCH, "--stdin", self._remote, stdin="\n".join(wanted))
+            await self._read_remote(
+                *QUIET_FETCH, "--stdin", self._remote.address, stdin="\n".join(wanted)
+            )
         room.set_tags(tags)
         if wanted and not await room.has(tip):
             raise Error(
@@ -191,69 +198,51 @@ class RemoteTarget(Route):
         )
 
     async def move(self, push: Push) -> None:
-        await self._deliver(push, self.settings.ref, lease=push.base)
+        pushed = await self._deliver(push, self.settings.ref, lease=push.base)
+        is_bypass = "Bypassed rule violations" in pushed.stderr
+        self.bypassed_rules = tail(pushed.stderr) if is_bypass else ""
 
-    async def _deliver(self, push: Push, ref: str, lease: str) -> None:
+    async def _deliver(self, push: Push, ref: str, lease: str | None) -> Result:
         """Push to `ref` if it is still at `lease`. If that is refused, find out who is at fault."""
-        pushed = await self._push(push.commit, ref, lease)
+        pushed = await self._remote.push(push.commit, ref, lease)
         if pushed.ok:
-            return
+            return pushed
         # In porcelain output, a row that starts with a space is a successful fast-forward.
         if "\n \t" in pushed.text:
             text = f"One of the URLs of {self.settings} did not take a push that another took."
-            self._log.record("warning", text, output=_push_output(pushed, ref))
+            self._log.record("warning", text, output=push_output(pushed, ref))
         # Exit status 1 means that the push was refused. After any other failure, it is not known
         # whether the push arrived.
         if pushed.status != 1 or "[remote failure]" in pushed.text:
             raise self._blocked("push_failed", "failed", pushed, ref)
         await self._require_tip(push.base)
-        refusal = messages.push_refused(self.settings, _push_output(pushed, ref))
+        refusal = messages.push_refused(self.settings, push_output(pushed, ref))
         # If git printed no row for the ref, the pre-push hook failed. That may be LFS's hook.
-        if not _ref_status(pushed, ref) and (trouble := await self._lfs_trouble(push.commit)):
+        if not ref_status(pushed, ref) and (trouble := await self._lfs_trouble(push.commit)):
             raise UnexplainedRefusal(trouble, refusal, may_blame=False)
         if not await self._would_take_another(push, ref, lease, pushed):
             cause = self._blocked("push_forbidden", "is refused, even for no change", pushed, ref)
             raise cause if _PROTECTED.search(pushed.stderr) else UnexplainedRefusal(cause, refusal)
         # The remote would accept another commit. Push once more, since blame needs the same three
         # facts as for a gate: refused, accepted without the submission, and refused again.
-        pushed = await self._push(push.commit, ref, lease)
+        pushed = await self._remote.push(push.commit, ref, lease)
         if pushed.status == 1 and "stale info" not in pushed.text:
-            raise messages.push_refused(self.settings, _push_output(pushed, ref))
+            raise messages.push_refused(self.settings, push_output(pushed, ref))
         if not pushed.ok:
             raise self._blocked("push_failed", "failed", pushed, ref)
-
-    async def _push(self, commit: str, ref: str, lease: str, *extra_refspecs: str) -> Result:
-        command = (
-            *("push", "--porcelain", "--no-follow-tags", "--no-recurse-submodules"),
-            *(f"--force-with-lease={ref}:{lease}", *(["--atomic"] if extra_refspecs else [])),
-        )
-        if await self._hooks.exists("pre-push", commit):
-            # A dry run shows the hook the files that are pushed, and lets Git LFS upload.
-            workspace = self._workspace
-            await workspace.prepare(commit)
-            workspace.put_on_branch(self.settings.branch, commit)
-            with workspace.git_for_programs() as git:
-                dry_run = await git.run(
-                    *(*self._hooks.install(workspace), *command, "--dry-run"),
-                    *(self._remote, f"{self.settings.ref}:{ref}"),
-                    timeout=HOOK_SECONDS,
-                    check=False,
-                )
-            if not dry_run.ok:
-                return dry_run
-        return await self._git.run(
-            *command, "--no-verify", self._remote, f"{commit}:{ref}", *extra_refspecs, check=False
-        )
+        return pushed
 
     async def _lfs_trouble(self, commit: str) -> Error | None:
         """Ask Git LFS directly, since its hook fails alike for an outage and for a lost object."""
         if not await self._git.lfs_filter():
             return None
-        upload = await self._git.run("lfs", "push", self._remote, commit, check=False)
+        upload = await self._git.run("lfs", "push", self._remote.address, commit, check=False)
         text = f"Git LFS cannot upload: {one_line(upload.stderr)}"
         return None if upload.ok else Error("lfs_failed", text, "Check the LFS store.")
 
-    async def _would_take_another(self, push: Push, ref: str, lease: str, refusal: Result) -> bool:
+    async def _would_take_another(
+        self, push: Push, ref: str, lease: str | None, refusal: Result
+    ) -> bool:
         """Say whether the remote would accept a push that lacks the refused changes.
 
         This pushes up to two empty commits. Each push is atomic and includes an invalid ref, so the
@@ -265,51 +254,23 @@ class RemoteTarget(Route):
         them, and its output would otherwise differ for that reason alone.
         """
         for model in (push.base, push.commit):
-            empty = await self._empty_commit_like(model, push.base)
-            probe = await self._push(empty, ref, lease, f"{empty}:{_IMPOSSIBLE_REF}")
-            if "atomic" in _ref_status(probe, ref):
+            empty = await self._remote.commit_like(model, push.base, [push.base])
+            probe = await self._remote.push(empty, ref, lease, f"{empty}:{_IMPOSSIBLE_REF}")
+            if "atomic" in ref_status(probe, ref):
                 break  # The hooks passed it, and only the impossible ref was refused.
             if probe.status != 1 or _comparable_lines(refusal) <= _comparable_lines(probe):
                 return False
         return True
 
-    async def _empty_commit_like(self, model: str, tip: str) -> str:
-        """Make an empty commit on `tip`, with the author and message of the commit `model`."""
-        about = await self._git.text(
-            "rev-list", "-1", "--no-commit-header", "--format=%an%n%ae%n%B", model
-        )
-        name, email, message = about.split("\n", 2)
-        sign = ["-S"] if await self._git.signs() else []
-        made = await self._git.run(
-            *("commit-tree", *sign, "-p", tip, f"{tip}^{{tree}}"),
-            stdin=os.fsencode(message),
-            env={"GIT_AUTHOR_NAME": name or "unknown", "GIT_AUTHOR_EMAIL": email},
-            timeout=ASK_SECONDS,
-        )
-        return made.text
-
     def _blocked(self, code: str, how: str, pushed: Result, ref: str) -> Error:
-        said = one_line(_push_output(pushed, ref))
+        said = one_line(push_output(pushed, ref))
         advice = "Check the remote, its hooks and the credentials; the queue resumes by itself."
         if ref == self.settings.ref and _PROTECTED.search(said):
             advice = 'If the branch is protected, set route = "pull-request" under [target].'
         return Error(code, f"Pushing to {self.settings} {how}: {said}", advice)
 
 
-def _ref_status(pushed: Result, ref: str) -> str:
-    """Return the summary that `git push --porcelain` printed for this ref, or an empty string."""
-    rows = (line.split("\t") for line in pushed.text.split("\n"))
-    return next((row[2] for row in rows if len(row) == 3 and row[1].endswith(f":{ref}")), "")
-
-
-def _push_output(pushed: Result, ref: str) -> str:
-    """Return what hooks and the server said. A hook's stdout is mixed with git's own rows."""
-    is_porcelain_row = re.compile(r"To \S|Done\Z|.\t\S+\t").match
-    from_hook = [line for line in pushed.text.split("\n") if not is_porcelain_row(line)]
-    return tail("\n".join([*from_hook, pushed.stderr, _ref_status(pushed, ref)]).strip())
-
-
 def _comparable_lines(pushed: Result) -> set[str]:
     """Return a push's output lines, without the ids and times that differ on every push."""
-    lines = _push_output(pushed, "").split("\n")
+    lines = push_output(pushed, "").split("\n")
     return {re.sub(r"[0-9a-f]*\d[0-9a-f]*", "#", line).strip() for line in lines}

@@ -1,55 +1,43 @@
-"""The pull-request route through gh, with a stand-in that answers as gh's manual says."""
-
-import re
-import shutil
-import subprocess
+"""The pull-request route through the operator's own four commands."""
 
 import pytest
 
 from support.lab import CONFIG, article, eventually, write
 
-ROUTE = CONFIG.replace('branch = "main"\n', 'branch = "main"\nroute = "pull-request"\n')
-# Each request is a file named after its branch, holding its state.
-GH = """#!/bin/sh
-printf '%s\\n' "$*" >> "$SWITCHES/gh"
-echo "$GH_REPO" > "$SWITCHES/repository"
-request="$SWITCHES/$(echo "$*" | grep -o 'coordinatord/[0-9a-f-]*' | head -n 1)"
-mkdir -p "$SWITCHES/coordinatord"
-case $2 in
-list)
-    test -e "$request" || { echo []; exit; }
-    printf '[{"state":"%s","url":"https://forge/1"}]\\n' "$(cat "$request")";;
-create) echo OPEN > "$request";;
-close) echo CLOSED > "$request";;
-checks)
-    GIT_DIR=$SWITCHES/../remote.git
-    git cat-file -e "$3:ugly" 2>/dev/null || { echo no required checks >&2; exit 1; }
-    echo '[{"bucket":"fail","name":"lint","link":"https://forge/lint"}]';;
+COMMANDS = "".join(
+    f'{name} = "sh ../forge.sh {name}"\n' for name in ("open", "view", "merge", "close")
+)
+ROUTE = CONFIG.replace('"main"\n', f'"main"\nroute = "pull-request"\n[target.forge]\n{COMMANDS}')
+# Each request is a file named after its branch, which holds its state.
+FORGE = """\
+request=$SWITCHES/$COORDINATORD_BRANCH
+mkdir -p "$(dirname "$request")"
+case $1 in
+open) echo open > "$request";;
+merge) touch "$request.ready";;
+close) echo closed > "$request";;
+view)
+    state=$(cat "$request" 2>/dev/null || echo none)
+    test "$state" = open && git -C ../remote.git cat-file -e "$COORDINATORD_COMMIT:ugly" &&
+        state=failed
+    printf '%s https://forge/1\\nlint: too ugly\\n' "$state";;
 esac
 """
 
 
 @pytest.fixture
 def forge(lab):
-    write(lab.root, {"bin/gh": GH})
-    lab.env["PATH"] = f"{lab.root}/bin:{lab.env['PATH']}"
+    write(lab.root, {"forge.sh": FORGE})
     lab.create(config=ROUTE).serve().clone()
     return lab
-
-
-def requests(lab, state):
-    files = sorted(lab.switches.glob("coordinatord/*"))
-    return [file for file in files if file.read_text().strip() == state]
 
 
 def ready_request(lab):
     """Wait for an open request that has been set to merge."""
 
     def find():
-        calls = (lab.switches / "gh").read_text() if (lab.switches / "gh").exists() else ""
-        return [
-            each for each in requests(lab, "OPEN") if f"merge coordinatord/{each.name}" in calls
-        ]
+        requests = (mark.with_suffix("") for mark in lab.switches.glob("coordinatord/*.ready"))
+        return [each for each in requests if each.read_text() == "open\n"]
 
     return eventually(find)[0]
 
@@ -63,7 +51,7 @@ def merge(lab, method="squash"):
         "rebase": f"git cherry-pick -x ..{branch}",
     }[method]
     assert lab.run("sh", "-c", f"git pull && {script}", cwd=clone).returncode == 0
-    request.write_text("MERGED")
+    request.write_text("merged")
     lab.git("push", cwd=clone)
 
 
@@ -78,17 +66,24 @@ def test_a_batch_lands_only_once_the_target_holds_it(forge, method):
     outcomes = [forge.wait(path) for path in paths]
     assert [outcome["tickets"] for outcome in outcomes] == [["SP-152"], ["SP-153"]]
     assert {outcome["commit"] for outcome in outcomes} <= set(forge.history("%H"))
-    assert (len(requests(forge, "MERGED")), forge.entries("breach", "moved")) == (1, [])
-    assert forge.call("finish", paths[0])["exit"] == 0
+    assert forge.entries("breach", "moved") == []
+    eventually(lambda: forge.git("branch", cwd=forge.remote) == "* main")
 
 
 def test_if_the_target_moves_first_the_request_is_replaced_and_renumbered(forge):
     path = forge.submit(forge.task("slow", article("slow")))
     stale = ready_request(forge)
     forge.push_from_outside(article("outsider", "SP-152"))
-    eventually(lambda: requests(forge, "CLOSED") == [stale])
+    eventually(lambda: stale.read_text() == "closed\n")
     merge(forge)
     assert forge.wait(path)["tickets"] == ["SP-153"]
+
+
+def test_a_pause_closes_a_request_that_the_forge_would_merge_by_itself(forge):
+    forge.submit(forge.task("t", {"a": "x"}))
+    request = ready_request(forge)
+    forge.call("pause")
+    eventually(lambda: request.read_text() == "closed\n")
 
 
 def test_a_merge_onto_a_moved_target_is_reported_as_a_breach(forge):
@@ -101,49 +96,6 @@ def test_a_merge_onto_a_moved_target_is_reported_as_a_breach(forge):
     assert forge.call("status")["attention"][0]["kind"] == "breach"
 
 
-def test_a_failed_check_is_charged_to_its_submission(forge):
-    forge.call("pause")
-    good, ugly = (forge.submit(forge.task(name, {name: "x"})) for name in ("good", "ugly"))
-    forge.call("resume")
-    merge(forge)
-    outcome = forge.wait(ugly)
-    assert (outcome["state"], outcome["output"]) == ("rejected", "lint: https://forge/lint")
-    assert forge.wait(good)["state"] == "landed"
-    assert forge.land(forge.task("next", {"ugly": "y"}))["state"] == "held"
-
-
-def test_a_closed_request_is_held_and_a_cancelled_one_is_closed(forge):
-    path = forge.submit(forge.task("unwanted", {"a": "a"}))
-    ready_request(forge).write_text("CLOSED")
-    assert (forge.wait(path)["state"], forge.wait(path)["reason"]) == ("held", "request_closed")
-    forge.call("approve", name="unwanted")
-    ready_request(forge)
-    forge.call("cancel", name="unwanted")
-    eventually(lambda: len(requests(forge, "CLOSED")) == 2)
-
-
-@pytest.mark.skipif(not shutil.which("gh"), reason="gh is not installed")
-def test_the_real_gh_has_every_flag_and_field_that_is_used(forge):
-    forge.submit(forge.task("t", {"a": "a"}))
-    ready_request(forge)
-    forge.call("cancel", name="t")
-    eventually(lambda: requests(forge, "CLOSED"))
-    calls = {line.split()[1]: line for line in (forge.switches / "gh").read_text().splitlines()}
-    assert set(calls) == {"list", "create", "merge", "checks", "close"}
-    for name, line in calls.items():
-        asked = [shutil.which("gh"), "pr", name, "--help"]
-        manual = subprocess.run(asked, env=forge.env, capture_output=True, text=True).stdout
-        flags = re.findall(r"--[a-z-]+", line) + ["--squash", "--merge"] * (name == "merge")
-        assert all(re.search(rf"{flag}\s", manual) for flag in flags), line
-        for fields in re.findall(r"--json (\S+)", line):
-            assert set(fields.split(",")) <= set(re.findall(r"\w+", manual.split("JSON FIELDS")[1]))
-
-
-def test_gh_is_told_the_repository_only_where_it_could_pick_another(forge):
-    forge.submit(forge.task("a", {"a": "a"}))
-    eventually(lambda: requests(forge, "OPEN"))
-    told = forge.switches / "repository"
-    eventually(lambda: told.read_text() == "\n")
-    forge.git("remote", "add", "upstream", forge.root / "another")
-    forge.operator("accept", "git-settings")
-    eventually(lambda: told.read_text() == f"{forge.remote}\n")
+def test_a_failed_check_rejects_though_the_forge_never_says_that_one_has_passed(forge):
+    outcome = forge.land(forge.task("t", {"ugly": "x"}))
+    assert (outcome["reason"], outcome["output"]) == ("check_failed", "lint: too ugly")

@@ -1,0 +1,181 @@
+"""The two ways to have the forge check one commit: on a branch, or on a pull request."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+import anyio
+
+from agents_shim.protocol import Error
+from agents_shim.text import some
+from coordinatord.git.clean_room import CleanRoom
+from coordinatord.landing.forge import Forge, troubles
+from coordinatord.landing.forge.base import ForgeError, Head, RequestState
+from coordinatord.landing.forge.checks import CheckResult, ChecksReport, CheckState, EndedChecks
+from coordinatord.landing.forge.remote import Remote, push_output
+from coordinatord.landing.forge.scratch import ScratchBranches
+from coordinatord.landing.forge.workflows import CI_BRANCHES, TRIGGER_ADVICE, read_workflows
+from coordinatord.landing.gates.steps import Subject
+from coordinatord.landing.skip_marks import SKIP_MARK
+from coordinatord.store.facts import Facts, ScratchBranch
+
+# With nothing known of a CI's checks, a first pass must hold this long, since more may report.
+SETTLING_SECONDS = 5.0
+
+
+class PushRefused(Error):
+    def __init__(self, branch: str, output: str) -> None:
+        super().__init__(
+            "ci_push_refused",
+            f"The push to {branch} was refused.\n{output}",
+            "Let the daemon push to branches under coordinatord/; the queue resumes by itself.",
+        )
+
+
+@dataclass
+class BranchRuns:
+    """Starts CI by pushing a commit to a branch of its own, and reads the checks on the commit."""
+
+    room: CleanRoom
+    facts: Facts
+    forge: Forge
+    remote: Remote
+    branches: ScratchBranches
+    remote_name: str
+    require: Sequence[str] = ()
+
+    prefix, has_request = CI_BRANCHES, False
+
+    def __post_init__(self) -> None:
+        self._ignores_our_branches = False
+        self._last_failed: str | None = None
+
+    @asynccontextmanager
+    async def started(self, subject: Subject) -> AsyncIterator[Head]:
+        head = Head(f"{self.prefix}{subject.commit[:12]}", subject.commit)
+        branch = ScratchBranch(head.branch, head.commit, self.remote_name, self.has_request)
+        is_inherited, is_pushed = self.branches.is_inherited(head.commit), False
+        try:
+            with self.branches.using(branch):
+                await self._start(head, subject, is_inherited)
+                is_pushed = True
+                yield head
+        except anyio.get_cancelled_exc_class():
+            if not is_pushed:
+                self.branches.note_stopped_push(head.branch)
+            raise
+
+    def note_verdict(self, head: Head, report: ChecksReport) -> None:
+        """Only a run that may still be going is worth cancelling, or picking up after a restart."""
+        if report.state is CheckState.FAILED:
+            self._last_failed = head.commit
+        else:
+            self.branches.leave(
+                ScratchBranch(head.branch, head.commit, self.remote_name, self.has_request, True)
+            )
+
+    async def _start(self, head: Head, subject: Subject, is_inherited: bool) -> None:
+        workflows = await read_workflows(self.room.git, head.commit)
+        self._ignores_our_branches = workflows.ignore_our_branches
+        if workflows.filter_paths and not is_inherited:
+            await self._push(await self._comparison(subject), head.branch)
+        await self._push(head.commit, head.branch)
+
+    async def _comparison(self, subject: Subject) -> str:
+        """Make a commit to put on the branch first, so that path filters see the right change.
+
+        A forge compares a new branch with whichever commits it already has, which may be other
+        candidates. A run on the target must start the workflows that the last failure did.
+        """
+        tip = self.room.tip.commit
+        files = tip if subject.tasks else self._last_failed or tip
+        return await self.remote.commit_like(tip, files, [tip], mark=f"\n\n{SKIP_MARK}\n")
+
+    async def _push(self, commit: str, branch: str) -> None:
+        ref = f"refs/heads/{branch}"
+        if (pushed := await self.remote.push(commit, ref, None)).ok:
+            return
+        if pushed.status == 1 and "[remote failure]" not in pushed.text:
+            raise PushRefused(branch, push_output(pushed, ref))
+        text = f"The push to {branch} failed.\n{push_output(pushed, ref)}"
+        raise ForgeError(text, "Check the network and the credentials", "push_failed")
+
+    async def report(self, head: Head, seconds: float) -> ChecksReport:
+        """Ask for the checks, which were started this many seconds ago."""
+        if required := self.require or await self.forge.required_checks():
+            return await self.forge.checks(head, required)
+        usual = self.facts.usual_checks.get()
+        report = await self.forge.checks(head, usual=usual)
+        if report.state is CheckState.PASSED and not usual and _late_names(report):
+            await anyio.sleep(SETTLING_SECONDS)
+            report = await self.forge.checks(head)
+        if report.state is CheckState.PASSED and _late_names(report) != usual:
+            self.facts.usual_checks.set(_late_names(report))
+        return report
+
+    def trouble_before_start(
+        self, head: Head, report: ChecksReport, seconds: float, has_ever_passed: bool
+    ) -> Error | None:
+        """Say why CI has shown no sign of a commit, once that is more than a delay."""
+        if self._ignores_our_branches and not (has_ever_passed or report.checks):
+            return troubles.not_triggered(head.branch)
+        if report.state is not CheckState.MISSING or seconds < troubles.START_SECONDS:
+            return None
+        advice = TRIGGER_ADVICE
+        if report.checks:
+            advice = (
+                "Have it run on that branch. If it need not, list the checks that must pass in "
+                "the gate's `require`."
+            )
+        return troubles.not_started(report, head.branch, advice)
+
+
+def _late_names(report: ChecksReport) -> list[str]:
+    return sorted(check.name for check in report.checks if check.may_come_late)
+
+
+class RequestRuns(BranchRuns):
+    """Starts the checks that only a pull request gets, by opening one that is never merged."""
+
+    prefix, has_request = "coordinatord/trial/", True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._failed_checks: Sequence[str] = ()
+        self._seconds_to_fail = troubles.START_SECONDS
+
+    def note_failed_request(self, ended: EndedChecks) -> None:
+        self._failed_checks = [check.name for check in ended.report.checks]
+        self._seconds_to_fail = ended.seconds
+
+    async def _start(self, head: Head, subject: Subject, is_inherited: bool) -> None:
+        await self._push(head.commit, head.branch)
+        if not is_inherited or (await self.forge.view(head)).state is RequestState.NONE:
+            what = some((task.name for task in subject.tasks), 3) or "the target alone"
+            body = "A check failed, and coordinatord is finding out why. It closes this by itself."
+            title = f"Do not merge: checking {what}"[:200]
+            await (await self.forge.requests()).open(head, title, body)
+
+    async def report(self, head: Head, seconds: float) -> ChecksReport:
+        view = await self.forge.view(head)
+        report = view.report
+        if view.state in (RequestState.CLOSED, RequestState.MERGED):
+            return ChecksReport(CheckState.BROKEN, output=f"Someone closed {view.url}.")
+        if report.state is CheckState.UNKNOWN and seconds > 2 * self._seconds_to_fail + 1:
+            return ChecksReport(CheckState.PASSED)
+        if report.state is CheckState.PASSED and report.checks:
+            reported = {check.name for check in report.checks}
+            if missing := [name for name in self._failed_checks if name not in reported]:
+                checks = [CheckResult(name, CheckState.MISSING) for name in missing]
+                return ChecksReport(CheckState.MISSING, checks)
+        return report
+
+    def trouble_before_start(
+        self, head: Head, report: ChecksReport, seconds: float, has_ever_passed: bool
+    ) -> Error | None:
+        if report.state is CheckState.MISSING and seconds >= troubles.START_SECONDS:
+            where = f"the pull request from {head.branch}"
+            return troubles.not_started(report, where, "Check that CI runs on every request.")
+        return None

@@ -1,0 +1,116 @@
+"""A real Gitea on loopback, with no settings for it, and a real Buildbot as its CI."""
+
+import pytest
+
+from support.buildbot_farm import running_buildbot
+from support.gitea_server import call, running_gitea
+from support.lab import CONFIG, SERIES, TARGET, article, eventually, needs
+
+pytestmark = needs("gitea")
+CI = f'{TARGET}[[gate]]\nname = "ci"\nci = true\n{SERIES}'
+CI_SCRIPT = """\
+echo "$WORKER $(git rev-parse HEAD)" >> "$SWITCHES/started"
+while test -e "$SWITCHES/hold"; do sleep 0.1; done
+test ! -e bad
+"""
+WORKFLOW = """\
+name: CI
+on:
+  push:
+    branches: [main, "coordinatord/ci/**"]
+    paths: ["src/**"]
+jobs:
+  test:
+    runs-on: any
+    steps: [{run: make test}]
+"""
+
+
+@pytest.fixture
+def gitea():
+    with running_gitea() as server:
+        yield server
+
+
+@needs("buildbot")
+def test_work_lands_through_buildbot_despite_a_dead_worker_and_a_dead_daemon(lab, gitea):
+    gitea.adopt(lab.create({"ci.sh": CI_SCRIPT}, CI))
+    with running_buildbot(lab, gitea, workers=3) as farm:
+        lab.serve().switch("hold")
+        paths = []
+        for name in ("first", "second"):
+            paths.append(lab.submit(lab.task(name, article(name))))
+            eventually(lambda: len(lab.gate_runs()) == 2 * len(paths))
+        worker, shorter, _, longer = lab.gate_runs()
+        farm.kill(worker)
+        eventually(lambda: lab.gate_runs().count(shorter) == 2)
+        lab.crash().serve()
+        eventually(lambda: len(lab.call("status")["queue"]["running"]) == 2)
+        lab.switch("hold", False)
+        outcomes = [lab.wait(path) for path in paths]
+        assert [each["commit"] for each in outcomes] == [shorter, longer]
+        assert len(lab.gate_runs()) == 2 * 3
+
+        bad, good = lab.burst([lab.task(name, {name: "x"}) for name in ("bad", "good")])
+    assert (bad["reason"], good["state"]) == ("gate_failed", "landed")
+    assert "buildbot/tests: http://127.0.0.1" in bad["output"]
+    assert gitea.api("commits/main/status")["state"] == "success"
+    eventually(lambda: gitea.branches() == ["main"])
+
+
+class Runner:
+    """Takes jobs from Gitea Actions by its runners' protocol, and ends them as it is told."""
+
+    def __init__(self, gitea):
+        self._service, self._login = f"{gitea.site}/api/actions/runner.v1.RunnerService", {}
+        token = gitea.api("actions/runners/registration-token", {})["token"]
+        about = self._call("Register", name="r", token=token, labels=["any"])["runner"]
+        self._login = {"x_runner_uuid": about["uuid"], "x_runner_token": about["token"]}
+
+    def _call(self, method, **body):
+        return call(f"{self._service}/{method}", body, **self._login)
+
+    def end_next_job(self, result, line="done"):
+        task = eventually(lambda: self._call("FetchTask").get("task"))
+        rows = [{"time": "2026-01-01T00:00:00Z", "content": line}]
+        self._call("UpdateLog", taskId=task["id"], index=0, rows=rows, noMore=True)
+        self._call("UpdateTask", state={"id": task["id"], "result": f"RESULT_{result}"})
+
+
+def test_gitea_actions_gives_its_log_and_a_cancelled_job_blames_nobody(lab, gitea):
+    gitea.adopt(lab.create({".gitea/workflows/ci.yml": WORKFLOW}, CI))
+    runner = Runner(gitea)
+    path = lab.serve().submit(lab.task("t", {"src/a": "x"}))
+    runner.end_next_job("CANCELLED")
+    lab.blocked_by("ci_broken")
+    # The run on the target is started too, though the workflow filters by path.
+    for result in ("FAILURE", "SUCCESS", "FAILURE"):
+        runner.end_next_job(result, "src/a:1: error: no such word")
+    outcome = lab.wait(path)
+    assert outcome["message"].startswith(
+        "src/a:1: error: no such word (gate ci failed in CI / test"
+    )
+    assert f"{gitea.site}/ops/blog/actions/runs/" in outcome["output"]
+
+
+def test_pull_requests_land_on_a_protected_main_and_a_flake_there_rejects_nobody(lab, gitea):
+    def report_check(number, state):
+        pull = eventually(lambda: [p for p in gitea.api("pulls") if p["number"] == number])[0]
+        gitea.api(f"statuses/{pull['head']['sha']}", {"state": state, "context": "ci"})
+
+    gitea.adopt(lab.create())
+    rule = {"enable_status_check": True, "status_check_contexts": ["ci"]}
+    gitea.api("branch_protections", rule | {"rule_name": "main", "block_on_outdated_branch": True})
+    path = lab.serve().submit(lab.task("first", article("first")))
+    assert "pull-request" in lab.blocked_by("push_forbidden")["next"]
+    lab.configure(CONFIG.replace('"main"\n', '"main"\nroute = "pull-request"\n'))
+    eventually(lambda: lab.queue()["request"])
+    lab.crash().serve()
+    for number, state in enumerate(("failure", "success", "success"), 1):
+        report_check(number, state)
+    outcome = lab.wait(path)
+
+    assert (outcome["tickets"], len(lab.entries("flake"))) == (["SP-152"], 1)
+    assert gitea.api("branches/main")["commit"]["id"] == outcome["commit"]
+    assert lab.git("rev-parse", f"{outcome['commit']}^{{tree}}") in lab.gate_runs("passed")
+    eventually(lambda: (gitea.branches(), gitea.api("pulls")) == (["main"], []))
