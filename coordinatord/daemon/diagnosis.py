@@ -97,10 +97,10 @@ async def version_check(
 
 async def _forge(git: Git, config: Config) -> AsyncIterator[Check]:
     target = config.target
-    if target.route == "push":
-        if (protection := await ask_protection(git, target)) and protection.needs_pull_requests:
-            text = f"{target} is protected, so a push is refused or bypasses its rules"
-            yield Check("route", "warning", text, 'Put route = "pull-request" under [target].')
+    protection = await ask_protection(git, target) if target.route == "push" else None
+    if protection and protection.needs_pull_requests:
+        text = f"{target} is protected, so a push is refused or bypasses its rules"
+        yield Check("route", "warning", text, 'Put route = "pull-request" under [target].')
     has_commands = target.forge.checks if target.route == "push" else target.forge.open
     may_need_gh = config.uses_forge_checks and not has_commands
     if may_need_gh and (too_old := await version_check("gh", "gh", OLDEST_GH, git.folder)):

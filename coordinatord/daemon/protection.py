@@ -11,6 +11,7 @@ from urllib.parse import quote, urlsplit
 
 from coordinatord.config import Target
 from coordinatord.git.commands import Git
+from coordinatord.landing.forge.gh import PLAIN_OUTPUT
 from coordinatord.system import processes
 
 ASK_SECONDS = 15.0
@@ -65,8 +66,7 @@ async def ask_protection(git: Git, target: Target) -> Protection | None:
 
 async def _gh(folder: Path, *arguments: str) -> Any:
     lines: list[str] = []
-    plain = {"GH_PROMPT_DISABLED": "1", "NO_COLOR": "1", "CLICOLOR_FORCE": "0"}
     done = await processes.run(
-        ["gh", *arguments], folder, timeout=ASK_SECONDS, env=plain, on_line=lines.append
+        ["gh", *arguments], folder, timeout=ASK_SECONDS, env=PLAIN_OUTPUT, on_line=lines.append
     )
     return json.loads("".join(lines) or "null") if done.ok else None

@@ -6,6 +6,9 @@ from agents_shim.protocol import Error, Json
 from coordinatord.daemon.api.base import Call, Prose, operation
 from coordinatord.daemon.diagnosis import Check, as_answer, examine, rehearse
 from coordinatord.daemon.wiring import Parts
+from coordinatord.landing.forge import troubles
+from coordinatord.landing.forge.base import Head
+from coordinatord.landing.forge.workflows import read_workflows
 from coordinatord.system.failures import as_error
 from coordinatord.tasks.registry import MAX_TASKS
 
@@ -22,7 +25,23 @@ async def doctor(call: Call) -> Json:
     checks += [Check.of("daemon", "warning", warning) for warning in daemon.warnings]
     if daemon.store.worktrees.count() >= MAX_TASKS:
         checks += [Check("tasks", "failed", f"{MAX_TASKS} are live", "coordinatord gc")]
+    if daemon.config.uses_forge_checks:
+        checks += await _forge(daemon)
     return as_answer(checks + await examine(daemon.layout, daemon.config, daemon.room.git))
+
+
+async def _forge(daemon: Parts) -> list[Check]:
+    """Ask for the checks on the target's tip, which starts no run."""
+    config, tip, checks = daemon.config, daemon.tip.commit, []
+    if config.ci_gate and (await read_workflows(daemon.room.git, tip)).ignore_our_branches:
+        checks.append(Check.of("CI", "warning", troubles.not_triggered("the queue's branches")))
+    try:
+        if config.ci_gate or not config.target.forge.open:
+            await daemon.publisher.forge.checks(Head(config.target.branch, tip))
+            checks.append(Check("forge", "ok", "its checks can be read"))
+    except Error as error:
+        checks.append(Check.of("forge", "failed", error))
+    return checks
 
 
 def _queue(daemon: Parts) -> Check:

@@ -19,7 +19,7 @@ from coordinatord.system import processes
 SECONDS_PER_CALL, BURST = 4.0, 60
 # GitHub asks for at least a minute's silence once a limit has been reached.
 RATE_LIMIT_SECONDS = 60.0
-_PLAIN = {"GH_PROMPT_DISABLED": "1", "NO_COLOR": "1", "CLICOLOR_FORCE": "0", "GH_PAGER": ""}
+PLAIN_OUTPUT = {"GH_PROMPT_DISABLED": "1", "NO_COLOR": "1", "CLICOLOR_FORCE": "0", "GH_PAGER": ""}
 
 
 class Gh:
@@ -39,7 +39,11 @@ class Gh:
             ["gh", *words],
             self._room.path,
             timeout=CALL_SECONDS,
-            env={"GH_REPO": f"{address.host}/{address.repository}", **_PLAIN, **self._room.env},
+            env={
+                "GH_REPO": f"{address.host}/{address.repository}",
+                **PLAIN_OUTPUT,
+                **self._room.env,
+            },
             stdin=stdin,
             on_line=lines.append,
         )

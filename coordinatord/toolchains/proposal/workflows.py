@@ -13,8 +13,9 @@ from typing import Any
 import yaml
 
 from coordinatord.toolchains.base import Project
+from coordinatord.toolchains.ci_files import WORKFLOW_FOLDERS
 
-_WORKFLOWS = tuple(f".{forge}/workflows/*.y*ml" for forge in ("github", "gitea", "forgejo"))
+_WORKFLOWS = tuple(f"{folder}/*.y*ml" for folder in WORKFLOW_FOLDERS)
 _GITLAB = ".gitlab-ci.yml"
 _OTHER_SYSTEMS = (".circleci/config.yml", ".travis.yml", "azure-pipelines.yml", "Jenkinsfile")
 _SAME_AS_ACTION = {

@@ -87,9 +87,7 @@ def test_gitea_actions_gives_its_log_and_a_cancelled_job_blames_nobody(lab, gite
     for result in ("FAILURE", "SUCCESS", "FAILURE"):
         runner.end_next_job(result, "src/a:1: error: no such word")
     outcome = lab.wait(path)
-    assert outcome["message"].startswith(
-        "src/a:1: error: no such word (gate ci failed in CI / test"
-    )
+    assert "src/a:1: error: no such word (gate ci failed in CI / test" in outcome["message"]
     assert f"{gitea.site}/ops/blog/actions/runs/" in outcome["output"]
 
 

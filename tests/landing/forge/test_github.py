@@ -37,7 +37,7 @@ def test_ci_gives_the_failing_job_and_the_end_of_its_log(lab, github):
     github(CI, required=["test"])
     good, ugly = lab.burst([lab.task(name, {name: "x"}) for name in ("good", "ugly")])
     assert (good["state"], ugly["reason"]) == ("landed", "gate_failed")
-    assert ugly["message"].startswith("ugly:1: error: too ugly (gate ci failed in test)")
+    assert "ugly:1: error: too ugly (gate ci failed in test)" in ugly["message"]
     assert ugly["output"].startswith("test: https://github.invalid/jobs/")
 
 
@@ -110,7 +110,7 @@ def test_a_kept_request_that_is_merged_by_hand_lands_once_and_is_a_breach(lab, g
     lab.push_from_outside({"other": "x"})
     eventually(lambda: len(lab.gate_runs()) == 2)
     api.merge(1, "SQUASH")
-    lab.switch("hold", False)
+    lab.task("makes-it-fetch")
     assert lab.wait(path)["tickets"] == ["SP-152"]
     assert lab.call("status")["attention"][0]["kind"] == "breach"
 

@@ -128,6 +128,8 @@ def test_a_run_that_never_ends_is_started_again_at_its_timeout(lab):
 
 def test_a_workflow_that_ignores_our_branches_is_named_at_once(lab):
     say(serve(lab, files={".github/workflows/ci.yml": WORKFLOW}), "pending")
+    checks = {check["name"]: check for check in lab.call("doctor")["checks"]}
+    assert (checks["CI"]["result"], checks["forge"]["result"]) == ("warning", "ok")
     lab.submit(lab.task("t", {"a": "x"}))
     assert '- "coordinatord/ci/**"' in lab.blocked_by("ci_not_started")["next"]
 
