@@ -188,6 +188,8 @@ class Borrowed(Struct, frozen=True):
     source: str
     """Whose it is, as words that follow "commits of"."""
     task_id: int | None = None
+    is_folded: bool = False
+    """An amend or a squash has put its changes into a commit of the task."""
 
 
 class Submission(Struct, frozen=True, kw_only=True):

@@ -79,9 +79,7 @@ class Handover:
     async def _with_provenance(self, work: Work, merged: Merged | None) -> Work:
         config, room = self.home.settings.config, self.home.room
         tracer = Tracer(room, self.home.operator_git, self.store)
-        found = await tracer.trace(
-            work, merged.commits if merged else work.commits, config.target, room.tip.commit
-        )
+        found = await tracer.trace(work, merged, config.target, room.tip.commit)
         review = labels.expected(config, work.task, merged.changes if merged else ())
         return replace(
             work,

@@ -12,7 +12,7 @@ from support.lab import write
 
 PROGRAMS = sysconfig.get_path("scripts")
 # Each of these makes a script wait for a timeout or a back-off.
-SLOW = ("hanging", "stall", "slow", "outage", "lock_remote", "ci=on", "submit_all", "start_from")
+SLOW = ("hanging", "stall", "slow", "outage", "lock_remote", "ci=on")
 
 
 @pytest.mark.parametrize("seed", [1, 2, 3, 4])

@@ -4,13 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
+from agents_shim.text import some
 from coordinatord.git.commands import Git
+from coordinatord.landing.admission.folded import has_changes_of
 from coordinatord.landing.change import ProposedChange
 from coordinatord.store.database import Store
 from coordinatord.store.records import Borrowed
 
 
 async def unlanded_borrowings(git: Git, store: Store, change: ProposedChange) -> list[Borrowed]:
+    folded = [
+        each
+        for each in change.work.submission.borrowed
+        if each.is_folded and await has_changes_of(git, each.commit, change.changes)
+    ]
+    return [*await _carried_borrowings(git, store, change), *folded]
+
+
+async def _carried_borrowings(git: Git, store: Store, change: ProposedChange) -> list[Borrowed]:
     submission, new = change.work.submission, [commit.id for commit in change.commits]
     borrowed = [each for each in submission.borrowed if each.commit in new]
     if lenders := {each.task_id for each in borrowed if each.task_id}:
@@ -49,7 +60,13 @@ async def _patch_ids(git: Git, commits: Collection[str]) -> dict[str, str]:
     return {commit: patch for patch, commit in map(str.split, rows)}
 
 
-def command_to_drop(change: ProposedChange, borrowed: Sequence[Borrowed]) -> str:
+def how_to_drop(change: ProposedChange, borrowed: Sequence[Borrowed]) -> str:
+    if folded := [each.commit[:12] for each in borrowed if each.is_folded]:
+        return f"take the changes of {some(folded)} out of your own commits"
+    return f"run `{_command_to_drop(change, borrowed)}`"
+
+
+def _command_to_drop(change: ProposedChange, borrowed: Sequence[Borrowed]) -> str:
     """Return a command that keeps all of the task's own commits, and no others."""
     theirs, target = {each.commit for each in borrowed}, change.config.target
     ids = [commit.id for commit in change.commits if len(commit.parents) < 2 or commit.id in theirs]

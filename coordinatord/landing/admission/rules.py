@@ -14,7 +14,7 @@ from agents_shim.text import some
 from coordinatord import toolchains
 from coordinatord.git.clean_room import CleanRoom
 from coordinatord.git.commands import GITLINK, Git
-from coordinatord.landing.admission.borrowing import command_to_drop, unlanded_borrowings
+from coordinatord.landing.admission.borrowing import how_to_drop, unlanded_borrowings
 from coordinatord.landing.admission.files import LARGE_FILE_BYTES, FileFacts
 from coordinatord.landing.admission.gate_definition import GateDefinitions
 from coordinatord.landing.admission.ignore_rules import no_longer_ignored
@@ -184,7 +184,7 @@ async def foreign_commits(case: Case) -> Objection | None:
     lenders = [case.store.tasks.get(each.task_id or 0) for each in borrowed]
     if all(each and not each.finished for each in lenders):
         text += " It goes on by itself once they have."
-    cure = f"To land without them, run `{command_to_drop(change, borrowed)}`, and submit again."
+    cure = f"To land without them, {how_to_drop(change, borrowed)}, and submit again."
     return Objection(Reason.FOREIGN_COMMITS, text, cure=cure, is_hold=True)
 
 

@@ -303,3 +303,35 @@ def test_an_edit_that_another_task_made_in_a_merge_commit_is_not_landed_for_it(s
     served.git("merge", head(served, lender), cwd=borrower)
     served.commit(borrower, {"mine": "x"})
     assert reason_for(served, borrower) == "foreign_commits"
+
+
+@pytest.mark.parametrize(
+    "fold",
+    ["git commit -qa --amend --no-edit", "git reset --soft origin/main; git commit -qam All"],
+)
+def test_an_amend_or_a_squash_does_not_make_anothers_work_the_tasks_own(served, fold):
+    below = served.task("below", {"page.txt": "title\nbelow\n"})
+    above = served.task("above", from_task="below")
+    write(above, {"page.txt": "above\ntitle\nbelow\n"})
+    served.run("sh", "-ec", fold, cwd=above)
+    assert reason_for(served, above) == "foreign_commits"
+    served.submit(below)
+    assert served.wait(above)["state"] == "landed"
+    assert served.read("page.txt") == b"above\ntitle\nbelow\n"
+
+
+def test_work_of_another_task_that_a_reset_has_dropped_is_not_held(served):
+    served.task("below", {"page.txt": "title\nbelow\n"})
+    above = served.task("above", from_task="below")
+    served.git("reset", "--hard", "origin/main", cwd=above)
+    served.commit(above, {"page.txt": "title\nabove\n"})
+    assert served.land(above)["state"] == "landed"
+
+
+def test_abandoned_work_is_held_even_after_a_rebase(served):
+    served.task("below", {"a": "a"})
+    above = served.task("above", {"b": "b"}, from_task="below")
+    served.landed("other", {"c": "c"})
+    served.git("rebase", "origin/main", cwd=above)
+    served.call("finish", name="below", force=True)
+    assert reason_for(served, above) == "foreign_commits"

@@ -36,7 +36,6 @@ class Task:
     dropped: set = field(default_factory=set)
     """The marks that it took out, or that a reset took out of its branch."""
     tickets: set = field(default_factory=set)
-    is_finished: bool = False
 
 
 class Intent(NamedTuple):
@@ -62,7 +61,6 @@ class Moment(NamedTuple):
 
 @dataclass
 class Record:
-    tasks: list = field(default_factory=list)
     moments: list = field(default_factory=list)
     intents: list = field(default_factory=list)
     outcomes: list = field(default_factory=list)

@@ -25,10 +25,12 @@ def generate(seed, length=LENGTH, without=()):
     Each seed uses only some of the actions and words, so that those meet each other more often.
     """
     chance = random.Random(seed)
-    names = [name for name in ACTIONS if name in _IN_EVERY_SCRIPT or chance.random() < 0.5]
-    weights = [ACTIONS[name].weight * (1 if name in _IN_EVERY_SCRIPT else 2) for name in names]
+    weights = [
+        each.weight * (1 if name in _IN_EVERY_SCRIPT else chance.choice((0, 0, 0, 1, 1, 5)))
+        for name, each in ACTIONS.items()
+    ]
     words = sorted({word for each in ACTIONS.values() for some in each.choices for word in some})
-    unused = {word for word in words if chance.random() < 0.4} - {*TASKS[:2], "add"}
+    unused = set(chance.sample(words, int(len(words) * chance.uniform(0.3, 0.7)))) - {*TASKS[:2]}
     eagerness = chance.choice((0.25, 0.5))
 
     def draw(choices):
@@ -39,7 +41,7 @@ def generate(seed, length=LENGTH, without=()):
         for name, values in project.SETTINGS.items()
         if chance.random() < 0.35
     ]
-    for name in chance.choices(names, weights, k=length):
+    for name in chance.choices(list(ACTIONS), weights, k=length):
         steps.append([name, *map(draw, ACTIONS[name].choices)])
         if name in _CHANGES_A_BRANCH and chance.random() < eagerness:
             steps.append([chance.choice(("submit", "land", "land")), steps[-1][1]])

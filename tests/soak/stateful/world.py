@@ -160,7 +160,6 @@ class World:
             if "error" in answer:
                 return None
             self.tasks[name] = Task(name, Path(answer["path"]))
-            self.record.tasks.append(self.tasks[name])
         return self.tasks[name]
 
     def new_mark(self):

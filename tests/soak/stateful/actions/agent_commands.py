@@ -41,9 +41,9 @@ def submit(world, name):
 
 
 @action(1.5, TASKS)
-def submit_all(world, name):
+def submit_titled(world, name):
     if task := world.tasks.get(name):
-        _submit(world, task, "-m", f"Commit the rest {world.new_mark()[1:]}")
+        _submit(world, task, "-m", f"Land piece {world.new_mark()[1:]}")
 
 
 @action(2, TASKS)
@@ -61,7 +61,7 @@ def land(world, name):
 @action(1.5, TASKS, TASKS)
 def start_from(world, name, other):
     if other in world.tasks:
-        world.task(name, "--from", other)
+        world.task(name, "--from", other, may_refuse=["nothing_to_build_on"])
 
 
 @action(5, TASKS)
@@ -98,12 +98,11 @@ def approve_itself(world, name):
 
 @action(3, TASKS, ("gently", "force"))
 def finish(world, name, how="gently"):
-    if task := world.tasks.get(name):
+    if name in world.tasks:
         options = ["--force"] if how == "force" else []
         refusals = ("unlanded_work", "being_pushed")
         answer = world.ask("agents-shim", "finish", name, *options, may_refuse=refusals)
         if "error" not in answer:
-            task.is_finished = True
             del world.tasks[name]
 
 

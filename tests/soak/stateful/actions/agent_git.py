@@ -71,23 +71,10 @@ def _has_own_head(world, task):
 @action(5, TASKS, KINDS, PICKS)
 def amend(world, name, kind, pick="0"):
     if _has_own_head(world, task := world.task(name)):
-        _adopt(world, task)
         _edit(world, task, kind, pick, _COMMIT_ALL + " --amend --no-edit")
 
 
-def _adopt(world, task):
-    """A commit that is made in a worktree is that task's own, whatever it is made from."""
-    held, fork = (
-        world.marks_at("HEAD", task.path),
-        world.git("merge-base", "HEAD", "origin/main", cwd=task.path),
-    )
-    forked = world.marks_at(fork)
-    world.record.copied |= (held - forked - task.own) | (forked - held - task.dropped)
-    task.own |= held - forked
-    task.dropped |= forked - held
-
-
-@action(3, TASKS, ("origin/main", "origin/main", "main"), ("carefully",) * 4 + ("carelessly",))
+@action(4, TASKS, ("origin/main", "origin/main", "main"), ("carefully",) * 4 + ("carelessly",))
 def rebase(world, name, onto="origin/main", how="carefully"):
     world.sh("git fetch -q", (task := world.task(name)).path)
     combine(world, task, "rebase", onto, how == "carelessly")
@@ -105,7 +92,6 @@ def reset(world, name, how):
     world.sh("git fetch -q", task.path)
     again = f"; git commit -qm 'Squash {world.new_mark()[1:]}'"
     if how in ("squash", "stale"):
-        _adopt(world, task)
         # `stale` is the accident that takes out whatever has landed since the task began.
         base = "origin/main" if how == "stale" else "$(git merge-base HEAD origin/main)"
         world.sh(f"git reset -q --soft {base}{again}", task.path)
@@ -118,7 +104,7 @@ def reset(world, name, how):
         world.record.precious -= lost
 
 
-@action(4, TASKS, TASKS)
+@action(6, TASKS, TASKS)
 def merge(world, name, other):
     if source := world.tasks.get(other):
         task = world.task(name)

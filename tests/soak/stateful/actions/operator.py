@@ -163,4 +163,4 @@ def gc(world, program):
     world.ask("coordinatord", "gc")
     live = {each["task"] for each in world.ask("coordinatord", "status")["tasks"]}
     for name in world.tasks.keys() - live:
-        world.tasks.pop(name).is_finished = True
+        del world.tasks[name]

@@ -39,17 +39,13 @@ def _judge_work(case, submission, added, removed):
     task, parent = submission.task, f"{submission.landing}~"
     if marks := not_carried_out(case, submission, parent, submission.landing):
         yield Fault("landed in part", f"{submission} meant to change {marks}")
-    if "foreign_commits" in submission.approved:
+    if submission.approved & {"foreign_commits", "reverts_landed_work"}:
         return
-    # What a finished task left may be taken up. Undoing one's own removal brings a mark back.
-    finished = [other for other in case.record.tasks if other.is_finished]
-    may_add = task.own.union(task.dropped, *(other.own for other in finished))
-    may_remove = task.dropped.union(*(other.dropped for other in finished))
-    if "reverts_landed_work" not in submission.approved:
-        if marks := sorted(added - may_add):
-            yield Fault("landed another's work", f"{submission} brought {marks}")
-        if marks := sorted(removed - may_remove):
-            yield Fault("content lost", f"{submission} took out {marks}")
+    # Undoing one's own removal brings a mark back.
+    if marks := sorted(added - task.own - task.dropped):
+        yield Fault("landed another's work", f"{submission} brought {marks}")
+    if marks := sorted(removed - task.dropped):
+        yield Fault("content lost", f"{submission} took out {marks}")
 
 
 def _judge_revert(case, revert, added, removed):
