@@ -45,7 +45,11 @@ def approve(tasks: tuple[str, ...]) -> Json:
             if error.status == NO_DAEMON:
                 raise
             answers.append(
-                {"task": task, "error": error.as_json(), "message": f"{error.message} {error.next}"}
+                {
+                    "task": task,
+                    "error": error.as_json(),
+                    "message": f"{error.message} Next: {error.next}",
+                }
             )
     approved = sum("error" not in answer for answer in answers)
     return {

@@ -56,6 +56,8 @@ class Engine:
         self._works: dict[int, Work] = {}
         self._withdrawn: list[int] = []
         self._expected = 0
+        self.urgent: set[int] = set()
+        """The bumped submissions. While one is queued, no batch gives way to later work."""
         self._passes = Passes(gates, rulings)
         self._push_refusals: dict[str, Refusal] = {}
         self._resolved: dict[int, Sequence[str]] = {}
@@ -171,6 +173,7 @@ class Engine:
             chain = [candidate for candidate in walk.candidates if not candidate.failure]
             # Where one builds on another or conflicts with it, the order decides who lands.
             in_order = walk.contested or any(each.work.submission.borrowed for each in chain)
+            in_order |= not self.urgent.isdisjoint(self.planner.lineup)
             coming = self._coming()
             if length := self._pusher.batch_under_review([each.work.id for each in chain]):
                 chain, coming = chain[:length], 0

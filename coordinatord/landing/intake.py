@@ -114,7 +114,7 @@ class Intake:
             for id in urgent_submissions(self.store)
             if id in planner.lineup and id not in pushing
         ]
-        front = [*pushing, *urgent]
+        front, self.engine.urgent = [*pushing, *urgent], set(urgent)
         if planner.lineup[: len(front)] == front:
             return
         for id in urgent:

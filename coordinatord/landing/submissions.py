@@ -15,7 +15,7 @@ from agents_shim.text import redact
 from coordinatord.landing.change import covers
 from coordinatord.review.panel import hold
 from coordinatord.store.database import Store
-from coordinatord.store.outcomes import Reason, Refusal, State
+from coordinatord.store.outcomes import RESUBMIT, Reason, Refusal, State
 from coordinatord.store.records import Author, Carried, Landing, NumberedDraft, Submission, Task
 from coordinatord.system.waiting import Signal
 from coordinatord.tickets.allocator import TicketAllocator
@@ -235,7 +235,9 @@ class Submissions:
             )
         by_whom = " by the operator" if by_operator else ""
         text = f"Cancelled{by_whom}: {' '.join(why.split())}" if why else "Cancelled."
-        detail = {"by_operator": True} if by_operator else {}
+        detail: dict[str, object] = {"by_operator": True} if by_operator else {}
+        if by_operator and why:
+            detail["next"] = f"If that asks for a change, make it, {RESUBMIT}."
         return [
             self._change(
                 each,
@@ -281,6 +283,7 @@ class Submissions:
 
     def reject_held(self, held: Submission, refusal: Refusal) -> None:
         if self._table[held.id] == held:
+            refusal.detail["was_held"] = True
             self._turn_down(held, refusal)
 
     def note_suspicion(self, id: int, message: str | None, detail: dict[str, object]) -> None:

@@ -14,6 +14,8 @@ def urgent_submissions(store: Store) -> list[int]:
         if task_id in visited:
             return
         visited.add(task_id)
+        if origin := store.tasks[task_id].builds_on:
+            add(origin.task_id)
         for submission in store.submissions.open_of_task(task_id):
             # Borrowed commits are listed newest first, and the oldest has to land first.
             for borrowed in reversed(submission.borrowed):

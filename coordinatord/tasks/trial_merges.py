@@ -81,7 +81,8 @@ class TrialMerger:
         tree = await trees.edit(
             self.room.git, landed.git_merge.tree, {**landed.settled, **unmerged}
         )
-        onto = await trees.scaffold(self.room.git, tree, [landed.onto])
+        # With the first as a parent, commits that both have are the merge base, as at a landing.
+        onto = await trees.scaffold(self.room.git, tree, [landed.onto, first.head])
         work = await self.handover.read(behind, await self._commit(behind, second))
         try:
             merged = await self.merger.merge(landed.onto, work, onto, runs_tools=False)

@@ -102,6 +102,8 @@ class TaskNeeds:
         if failure and not (last and last.state.is_open):
             cause, _, _ = failure.message.partition("\n")
             text = f"Failed at the {failure.stage} stage. {cause}"
+            if last and last.reason and last.reason.stage == failure.stage:
+                text = f"Its writer gave up. {cause_of(last)}"
             return self._item("failed", text, self._resume_command(), "show")
         if not last:
             return None

@@ -40,3 +40,11 @@ def test_the_run_gives_its_slot_to_queued_work(strict):
     eventually(lambda: [run["tasks"] for run in strict.queue()["running"]] == [["queued"]])
     strict.switch("hold", False)
     assert gated(strict, held)["gates"] == "The gates pass."
+
+
+def test_a_repair_of_held_work_is_not_approved_unread(strict):
+    path = strict.submit(strict.task("red", {"held": "x", "bad": "x"}))
+    eventually(lambda: strict.wait(path)["state"] == "rejected")
+    strict.commit(path, {"bad": None})
+    assert strict.land(path)["state"] == "held"
+    assert strict.call("approve", name="red")["error"]["code"] == "replaced"

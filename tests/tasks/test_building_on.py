@@ -98,3 +98,14 @@ def test_there_must_be_something_to_build_on(served):
     assert start("busy", "empty") == "already_started"
     assert "has landed" in start("done")
     assert served.call("task_status", served.task("idle", from_task="busy"))["unlanded"] == []
+
+
+def test_editing_the_work_below_is_no_overlap_and_its_diff_offers_no_approval(served):
+    _, screen = pair(served)
+    served.commit(screen, {"api": "better"})
+    served.land(screen)
+    served.task("rival", {"screen": "other"})
+    overlaps = eventually(lambda: served.call("status")["overlaps"])
+    assert overlaps == [{"tasks": ["screen", "rival"], "files": ["screen"]}]
+    shown = served.call("diff", name="screen")
+    assert "includes the work of api" in shown["message"] and not shown["next"]

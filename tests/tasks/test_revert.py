@@ -62,7 +62,8 @@ def test_a_reverted_article_leaves_the_index_and_its_number_stays_spent(lab):
     assert "ants  reverted" in lab.run("coordinatord", "show", "ants").stdout
 
 
-def test_one_landing_of_several_is_reverted_by_its_commit(served):
+def test_one_landing_of_several_is_reverted_by_its_commit_on_a_local_target(lab):
+    served = lab.create(config=CONFIG.replace('"origin"', '""'), remote=False).serve()
     path = served.landed("twice", {"first": "x"})
     first = served.history("%H")[0]
     served.commit(path, {"second": "x"})

@@ -1,5 +1,8 @@
 """What needs the operator, and whether its commands work."""
 
+import re
+import sys
+
 from coordinatord.views.terminal import clip
 
 from support.lab import eventually, write
@@ -71,3 +74,14 @@ def test_a_screen_that_does_not_fit_says_how_much_is_missing(monkeypatch):
     screen = "one\n" + "two" * 20 + "\nthree\nfour"
     assert clip(screen, 40, 5) == screen
     assert clip(screen, 40, 4).endswith("two\n… 2 more lines: coordinatord status")
+
+
+def test_diff_uses_the_repositorys_pager_and_points_to_what_has_landed(served):
+    served.git("config", "core.pager", "sed s/^/paged:/")
+    path = served.task("one", {"a": "new\n"})
+    in_terminal = "import pty; pty.spawn(['coordinatord', 'diff', 'one'])"
+    assert re.search(r"paged:.*new", served.run(sys.executable, "-c", in_terminal).stdout)
+    landed = f"git show {served.land(path)['commit'][:10]}"
+    assert served.call("diff", name="one")["next"] == landed
+    served.call("finish", name="one")
+    assert served.call("diff", name="one")["error"]["next"] == landed

@@ -34,7 +34,8 @@ _COMMANDS = {
     "status": "`agents-shim status` shows where you stand.",
 }
 _SUBMIT = """\
-When the work is done, commit it and run `agents-shim submit --wait`, which tests and lands it. \
+When the work is done, commit it and run `agents-shim submit --wait -m "COMMIT MESSAGE"`, \
+which tests and lands it. \
 If it is rejected, do as the answer says and submit again. If it is held, tell the user."""
 _READ_ONLY = "This task is read-only: record your findings as evidence. Nothing can be submitted."
 

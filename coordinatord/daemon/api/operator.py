@@ -10,14 +10,12 @@ import anyio
 
 from agents_shim import __version__
 from agents_shim.protocol import VERSION, Error, Json
-from agents_shim.text import redact, some
+from agents_shim.text import redact
 from coordinatord.daemon.api.base import Call, Count, Prose, Timeout, Word, operation
-from coordinatord.git import trees
-from coordinatord.store.outcomes import Refusal, State
 from coordinatord.tasks.names import find_task, split_commit
 from coordinatord.tasks.registry import require_may_act_on
 from coordinatord.views import overview
-from coordinatord.views.answers import approval_command, outcome
+from coordinatord.views.answers import outcome
 
 
 @operation("ping")
@@ -111,35 +109,6 @@ async def approve(call: Call, name: Word) -> Json:
     return await call.once(release)
 
 
-@operation("diff")
-async def diff(call: Call, name: Word, with_text: bool = False) -> Json:
-    """Merge a task's work into the target, as the queue would, and say how to show that."""
-    daemon, task = call.daemon, find_task(call.daemon.store, name)
-    waiting = next(reversed(daemon.store.submissions.open_of_task(task.id)), None)
-    room = daemon.home.room
-    if waiting:
-        commit = waiting.commit
-    else:
-        commit = await daemon.tasks.intact_checkout(task).git.text("rev-parse", "--verify", "HEAD")
-    work = await daemon.handover.read(task, commit)
-    try:
-        merged = await daemon.handover.merger.merge(room.tip.commit, work)
-    except Refusal as refusal:
-        raise refusal.as_error() from None
-    conflicts = f" It conflicts in {some(sorted(merged.conflicts))}." if merged.conflicts else ""
-    tree = await trees.edit(room.git, merged.git_merge.tree, {**merged.settled})
-    # Neither a diff driver nor a text conversion may change what the operator is shown.
-    asked = ("diff", "--no-ext-diff", "--no-textconv", "--patch-with-stat", merged.onto, tree)
-    text = {"diff": (await room.git.run(*asked, "--no-color")).text} if with_text else {}
-    return text | {
-        "task": task.name,
-        "commit": commit,
-        "command": ["git", "--git-dir", str(room.path), *asked],
-        "message": f"That is what {commit[:10]} changes, before it is numbered.{conflicts}",
-        "next": approval_command(waiting) if waiting and waiting.state is State.HELD else None,
-    }
-
-
 @operation("cancel")
 async def cancel(call: Call, name: Word, reason: Prose | None = None) -> Json:
     task = find_task(call.daemon.store, name)
@@ -149,7 +118,7 @@ async def cancel(call: Call, name: Word, reason: Prose | None = None) -> Json:
 
     def withdraw() -> Json:
         if cancelled := call.daemon.submissions.cancel(task, reason, by_operator=not call.caller):
-            return outcome(cancelled[-1]) | {"exit": 0}
+            return outcome(cancelled[-1]) | {"next": None, "exit": 0}
         raise Error("not_queued", f"{name} has nothing in the queue.", "coordinatord status")
 
     return await call.once(withdraw)

@@ -68,9 +68,9 @@ async def agent_waits(
     _marker(call, session).touch()
     _store(call, task, replace(wait, is_announced=is_unanswered))
     if is_unanswered and not wait.is_announced:
-        message = describe_wait(wait)
-        call.daemon.log.record("waiting", message, task)
-        call.daemon.log.notify("waiting", message, task=task.name, reason=wait.kind)
+        headline = describe_wait(replace(wait, text=""))
+        call.daemon.log.record("waiting", headline, task, output=wait.text)
+        call.daemon.log.notify("waiting", describe_wait(wait), task=task.name, reason=wait.kind)
     return {}
 
 

@@ -99,3 +99,15 @@ def test_a_merge_onto_a_moved_target_is_reported_as_a_breach(forge):
 def test_a_failed_check_rejects_though_the_forge_never_says_that_one_has_passed(forge):
     outcome = forge.land(forge.task("t", {"ugly": "x"}))
     assert (outcome["reason"], outcome["output"]) == ("check_failed", "lint: too ugly")
+
+
+def test_a_revert_takes_only_its_own_task_out_of_a_squashed_batch(forge):
+    forge.call("pause")
+    paths = [forge.submit(forge.task(name, {name: name})) for name in "abc"]
+    forge.call("resume")
+    merge(forge)
+    assert len({forge.wait(path)["commit"] for path in paths}) == 1
+    forge.call("revert", name="b")
+    merge(forge)
+    eventually(lambda: forge.wait(paths[1])["reverted"])
+    assert set("abc") & set(forge.files()) == set("ac")
