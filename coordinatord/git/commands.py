@@ -12,7 +12,7 @@ from typing import NamedTuple
 from agents_shim.protocol import USAGE, Error, os_error
 from agents_shim.text import tail
 from coordinatord.system import children
-from coordinatord.system.children import Environment, Lifetime
+from coordinatord.system.children import Environment, Lifetime, Reader
 from coordinatord.system.files import is_finder_file
 
 OLDEST_VERSION = (2, 38)
@@ -136,10 +136,12 @@ class Git:
         timeout: float = TIMEOUT_SECONDS,
         check: bool = True,
         mute: bool = False,
+        on_output: Reader | None = None,
     ) -> Result:
         """Run git, and raise GitError if it fails and `check` is set.
 
         `mute` discards stdout, so that git gets no broken pipe if the daemon dies meanwhile.
+        `on_output` gets stdout as it arrives, and the result then holds none of it.
         """
         words = [*map(str, args)]
         # Replace refs are never pushed, so following one would show files that do not land.
@@ -153,7 +155,7 @@ class Git:
                 lifetime=self._lifetime,
                 env={**_LOCALE, **self._env, **(env or {})},
                 stdin=stdin,
-                stdout=None if mute else out.append,
+                stdout=None if mute else on_output or out.append,
                 stderr=err.append,
             )
         except FileNotFoundError:

@@ -11,6 +11,7 @@ import anyio.to_thread
 from coordinatord.git.commands import Git, TreeEntry
 from coordinatord.store.records import Number
 from coordinatord.tickets import counter
+from coordinatord.tickets.documents import read_starts
 from coordinatord.tickets.series import Catalogue, is_attachment
 
 _FILES_PER_READ = 500
@@ -112,16 +113,6 @@ def without_stray_numbers(
     return kept
 
 
-async def read_documents(git: Git, files: Mapping[str, TreeEntry | None]) -> dict[str, bytes]:
-    wanted = {
-        path: entry.blob
-        for path, entry in files.items()
-        if entry and entry.is_file and not is_attachment(path)
-    }
-    contents = await git.read(wanted.values())
-    return {path: content or b"" for path, content in zip(wanted, contents, strict=True)}
-
-
 def claims_of(
     catalogue: Catalogue, files: Mapping[str, object | None], contents: Mapping[str, bytes]
 ) -> Claims:
@@ -137,6 +128,6 @@ async def scan(git: Git, catalogue: Catalogue, files: Mapping[str, TreeEntry | N
     claims: dict[str, frozenset[Number]] = {}
     for start in range(0, len(covered), _FILES_PER_READ):
         part = {path: files[path] for path in covered[start : start + _FILES_PER_READ]}
-        contents = await read_documents(git, part)
+        contents = await read_starts(git, part)
         claims |= await anyio.to_thread.run_sync(claims_of, catalogue, part, contents)
     return claims

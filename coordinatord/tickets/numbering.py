@@ -18,11 +18,11 @@ from coordinatord.store.outcomes import RESUBMIT, Reason, Refusal
 from coordinatord.store.records import Number, Rename
 from coordinatord.tickets import counter, placeholders
 from coordinatord.tickets.allocator import TicketAllocator
+from coordinatord.tickets.documents import read_documents
 from coordinatord.tickets.ledger import (
     Claims,
     Ledger,
     claims_of,
-    read_documents,
     without_stray_numbers,
 )
 from coordinatord.tickets.series import (
@@ -67,14 +67,14 @@ async def number(
     if not covered and not earlier:
         return Numbered(ledger)
     files = {path: change.new for path, change in covered.items()}
-    contents = await read_documents(git, files)
+    contents = await read_documents(git, allocator.catalogue, files)
     mentioning = {
         path: covered[path].old
         for path, content in contents.items()
         if any(placeholders.mentions(series, content) for series in allocator.catalogue.values())
     }
     draft = _Draft(allocator, ledger, task_id, files, contents)
-    before = await read_documents(git, mentioning)
+    before = await read_documents(git, allocator.catalogue, mentioning)
     try:
         for series in allocator.catalogue.values():
             draft.fill_in(series, covered, before, earlier)
@@ -106,7 +106,8 @@ async def _number_links(
     numbered: Numbered,
 ) -> None:
     """In the files that are no articles, replace only the placeholders in links to drafts."""
-    contents = await read_documents(git, {path: change.new for path, change in changes.items()})
+    files = {path: change.new for path, change in changes.items()}
+    contents = await read_documents(git, catalogue, files)
     for path, original in contents.items():
         mentioned = [
             series for series in catalogue.values() if placeholders.mentions(series, original)

@@ -10,7 +10,7 @@ from coordinatord.store.records import Number
 from coordinatord.system.patterns import matcher
 
 _ID_FIELDS = r"id|ticket|(?:ticket|article|post)[_-]?id"
-_FRONT_MATTER_BYTES = 16 * 1024
+FRONT_MATTER_BYTES = 16 * 1024
 _ATTACHMENT = re.compile(
     r"(?i)\.(a?png|jpe?g|gif|webp|avif|heic|svg|ico|bmp|tiff?|psd|pdf|zip|gz|bin"
     r"|mp[34]|m4a|wav|ogg|flac|mov|webm|woff2?|ttf|drawio|excalidraw)\Z"
@@ -93,7 +93,7 @@ class Series:
         return found[1].replace("_", ".") if found else None
 
     def in_front_matter(self, content: bytes) -> re.Match[str] | None:
-        head = content[:_FRONT_MATTER_BYTES].decode("utf-8-sig", errors="replace").lstrip()
+        head = content[:FRONT_MATTER_BYTES].decode("utf-8-sig", errors="replace").lstrip()
         fenced = re.match(r"(?s)(---|\+\+\+)[ \t\r]*\n(.*?)(\n\1|\Z)", head)
         # Without fences, the first paragraph counts.
         block = fenced[2] if fenced else re.split(r"\n[ \t\r]*\n", head, maxsplit=1)[0]

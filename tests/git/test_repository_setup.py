@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support.lab import TARGET, write
+from support.lab import CONFIG, TARGET, eventually, write
 
 needs_lfs = pytest.mark.skipif(not shutil.which("git-lfs"), reason="git-lfs is not installed")
 
@@ -81,6 +81,31 @@ def test_without_lfs_pointers_are_never_passed_off_as_content(lab, missing):
             (tools / name).symlink_to(shutil.which(name))
         lab.env["PATH"] = os.pathsep.join([lab.env["PATH"].split(os.pathsep)[0], str(tools)])
     assert "lfs" in lab.serve().call("start", name="t")["error"]["message"]
+
+
+@pytest.mark.parametrize("remote", [True, False])
+def test_the_operators_submodule_follows_a_landing_unless_that_would_lose_work(lab, remote):
+    library, own = lab.root / "library", lab.repo / "library"
+    lab.git("init", "-qb", "main", library, cwd=lab.root)
+    lab.commit(library, {"version": "1"})
+    lab.create(config=CONFIG if remote else CONFIG.replace("origin", ""), remote=remote)
+    lab.git("submodule", "add", "-q", library)
+    lab.commit(lab.repo, {})
+    lab.run("git", "push", "-q")
+    path = lab.serve().task("upgrade")
+
+    def upgrade(version):
+        lab.commit(library, {"version": version})
+        lab.git("pull", "-q", "origin", "main", cwd=path / "library")
+        lab.commit(path, {})
+        assert lab.land(path)["state"] == "landed"
+
+    upgrade("2")
+    eventually(lambda: lab.git("show", "HEAD:version", cwd=own) == "2")
+    write(own, {"version": "mine"})
+    upgrade("3")
+    eventually(lambda: "git submodule update" in str(lab.entries("warning")))
+    assert (own / "version").read_text() == "mine"
 
 
 def test_a_submodule_pointer_lands_only_once_its_remote_has_the_commit(lab):

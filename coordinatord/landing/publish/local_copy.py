@@ -13,6 +13,7 @@ from agents_shim.text import some
 from coordinatord.config import Target
 from coordinatord.git.clean_room import TIP_REF, CleanRoom
 from coordinatord.git.commands import Git, GitError
+from coordinatord.landing.publish.operator_submodules import follow_pointers
 from coordinatord.landing.publish.routes import fast_forward, one_line
 from coordinatord.system.workers import Warnings, Workers
 from coordinatord.worklog.log import WorkLog
@@ -34,7 +35,7 @@ class LocalCopy:
         self._workers, self._warnings = workers, warnings
         self._handed_out: tuple[Target, str] | None = None
         self._why_behind: Error | None = None
-        self._lock = anyio.Lock()
+        self._lock, self._submodules_lock = anyio.Lock(), anyio.Lock()
 
     async def hand_out(self, target: Target, tip: str) -> None:
         """Give the shared repository a new tip, for tasks to start from."""
@@ -52,17 +53,38 @@ class LocalCopy:
             text = f"Your repository's {target} was not updated: {one_line(error.output)}"
             self._warnings.set(_NOT_UPDATED, Error(_NOT_UPDATED, text, "Remove the cause."))
 
-    async def fast_forward(self, target: Target, tip: str) -> None:
+    async def fast_forward(self, target: Target, tip: str, landed_on: str | None) -> None:
+        """`landed_on` is the tip before this one, if it was the queue that moved the target."""
         if target.remote:
             done = anyio.Event()
             self._workers.spawn(self._update_branch, target, tip, done)
             with anyio.move_on_after(CHECKOUT_SECONDS):
                 await done.wait()
+        elif landed_on:  # The landing itself has fast-forwarded the checkout.
+            self._workers.spawn(self._update_submodules, landed_on, tip)
+
+    async def _update_submodules(self, old: str, new: str) -> None:
+        if not (self._git.folder / ".gitmodules").exists():
+            return
+        try:
+            async with self._submodules_lock:
+                # The target may not be the branch that is checked out.
+                if await self._git.contains("HEAD", new):
+                    await follow_pointers(self._git, old, new)
+        except GitError as error:
+            text = (
+                f"A submodule of your checkout was left as it is: {one_line(error.output)} "
+                "Run `git submodule update --recursive` once that is solved."
+            )
+            self._log.record("warning", text)
 
     async def _update_branch(self, target: Target, tip: str, done: anyio.Event) -> None:
         try:
             async with self._lock:
+                old = await self._git.resolve(target.ref)
                 moved = await fast_forward(self._git, target.ref, tip)
+                if moved.ok and old:
+                    self._workers.spawn(self._update_submodules, old, tip)
             cause = None if moved.ok else await self._explain(target, tip, moved.stderr)
             if cause and not self._why_behind:
                 self._log.record("warning", f"Your checkout was left as it is. {cause.message}")

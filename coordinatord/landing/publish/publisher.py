@@ -286,7 +286,7 @@ class Publisher:
         arrivals += await self._route.unexpected_arrivals(tip)
         await self.local_copy.hand_out(target, tip)
         if tip != old:
-            await self.local_copy.fast_forward(target, tip)
+            await self.local_copy.fast_forward(target, tip, old if arrivals else None)
         is_from_outside = tip != old and all(arrival.commit != tip for arrival in arrivals)
         new_commits = await self._git.text("rev-list", f"{old}..{tip}") if is_from_outside else ""
         await self.allocator.follow(tip, self._config)
