@@ -100,7 +100,8 @@ class Forge:
         """Return the name and link of each check that did not pass, and the end of its log."""
         parts = [report.output]
         for place, check in enumerate(report.checks[:CHECKS_SHOWN]):
-            parts += [f"{check.name}: {check.link}".rstrip(": "), tail(check.description)]
+            said = tail(check.description) or check.state.name.lower()
+            parts.append(f"{check.name}: {said} {check.link}".rstrip())
             if place < LOGS_SHOWN and report.state is CheckState.FAILED:
                 with suppress(ForgeError), _expecting_known_shape():  # A log may have expired.
                     parts.append(tail(await (await self._host()).log_of(check, commit)))

@@ -1,5 +1,8 @@
 """A real Gitea on loopback, with no settings for it, and a real Buildbot as its CI."""
 
+import time
+from collections import defaultdict
+
 import pytest
 
 from support.buildbot_farm import running_buildbot
@@ -53,7 +56,7 @@ def test_work_lands_through_buildbot_despite_a_dead_worker_and_a_dead_daemon(lab
 
         bad, good = lab.burst([lab.task(name, {name: "x"}) for name in ("bad", "good")])
     assert (bad["reason"], good["state"]) == ("gate_failed", "landed")
-    assert "buildbot/tests: http://127.0.0.1" in bad["output"]
+    assert "buildbot/tests: Build done. http://127.0.0.1" in bad["output"]
     assert gitea.api("commits/main/status")["state"] == "success"
     eventually(lambda: gitea.branches() == ["main"])
 
@@ -70,30 +73,39 @@ class Runner:
     def _call(self, method, **body):
         return call(f"{self._service}/{method}", body, **self._login)
 
-    def end_next_job(self, result, line="done"):
-        task = eventually(lambda: self._call("FetchTask").get("task"))
-        rows = [{"time": "2026-01-01T00:00:00Z", "content": line}]
-        self._call("UpdateLog", taskId=task["id"], index=0, rows=rows, noMore=True)
-        self._call("UpdateTask", state={"id": task["id"], "result": f"RESULT_{result}"})
+    def serve_until(self, is_done, results):
+        """End the jobs of each new commit with the next of these results."""
+        by_commit = defaultdict(iter(results).__next__)
+
+        def take_job():
+            if task := self._call("FetchTask").get("task"):
+                row = {"time": "2026-01-01T00:00:00Z", "content": "src/a:1: error: no such word"}
+                self._call("UpdateLog", taskId=task["id"], index=0, rows=[row], noMore=True)
+                result = f"RESULT_{by_commit[task['context']['sha']]}"
+                self._call("UpdateTask", state={"id": task["id"], "result": result})
+            time.sleep(0.2)
+            return is_done()
+
+        eventually(take_job, 120)
 
 
 def test_gitea_actions_gives_its_log_and_a_cancelled_job_blames_nobody(lab, gitea):
     gitea.adopt(lab.create({".gitea/workflows/ci.yml": WORKFLOW}, CI))
-    runner = Runner(gitea)
     path = lab.serve().submit(lab.task("t", {"src/a": "x"}))
-    runner.end_next_job("CANCELLED")
-    lab.blocked_by("ci_broken")
-    # The run on the target is started too, though the workflow filters by path.
-    for result in ("FAILURE", "SUCCESS", "FAILURE"):
-        runner.end_next_job(result, "src/a:1: error: no such word")
+    # The third run is on the target. It is started too, though the workflow filters by path.
+    results = ("CANCELLED", "FAILURE", "SUCCESS", "FAILURE")
+    Runner(gitea).serve_until(lambda: lab.wait(path, 0)["state"] != "queued", results)
     outcome = lab.wait(path)
+    assert [entry["data"]["code"] for entry in lab.entries("blocked")] == ["ci_broken"]
     assert "src/a:1: error: no such word (gate ci failed in CI / test" in outcome["message"]
     assert f"{gitea.site}/ops/blog/actions/runs/" in outcome["output"]
 
 
 def test_pull_requests_land_on_a_protected_main_and_a_flake_there_rejects_nobody(lab, gitea):
     def report_check(number, state):
-        pull = eventually(lambda: [p for p in gitea.api("pulls") if p["number"] == number])[0]
+        pull = eventually(
+            lambda: [p for p in gitea.api("pulls?state=open") if p["number"] == number]
+        )[0]
         gitea.api(f"statuses/{pull['head']['sha']}", {"state": state, "context": "ci"})
 
     gitea.adopt(lab.create())
@@ -111,4 +123,5 @@ def test_pull_requests_land_on_a_protected_main_and_a_flake_there_rejects_nobody
     assert (outcome["tickets"], len(lab.entries("flake"))) == (["SP-152"], 1)
     assert gitea.api("branches/main")["commit"]["id"] == outcome["commit"]
     assert lab.git("rev-parse", f"{outcome['commit']}^{{tree}}") in lab.gate_runs("passed")
-    eventually(lambda: (gitea.branches(), gitea.api("pulls")) == (["main"], []))
+    eventually(lambda: gitea.branches() == ["main"], 20)
+    assert [(p["number"], p["title"]) for p in gitea.api("pulls?state=open")] == []

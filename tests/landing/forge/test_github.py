@@ -38,7 +38,7 @@ def test_ci_gives_the_failing_job_and_the_end_of_its_log(lab, github):
     good, ugly = lab.burst([lab.task(name, {name: "x"}) for name in ("good", "ugly")])
     assert (good["state"], ugly["reason"]) == ("landed", "gate_failed")
     assert "ugly:1: error: too ugly (gate ci failed in test)" in ugly["message"]
-    assert ugly["output"].startswith("test: https://github.invalid/jobs/")
+    assert ugly["output"].startswith("test: failed https://github.invalid/jobs/")
 
 
 def test_a_run_that_no_longer_matters_is_cancelled(lab, github):
