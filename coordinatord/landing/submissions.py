@@ -217,6 +217,12 @@ class Submissions:
             self._log.record(kind, text, each, submission=each.id)
             self._mark_reverted(each, not is_reverted)
 
+    def note_removed(self, commits: Collection[str]) -> None:
+        """A rewind took these commits off the target, so a revert among them no longer holds."""
+        for each in reversed(self._table.in_state(State.LANDED)):
+            if each.landing and each.landing.commit in commits:
+                self._mark_reverted(each, is_reverted=False)
+
     def bump(self, task: Task) -> None:
         with self._store.transaction():
             self._store.tasks.update(task.id, bumped=time.time())

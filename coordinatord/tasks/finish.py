@@ -80,7 +80,9 @@ class Finisher:
             return f"uncommitted changes: {some(state.dirty) or state.operation}"
         if waiting := self.store.submissions.open_of_task(task.id):
             return f"a submission that is {waiting[-1].state}"
-        for commit in {state.head, branch or state.head}:
+        # The commit from which it was started is the other task's work, and not its own.
+        origin = {task.builds_on.commit} if task.builds_on else set()
+        for commit in {state.head, branch or state.head} - origin:
             _, merged = await self.handover.preview(task, commit)
             if not (merged and merged.empty):
                 return f"commits that have not landed, up to {commit[:10]}"

@@ -98,6 +98,7 @@ def test_there_must_be_something_to_build_on(served):
     assert start("busy", "empty") == "already_started"
     assert "has landed" in start("done")
     assert served.call("task_status", served.task("idle", from_task="busy"))["unlanded"] == []
+    assert served.call("finish", name="idle")["exit"] == 0
 
 
 def test_editing_the_work_below_is_no_overlap_and_its_diff_offers_no_approval(served):

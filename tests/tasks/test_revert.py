@@ -117,3 +117,14 @@ def test_a_revert_needs_no_approval_and_is_refused_if_nothing_is_left(served):
     write(served.repo, {"coordinator.toml": CONFIG + '[queue]\nprotected = ["*"]\n'})
     eventually(lambda: served.entries("config"))
     assert revert(served, "by hand")["state"] == "landed"
+
+
+def test_work_can_be_reverted_again_once_a_rewind_has_removed_its_revert(served):
+    served.landed("regret", {"regret": "x"})
+    revert(served, "regret")
+    served.git("update-ref", "refs/heads/main", "main~", cwd=served.remote)
+    served.task("bystander")
+    served.blocked_by("target_rewound")
+    served.call("resume")
+    assert live_tasks(served)["regret"] == "landed"
+    assert revert(served, "regret")["state"] == "landed" and "regret" not in served.files()

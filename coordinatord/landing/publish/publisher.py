@@ -271,6 +271,7 @@ class Publisher:
             with self.store.transaction():
                 fact = self.store.facts.removed_commits
                 fact.set([*fact.get(), *removed])
+                self.submissions.note_removed(set(removed))
                 text = f"Accepted the rewind to {tip[:10]}; {len(removed)} commits stay removed."
                 self.log.record("rewind", text, None, "operator", removed=removed)
             await self._adopt(tip)
