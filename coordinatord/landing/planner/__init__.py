@@ -170,7 +170,8 @@ class Planner:
                 self.conclusions.append(Conclusion(Ruling.FLAKE, members[-1], doubted.failure))
         elif self.red_step:
             self._chains_tried_as_fix.add(job.candidate)
-        else:
+        # A shorter run that ended at the same moment has already said more.
+        elif not any(set(old.members) < set(members) for old in self._red_batches):
             overlapping = [
                 old for old in self._red_batches if not set(old.members).isdisjoint(members)
             ]
