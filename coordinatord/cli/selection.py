@@ -71,7 +71,7 @@ class Selection:
                     return attempts[0] if plan.drawbacks else draft
             return attempts[0]
         finally:
-            self._rehearsal.close()
+            await self._rehearsal.close()
 
     async def _attempt(self, plan: SetUpPlan) -> FirstSettings:
         config, proposal = self._settings.config, self._proposal

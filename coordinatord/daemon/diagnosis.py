@@ -79,7 +79,7 @@ async def rehearse(home: WorktreeHome, announce: Announce) -> list[Check]:
     except Error as error:
         checks.append(Check.of("rehearsal", "failed", error))
     finally:
-        rehearsal.close()
+        await rehearsal.close()
     return checks
 
 

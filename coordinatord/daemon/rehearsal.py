@@ -23,7 +23,7 @@ from coordinatord.landing.gates.command import run_gate
 from coordinatord.landing.verdicts import EarlyStop
 from coordinatord.system.layout import CONFIG_NAME, Layout
 from coordinatord.system.processes import Finished
-from coordinatord.system.waiting import Signal
+from coordinatord.system.waiting import Signal, unstoppable
 from coordinatord.toolchains import advice
 from coordinatord.views.terminal import counted
 from coordinatord.worktrees.home import WorktreeHome
@@ -66,8 +66,8 @@ class Rehearsal:
         self.hidden_variables: Sequence[str] = ()
         """The variables that generators and gates do not get."""
 
-    def close(self) -> None:
-        self._workspace.remove()
+    async def close(self) -> None:
+        await unstoppable(self._workspace.remove())
 
     async def set_up(self) -> StepResult:
         """Start over, from an empty folder."""

@@ -83,7 +83,8 @@ class Workspace:
         self._built_from: object = None
         self.forget_set_up()
 
-    def remove(self) -> None:
+    async def remove(self) -> None:
+        await self._tear_down()
         self.forget()
         self._home.trash.throw_away(self.path, self._private)
 

@@ -150,6 +150,12 @@ def test_doctor_rehearses_the_generators_and_gates_on_the_target(lab, is_served)
     assert (done.returncode, "| the database is down" in done.stdout) == (1, True)
 
 
+def test_doctor_tears_down_all_that_it_sets_up(lab):
+    log = '>> "$SWITCHES/set-ups"'
+    lab.create(config=settings(setup=f"echo up {log}", teardown=f"echo down {log}"))
+    assert (lab.operator("doctor")["exit"], lab.gate_runs("set-ups")) == (0, ["up", "down"])
+
+
 def test_doctor_fails_while_no_task_can_start(lab):
     lab.create(config=settings(setup="echo no luck; false")).serve()
     assert failures(lab.operator("doctor"))["tasks"]["output"] == "no luck"
