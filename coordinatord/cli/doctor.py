@@ -28,7 +28,7 @@ from coordinatord.git.commands import Git, forget_callers_repository
 from coordinatord.system.layout import Layout
 from coordinatord.views import terminal
 
-OUTPUT_LINES = 12
+OUTPUT_LINES = 15
 _INDENT = 25
 _RESTART = "coordinatord stop && coordinatord start"
 
@@ -39,10 +39,14 @@ def _lines(answer: Json) -> Iterator[str]:
         first, *rest = terminal.wrap(check["text"], room)
         result = terminal.coloured(check["result"].ljust(7))
         yield f"{result}  {terminal.fit(check['name'], 14)}  {first}"
-        if output := "\n".join(check["output"].splitlines()[-OUTPUT_LINES:]):
+        if output := last_lines(check["output"]):
             rest += terminal.quote(output, 0, room)
         rest += terminal.wrap(f"→ {check['next']}", room) if check["next"] else []
         yield from (" " * _INDENT + line for line in rest)
+
+
+def last_lines(output: str) -> str:
+    return "\n".join(output.splitlines()[-OUTPUT_LINES:])
 
 
 def show_progress(step: str) -> None:

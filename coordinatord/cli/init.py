@@ -10,7 +10,7 @@ from agents_shim.console import command
 from agents_shim.place import locate
 from agents_shim.protocol import USAGE, Error, Json
 from coordinatord.cli import detect
-from coordinatord.cli.doctor import show_progress
+from coordinatord.cli.doctor import last_lines, show_progress
 from coordinatord.cli.first_settings import MAX_LEFT_OUT_SHOWN, FirstSettings, describe
 from coordinatord.cli.selection import Selection, without_rehearsal
 from coordinatord.config import Config
@@ -116,6 +116,6 @@ def _answer(layout: Layout, draft: FirstSettings) -> Json:
         "failed": list(draft.failures),
         "message": f"Wrote {layout.config}{', but the rehearsal failed' if failure else ''}.",
         "lines": list(draft.summary()),
-        "output": failure.output if failure else None,
+        "output": last_lines(failure.output) if failure else None,
         "next": f"{failure.next} Then: {step}" if failure else step,
     }

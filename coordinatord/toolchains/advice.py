@@ -28,6 +28,10 @@ _OTHER = {
     r"requires a different Python|Unsupported engine|No interpreter found|requires go >=": (
         "Put the version that the project asks for first on PATH."
     ),
+    r"is not in this registry|ERR_PNPM_FETCH_40|No matching distribution found": (
+        "The registry lacks a package that the project asks for. Check which registry is in use."
+    ),
+    r"C compiler .* not found": "Install a C compiler, or name yours in the variable CC.",
     r"Connection refused|ECONNREFUSED": "Start the service that it connects to.",
     r"Could not resolve host|ENOTFOUND|EAI_AGAIN|Temporary failure in name resolution": (
         "It needs the network. Check the connection and the proxy settings."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 
 from coordinatord.toolchains.base import Project, Toolchain
@@ -34,6 +35,14 @@ def uses_own_test_runner(project: Project) -> bool:
     return bool(manage_script(project)) and not has_plugin
 
 
+def _needs_static_manifest(project: Project) -> bool:
+    """With a manifest storage, no page renders until the static files have been collected."""
+    settings = "\n".join(map(project.text, project.matching("*settings*.py", "**/settings/*.py")))
+    # With remote storage, collecting would upload them.
+    is_remote = re.search(r"storages\.backends|(?i:s3|azure|gcloud|cloudinary)", settings)
+    return "ManifestStaticFilesStorage" in settings and not is_remote
+
+
 class Django(Toolchain):
     language = "Python"
 
@@ -44,7 +53,9 @@ class Django(Toolchain):
         if not ((script := manage_script(project)) and uses_own_test_runner(project)):
             return None
         # Django looks for tests in the current folder, unless it is given another.
-        return shlex.join(["python3", script, "test", "--noinput", *script.split("/")[:-1]])
+        test = shlex.join(["python3", script, "test", "--noinput", *script.split("/")[:-1]])
+        collect = shlex.join(["python3", script, "collectstatic", "--noinput"])
+        return f"{collect} && {test}" if _needs_static_manifest(project) else test
 
     def extra_checks(self, project: Project) -> dict[str, list[str]]:
         """Two branches that each add a migration merge cleanly, and then none can be applied."""

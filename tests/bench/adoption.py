@@ -22,7 +22,7 @@ ENDINGS = {
     ".ts": ("// Adopted.\n", "throw new Error('broken');\n"),
     ".go": ("\n// Adopted.\n", '\nfunc init() { panic("broken") }\n'),
 }
-CACHES = re.compile(r"^(PIP_|UV_|GO(CACHE|MODCACHE|FLAGS)|XDG_CACHE_HOME)")
+BUILD_VARIABLES = re.compile(r"^(PIP_|UV_|GO(CACHE|MODCACHE|FLAGS)|XDG_CACHE_HOME|CC$)")
 
 
 def changes(name, text):
@@ -47,10 +47,14 @@ def outcome(lab, name, files):
 def main(clone, source_file):
     with scratch() as lab:
         lab.env |= {
-            k: v for k, v in os.environ.items() if TOOL_VARIABLES.search(k) or CACHES.match(k)
+            k: v
+            for k, v in os.environ.items()
+            if TOOL_VARIABLES.search(k) or BUILD_VARIABLES.match(k)
         }
         lab.git("clone", "-q", "--bare", Path(clone).resolve(), lab.remote, cwd=lab.root)
         lab.git("clone", "-q", lab.remote, lab.repo, cwd=lab.root)
+        # Only a submodule at a local address can be fetched here. Any other stays uninitialised.
+        lab.run("git", "submodule", "update", "--init")
         began = time.monotonic()
         done = lab.run("coordinatord", "init", "--json", timeout=3600)
         seconds, answer = time.monotonic() - began, json.loads(done.stdout)

@@ -125,6 +125,16 @@ def test_django_gets_its_tests_and_a_check_of_its_migrations(propose, requiremen
     }
 
 
+@pytest.mark.parametrize(("more", "collects"), [("", True), ("storages.backends.s3", False)])
+def test_static_files_are_collected_unless_that_would_upload_them(propose, more, collects):
+    found = propose({"manage.py": "", "site/settings.py": f"ManifestStaticFilesStorage {more}"})
+    assert ("collectstatic" in found.gates["tests"]) == collects
+
+
+def test_a_runner_that_pnpm_starts_by_name_is_known(propose):
+    assert propose(job("pnpm vitest --coverage")).gates == {"tests": "pnpm vitest --coverage"}
+
+
 def test_alembic_gets_a_check_for_two_heads(propose):
     found = propose({"db/script.py.mako": "", "uv.lock": "", "test_a.py": ""})
     assert found.gates["tests"] == "uv run --locked pytest -q"

@@ -86,12 +86,19 @@ class CommandKind(Enum):
 def launched(words: Words) -> Invocation:
     """Return the command behind launchers such as `uv run` and `python -m`."""
     words = [words[0].rpartition("/")[2], *words[1:]]
+    # These also run an installed program by its name, if no script has that name.
+    if words[0] in ("pnpm", "yarn") and words[1:] and _is_known_tool(words[1]):
+        return launched(words[1:])
     for length in (3, 2, 1):
         if _LAUNCHER.fullmatch(" ".join(words[:length])) and "-c" not in words[:2]:
             rest = words[length - 1 :]
             if operands := Invocation(rest).operands(*_VALUED_OPTIONS):
                 return launched(rest[rest.index(operands[0], 1) :])
     return Invocation(words)
+
+
+def _is_known_tool(name: str) -> bool:
+    return any(each.fullmatch(name) for each in (_TEST_RUNNERS, _CHECKERS, *_BY_PROGRAM.values()))
 
 
 def task_names(command: Invocation) -> list[str]:
