@@ -92,7 +92,7 @@ class Selection:
     async def _confirm(self, guess: Guess, plan: SetUpPlan, draft: FirstSettings) -> None:
         for script in guess.generators:
             generated = Generated(guess.paths, plan.command_for(script), CHECK_SECONDS)
-            if await self._rehearsal.writes(generated, exactly=not guess.is_marked):
+            if await self._rehearsal.writes(generated, guess.least_kept):
                 same = [each for each in draft.generated if each.run == generated.run]
                 paths = (*(path for each in same for path in each.paths), *guess.paths)
                 draft.generated = [each for each in draft.generated if each not in same]

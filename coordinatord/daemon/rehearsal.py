@@ -21,6 +21,7 @@ from coordinatord.git.clean_room import CleanRoom, parse_refs
 from coordinatord.git.commands import Git, terminated
 from coordinatord.landing.gates.command import run_gate
 from coordinatord.landing.verdicts import EarlyStop
+from coordinatord.system.failures import as_error
 from coordinatord.system.layout import CONFIG_NAME, Layout
 from coordinatord.system.processes import Finished
 from coordinatord.system.waiting import Signal, unstoppable
@@ -96,15 +97,16 @@ class Rehearsal:
         await self._undo_changes()
         return _result(done, "`run` under [[generated]]")
 
-    async def writes(self, generated: Generated, exactly: bool) -> bool:
-        """Say whether the generator makes its files from nothing, and if `exactly`, as they are."""
+    async def writes(self, generated: Generated, least_kept: float) -> bool:
+        """Say whether the generator recreates its files, with this share of their lines."""
         project = self._workspace.project
         before = {name: project.content(name) for name in project.matching(*generated.paths)}
         for name in before:
             (project.folder / name).unlink()
         result = await self.generate(generated)
         is_confirmed = result.passed and all(
-            (project.folder / name).is_file() and (not exactly or project.content(name) == content)
+            (project.folder / name).is_file()
+            and _share_kept(content, project.content(name)) >= least_kept
             for name, content in before.items()
         )
         if not is_confirmed:
@@ -139,6 +141,11 @@ class Rehearsal:
             restore = ("checkout-index", "--force", "-z", "--stdin")
             await self._workspace.git.run(*restore, stdin=terminated(altered), check=False)
         return altered
+
+
+def _share_kept(old: bytes, new: bytes) -> float:
+    lines = set(old.splitlines())
+    return len(lines.intersection(new.splitlines())) / len(lines) if lines else 1
 
 
 def _result(done: Finished, setting: str) -> StepResult:
@@ -181,8 +188,8 @@ async def scratch_home(layout: Layout, config: Config) -> AsyncIterator[Worktree
                 home = WorktreeHome(folder, scratch, settings, room, deletions.start_soon)
                 await home.submodules.note_declined()
                 yield home
-        except* Error as failures:
-            raise failures.exceptions[0] from None
+        except* (Error, OSError) as failures:
+            raise as_error(failures) from None
         finally:
             shutil.rmtree(folder, ignore_errors=True)
 

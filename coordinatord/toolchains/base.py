@@ -203,6 +203,13 @@ class Toolchain:
         """
         return ()
 
+    def install_hooks(self, project: Project) -> Iterable[str]:
+        """Return the project's own shell scripts that an installation runs."""
+        return ()
+
+    def without_install_hooks(self, installation: Installation, project: Project) -> Installation:
+        raise NotImplementedError
+
     def inputs(self, step: Sequence[str], project: Project) -> set[str] | None:
         """Describe all that one step of a set-up reads in the project, or return None if unknown.
 

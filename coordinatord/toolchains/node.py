@@ -154,6 +154,19 @@ class Npm(Toolchain):
         needed = sorted(flags & {"--legacy-peer-deps", "--ignore-engines"})
         return [Installation(" ".join([self.install(project), *needed]))]
 
+    def install_hooks(self, project: Project) -> list[str]:
+        return [
+            script
+            for name in project.named("package.json")
+            for event, script in _scripts(project, name).items()
+            if event in _INSTALL_SCRIPTS
+        ]
+
+    def without_install_hooks(self, installation: Installation, project: Project) -> Installation:
+        is_new_yarn = "--immutable" in self.install(project)
+        option = "--mode=skip-build" if is_new_yarn else "--ignore-scripts"
+        return Installation(f"{installation.command} {option}")
+
     def inputs(self, step: Sequence[str], project: Project) -> set[str] | None:
         if list(step) == ["corepack", "enable"]:
             return set()
@@ -208,15 +221,9 @@ class Npm(Toolchain):
         return any(re.search(copying, text) for text in texts)
 
     def _runs_own_scripts(self, project: Project) -> bool:
-        scripts = (
-            script
-            for name in project.named("package.json")
-            for event, script in _scripts(project, name).items()
-            if event in _INSTALL_SCRIPTS
-        )
         # A binding.gyp makes the install compile the project.
         return bool(project.named("binding.gyp")) or not all(
-            map(_HARMLESS_SCRIPT.fullmatch, scripts)
+            map(_HARMLESS_SCRIPT.fullmatch, self.install_hooks(project))
         )
 
 

@@ -67,7 +67,7 @@ def test_without_a_rehearsal_nothing_runs(lab):
 def test_a_file_counts_as_generated_only_if_a_command_writes_it(lab):
     files = {
         ".gitattributes": "index.txt linguist-generated\nnotes.txt merge=ours\n",
-        "scripts/generate.sh": "cat notes.txt > /dev/null\nls posts > index.txt\n",
+        "scripts/generate.sh": "test -e notes.txt || echo none > notes.txt\nls posts > index.txt\n",
         "index.txt": "stale\n",
         "notes.txt": "by hand\n",
     }

@@ -75,6 +75,14 @@ def test_a_test_script_that_publishes_is_not_even_proposed(propose):
     assert propose(package(test="mocha && npm publish")).gates == {}
 
 
+@pytest.mark.parametrize(
+    ("script", "option"), [("prisma migrate deploy", " --ignore-scripts"), ("husky", "")]
+)
+def test_an_install_script_that_reaches_a_database_is_not_run(propose, script, option):
+    found = propose(package(test="mocha", postinstall=script) | {"package-lock.json": ""})
+    assert found.setup == f"npm ci{option}"
+
+
 def test_tests_that_need_a_service_in_ci_are_proposed_but_not_run(propose):
     found = propose(job("pytest", services={"db": {}}) | {"tests/test_a.py": ""})
     assert (found.gates, bool(found.unsafe_tests)) == ({"tests": "pytest -q"}, True)

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from coordinatord import toolchains
-from coordinatord.toolchains.base import Installation, Project
+from coordinatord.toolchains.base import Installation, Project, Toolchain
 from coordinatord.toolchains.commands import reach_of
 from coordinatord.toolchains.pip import ACTIVATE
 from coordinatord.toolchains.proposal import kinds
@@ -121,21 +121,23 @@ class Proposal:
             if each.origin != found[0].origin
             if (each.folder, each.runners) == (found[0].folder, found[0].runners)
         ]
+        # A customary command runs all tests, also those for which CI has a service or secrets.
         in_ci_needs = self._ci.test_obstacles & {Obstacle.SECRETS, Obstacle.SERVICES}
+        shared = next((each for each in Obstacle if each in in_ci_needs), None)
         unsafe = []
         for script in self._customary_tests():
-            obstacle = kinds.obstacle_in(script.reach)
-            if not found and in_ci_needs:
-                obstacle = obstacle or next(each for each in Obstacle if each in in_ci_needs)
-            if obstacle in (None, Obstacle.UNSTEADY):
-                scripts += [] if any(each.text == script.text for each in found) else [script]
-            else:
+            if any(each.text == script.text for each in found):
+                continue
+            obstacle = kinds.obstacle_in(script.reach) or shared
+            if obstacle and obstacle is not Obstacle.UNSTEADY:
                 unsafe.append((script, obstacle))
+            else:
+                scripts.append(script)
         for script, obstacle in unsafe:
-            if not scripts and obstacle is not Obstacle.SHIPS:
-                scripts, self.unsafe_tests = [script], obstacle
-            elif obstacle:
+            if scripts or obstacle is Obstacle.SHIPS:
                 self.left_out.append(script.left_out(f"it {obstacle.value}"))
+            else:
+                scripts, self.unsafe_tests = [script], obstacle
         # pytest runs unittest's tests too, and can rerun only those that failed.
         return sorted(scripts, key=lambda script: script.runners == {"unittest"})
 
@@ -176,8 +178,20 @@ class Proposal:
         project, in_ci = self._project.inside(folder), self._ci.commands[folder]
         for toolchain in toolchains.used_by(project):
             if toolchain.language == language and (ways := toolchain.installations(project, in_ci)):
+                if self._has_unsafe_hooks(toolchain, project, folder):
+                    ways = [toolchain.without_install_hooks(each, project) for each in ways]
                 if self.is_given:
                     # The operator's command is kept as it is, so it activates no virtualenv.
                     return [each._replace(prefix="") for each in ways if each.prefix != ACTIVATE]
                 return ways
         return ()
+
+    def _has_unsafe_hooks(self, toolchain: Toolchain, project: Project, folder: str) -> bool:
+        """An install script may, for example, migrate a database."""
+        hooks = "\n".join(toolchain.install_hooks(project))
+        obstacle = kinds.obstacle_in(reach_of(hooks, self._project, folder))
+        if obstacle not in (Obstacle.SHIPS, Obstacle.SERVICES):
+            return False
+        left_out = LeftOut(hooks, "install scripts", f"it {obstacle.value}")
+        self.left_out += [] if left_out in self.left_out else [left_out]
+        return True

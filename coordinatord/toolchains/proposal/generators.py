@@ -15,6 +15,8 @@ from coordinatord.toolchains.proposal import kinds
 from coordinatord.toolchains.proposal.checks import Script
 
 MAX_GUESSES_PER_FILE = 3
+# Files that people edit have merge drivers too. A generated one may be a little out of date.
+LEAST_KEPT_WITH_DRIVER = 0.9
 _MARK = re.compile(r"linguist-generated(=true)?|merge=(?!(union|text|binary)\Z).+")
 _HEADER = re.compile(rb"(?i)@generated|generated.{0,200}do not (edit|modify)", re.DOTALL)
 _HEADER_BYTES = 400
@@ -27,7 +29,10 @@ class Guess(NamedTuple):
     """Patterns, as in coordinator.toml."""
     generators: Sequence[Script]
     is_marked: bool
-    """Whether the project itself says that the files are generated."""
+    """Whether the project has marked the files, so that leaving them out needs a word."""
+    least_kept: float
+    """The share of their lines that a generator must reproduce. The queue drops an agent's edits
+    to a generated file, so a script that only writes a default must not pass for its generator."""
 
 
 def guess_generated(
@@ -35,7 +40,7 @@ def guess_generated(
 ) -> Iterator[Guess]:
     foreign = {*project.matching(*_FOREIGN), *excluded}
     own = {name for name in project.files if not (name in foreign or toolchains.is_lock_file(name))}
-    marked = [each for each in _marked(project) if own & {*project.matching(each)}]
+    marked = {each: kept for each, kept in _marked(project) if own & {*project.matching(each)}}
     rest = sorted(own - {*project.matching(*marked)})
     with_header = tuple(name for name in rest if _HEADER.search(_start(project, name)))
     groups = [(pattern,) for pattern in marked] + ([with_header] if with_header else [])
@@ -47,7 +52,9 @@ def guess_generated(
         # A name in quotes is used by the code, and is not only in a comment.
         naming.sort(key=lambda each: not _names_any(each, [f"{name}'" for name in files]))
         general = [each for each in tasks if each not in naming and "build" not in each.text]
-        yield Guess(paths, [*naming, *general][:MAX_GUESSES_PER_FILE], is_marked=True)
+        yield Guess(
+            paths, [*naming, *general][:MAX_GUESSES_PER_FILE], True, marked.get(paths[0], 0)
+        )
     # CI often runs a generator with --check, to see that what it writes is up to date.
     checked = [
         shlex.join(word for word in words if word != "--check")
@@ -62,7 +69,7 @@ def guess_generated(
         # Source files that it names are most likely what it imports.
         outputs.sort(key=lambda name: posixpath.splitext(name)[1] in _INTERPRETERS)
         for name in outputs[:MAX_GUESSES_PER_FILE]:
-            yield Guess((name,), [script], is_marked=False)
+            yield Guess((name,), [script], is_marked=False, least_kept=1)
 
 
 def _start(project: Project, name: str) -> bytes:
@@ -72,13 +79,15 @@ def _start(project: Project, name: str) -> bytes:
         return file.read(_HEADER_BYTES)
 
 
-def _marked(project: Project) -> Iterator[str]:
+def _marked(project: Project) -> Iterator[tuple[str, float]]:
     """Yield the patterns that .gitattributes marks as generated, or gives a merge driver."""
     for file in project.named(".gitattributes"):
         for pattern, *attributes in filter(None, map(str.split, project.text(file).splitlines())):
             if not pattern.startswith("#") and any(map(_MARK.fullmatch, attributes)):
                 anywhere = "" if "/" in pattern else "**/"
-                yield posixpath.join(posixpath.dirname(file), anywhere + pattern.lstrip("/"))
+                path = posixpath.join(posixpath.dirname(file), anywhere + pattern.lstrip("/"))
+                is_declared = {"linguist-generated", "linguist-generated=true"} & {*attributes}
+                yield path, 0 if is_declared else LEAST_KEPT_WITH_DRIVER
 
 
 def _script_commands(project: Project) -> list[str]:
