@@ -83,6 +83,12 @@ def test_flakes_land_nothing_bad_and_reject_at_most_one_good_branch_in_a_thousan
     assert wronged <= sum(len(done.landed) for done in nights) / 1000
 
 
+def test_of_prefixes_that_fail_at_one_moment_the_shortest_decides():
+    record = TrackRecord(silent_faults=[True, False] * 20)
+    done = Simulation(Night([0] * 4, {1}, slots=4, record=record)).run()
+    assert done.suspected[1] < 1.5
+
+
 def test_a_green_chain_takes_one_run():
     assert Simulation(Night([0] * 64)).run().runs == {"prefix": 1}
 
