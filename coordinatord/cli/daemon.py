@@ -78,7 +78,8 @@ def _launch(layout: Layout) -> list[str]:
         [*SERVE, "--detached", "--json"], layout.checkout, layout.crash_log, START_SECONDS
     )
     if not said:
-        raise Error("crashed", "The daemon ended as it started.", f"See {layout.crash_log}.")
+        text = f"The daemon ended as it started, or was not ready in {START_SECONDS:.0f} s."
+        raise Error("crashed", text, f"See {layout.crash_log} and {layout.log}.")
     # Losing the race for the lock is fine: the winner is about to answer.
     if (error := json.loads(said).get("error")) and error["code"] != "already_running":
         raise Error(**error, status=USAGE)
