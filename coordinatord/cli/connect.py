@@ -188,12 +188,12 @@ def _switched_off(layout: Layout) -> Error | None:
 async def claude_problem(layout: Layout) -> Error | None:
     """Return why Claude Code would not work with the daemon; `not_connected` if never set up."""
     try:
-        files = _claude(layout, wanted=True)
         groups = _groups(SettingsFile(layout.checkout / LOCAL_SETTINGS), "SessionStart")
+        if not (ours := [each for group in groups for each in group["hooks"] if _is_ours(each)]):
+            return Error("not_connected", "Claude Code is not connected.", _CONNECT)
+        files = _claude(layout, wanted=True)
     except Error as error:
         return error
-    if not (ours := [each for group in groups for each in group["hooks"] if _is_ours(each)]):
-        return Error("not_connected", "Claude Code is not connected.", _CONNECT)
     event = encode({"hook_event_name": "SessionStart", "cwd": str(layout.checkout)}).decode()
     outside = {"CLAUDE_ENV_FILE": "", "CLAUDE_PROJECT_DIR": ""}
     ran = await processes.run(

@@ -173,5 +173,6 @@ def test_a_worktree_hook_in_the_projects_settings_is_refused_too(lab):
     theirs = '{"hooks": {"WorktreeCreate": [{"hooks": [{"command": "mine"}]}]}}'
     write(lab.repo, {".claude/settings.json": theirs})
     answer = lab.operator("connect", "claude")
+    problem = anyio.run(claude_problem, Layout(locate(str(lab.repo))))
     write(lab.repo, {".claude/settings.json": None})
-    assert answer["error"]["code"] == "hook_conflict"
+    assert (answer["error"]["code"], problem.code) == ("hook_conflict", "not_connected")
