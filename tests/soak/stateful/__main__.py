@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import signal
 import sysconfig
 import time
 from pathlib import Path
@@ -28,6 +29,8 @@ from soak.stateful.shrink import shrink
 )
 def main(seeds, minutes, replay, steps, without, shrinks, keep, programs):
     """Play random scripts against a real daemon. Print each failing one, and exit 1 if any."""
+    # Ending like an interrupt stops the daemon of the script that is being played.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     if replay:
         lines = (line.partition("#")[0].strip() for line in replay)
         faults = play([line for line in lines if line], programs, click.echo, keep)
@@ -42,6 +45,8 @@ def main(seeds, minutes, replay, steps, without, shrinks, keep, programs):
         if faults := play(script, programs):
             failed += 1
             _report(seed, script, faults, programs, shrinks)
+        else:
+            click.echo(f"# Seed {seed} passed.")
     click.echo(f"# {failed} of {played} seeds failed, in {time.monotonic() - began:.0f} s.")
     raise SystemExit(bool(failed))
 
