@@ -44,12 +44,11 @@ def test_setting_the_clock_does_not_make_an_agent_another_process(monkeypatch):
 
 @pytest.fixture
 def disk_that_ignores_case(tmp_path):
-    if os.geteuid() or not os.path.exists("/dev/fuse"):
-        pytest.skip("only root can mount a disk, and only with FUSE")
     image, disk = tmp_path / "disk.img", tmp_path / "disk"
     disk.mkdir()
     script = 'truncate -s 64M "$0" && mkfs.exfat "$0" && mount -t exfat-fuse -o loop "$0" "$1"'
-    subprocess.run(["sh", "-c", script, image, disk], check=True, capture_output=True)
+    if subprocess.run(["sh", "-c", script, image, disk], capture_output=True).returncode:
+        pytest.skip("this user cannot mount a disk")
     yield disk
     eventually(lambda: subprocess.run(["umount", disk]).returncode == 0)
 
@@ -66,4 +65,3 @@ def test_names_that_differ_only_in_case_stop_no_task_and_keep_their_contents(
     assert lab.land(path)["state"] == "landed"
     assert (lab.read("README"), lab.read("readme")) == (b"upper", b"edited")
     assert lab.call("finish", path).get("error") is None
-    lab.close()

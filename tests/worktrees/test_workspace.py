@@ -102,10 +102,10 @@ def test_a_checked_candidate_lands_on_its_remembered_pass(served):
 
 
 def test_a_pass_is_not_remembered_for_another_commit_message(lab):
-    lab.create(config=settings("test -z $(git log -1 --format=%s | grep WIP)")).serve()
+    lab.create(config=settings("test -z $(git log -1 --format=%s | grep Banned)")).serve()
     path = lab.task("reworded", {"a": "a"})
     assert lab.call("check", path)["state"] == "passed"
-    lab.git("commit", "--amend", "-qm", "WIP", cwd=path)
+    lab.git("commit", "--amend", "-qm", "Banned", cwd=path)
     assert lab.land(path)["state"] == "rejected"
 
 
