@@ -100,8 +100,7 @@ class TaskNeeds:
         """Return the item for a failed attempt, or for its last submission."""
         last, failure = self.last, self.task.plan_failure
         if failure and not (last and last.state.is_open):
-            cause, _, _ = failure.message.partition("\n")
-            text = f"Failed at the {failure.stage} stage. {cause}"
+            text = f"Failed at the {failure.stage} stage. {failure.message}"
             if last and last.reason and last.reason.stage == failure.stage:
                 text = f"Its writer gave up. {cause_of(last)}"
             return self._item("failed", text, self._resume_command(), "show")
