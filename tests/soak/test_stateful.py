@@ -6,13 +6,14 @@ from pathlib import Path
 
 import pytest
 
-from soak.stateful.script import generate, play
+from soak.stateful.script import play
+from soak.stateful.seeds import generate
 from soak.stateful.shrink import shrink
 from support.lab import write
 
 PROGRAMS = sysconfig.get_path("scripts")
 # Each of these makes a script wait for a timeout or a back-off.
-SLOW = ("hanging", "stall", "slow", "outage", "lock_remote", "ci=on")
+SLOW = ("hanging", "stall", "slow", "outage", "lock_remote", "unplug", "ci=on")
 
 
 @pytest.mark.parametrize("seed", [1, 2, 3, 4])

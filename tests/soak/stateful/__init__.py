@@ -1,9 +1,11 @@
 """A seeded, stateful test: random agents, operator, settings and faults against a real daemon.
 
-    script.py    turns a seed into a list of steps, and plays one
+    seeds.py     turns a seed into a script, which is a list of steps
+    script.py    plays a script
     actions/     what each step does
     project.py   the tiny project, its gates and its settings
-    world.py     the scratch repository, and the record of what everyone did and was told
+    world.py     the scratch repository and its daemon
+    record.py    what everyone did, meant and was told
     judge/       checks the promises against that record, and against the remote
     shrink.py    makes a failing script short
 

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import click
 
-from soak.stateful.script import LENGTH, generate, play
+from soak.stateful.script import play
+from soak.stateful.seeds import LENGTH, generate
 from soak.stateful.shrink import shrink
 
 
@@ -62,7 +63,7 @@ def _parse_seeds(text):
 
 def _report(seed, script, faults, programs, shrinks):
     """Print the faults as comments and then the script, so that the output can be replayed."""
-    for fault in faults:
+    for fault in {fault.kind: fault for fault in reversed(faults)}.values():
         click.echo(f"# Seed {seed}: {' '.join(str(fault).split())[:500]}")
     if shrinks:
         kind = faults[0].kind

@@ -36,6 +36,8 @@ class Task:
     dropped: set = field(default_factory=set)
     """The marks that it took out, or that a reset took out of its branch."""
     tickets: set = field(default_factory=set)
+    told: dict = field(default_factory=dict)
+    """The latest answer about its latest submission."""
 
 
 class Intent(NamedTuple):

@@ -42,6 +42,8 @@ class World:
         self.root, self.trace = Path(root).resolve(), trace
         self.repo, self.remote = self.root / "repo", self.root / "remote.git"
         self.home, self.faults = self.root / "home", self.root / "faults"
+        self.network = self.root / "origin.git"
+        """The link through which the operator's repository reaches the remote."""
         self.elsewhere = self.root / "elsewhere"
         self.env = {
             "PATH": f"{programs}{os.pathsep}{os.environ['PATH']}",
@@ -71,7 +73,8 @@ class World:
         write(self.repo, {"coordinator.toml": project.as_toml(self.settings)})
         self.sh(
             "git branch old; git commit -qam 'Add gates';"
-            f"git remote add origin {self.remote}; git push -qu origin main"
+            f"ln -s {self.remote} {self.network}; git remote add origin {self.network};"
+            "git push -qu origin main"
         )
         self.record.pushed_by_hand.update(self.tips())
         self.start_daemon()

@@ -21,6 +21,8 @@ def _submit(world, task, *options):
     # The agent may drop this commit later, and the judge still has to read it.
     world.sh(f"git pack-objects -q --revs {world.root}/kept <<END\n{head}\nEND", task.path)
     world.record.intents.append(Intent(began, head, deepcopy(task), answer))
+    if not is_refused:
+        task.told = answer
 
 
 def _is_dirty(world, task):
@@ -28,10 +30,10 @@ def _is_dirty(world, task):
 
 
 def outcome(world, task, seconds):
-    answer = world.shim(task, "wait", "--timeout", seconds, may_refuse=["not_submitted"])
-    if "state" in answer:
-        world.record.outcomes.append(answer)
-    return answer
+    if task.told.get("state") in ("queued", "held"):
+        task.told = world.shim(task, "wait", "--timeout", seconds)
+        world.record.outcomes.append(task.told)
+    return task.told
 
 
 @action(2, TASKS)
@@ -49,7 +51,7 @@ def submit_titled(world, name):
 @action(2, TASKS)
 def wait(world, name):
     if task := world.tasks.get(name):
-        outcome(world, task, 0.3 if world.obstacles else 5)
+        outcome(world, task, 0.2 if world.obstacles else 5)
 
 
 @action(2, TASKS)
@@ -60,7 +62,8 @@ def land(world, name):
 
 @action(1.5, TASKS, TASKS)
 def start_from(world, name, other):
-    if other in world.tasks:
+    if other in world.tasks and other != name:
+        finish(world, name, "force")
         world.task(name, "--from", other, may_refuse=["nothing_to_build_on"])
 
 
@@ -106,15 +109,14 @@ def finish(world, name, how="gently"):
             del world.tasks[name]
 
 
-@action(8, TASKS)
+@action(2, TASKS)
 def respond(world, name):
-    """Do what a rejection asks for and submit again, or give up and start afresh."""
+    """Do what a rejection asks for and submit again. If that is not enough, give the task up."""
     if not (task := world.tasks.get(name)):
         return
-    answer = outcome(world, task, 0.01)
-    if answer.get("reason") in ("conflict", "gate_failed", "reverted"):
+    if outcome(world, task, 0.01).get("reason") in ("conflict", "gate_failed"):
         sync(world, name)
         commit(world, name, "fix")
         land(world, name)
-    elif answer.get("state") in ("rejected", "held"):
+    if task.told.get("state") in ("rejected", "held"):
         finish(world, name, "force")

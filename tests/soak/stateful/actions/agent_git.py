@@ -78,6 +78,15 @@ def amend(world, name, kind, pick="0"):
 def rebase(world, name, onto="origin/main", how="carefully"):
     world.sh("git fetch -q", (task := world.task(name)).path)
     combine(world, task, "rebase", onto, how == "carelessly")
+    _note_repeated_landings(world, task)
+
+
+def _note_repeated_landings(world, task):
+    """Git does not know a squashed commit, so it may add again what has landed and gone since."""
+    gone = marks_in(world.git("log", "-p", "--text", "main", cwd=world.remote)) - world.marks_at(
+        "main", world.remote
+    )
+    world.record.copied |= gone & world.marks_at("HEAD", task.path)
 
 
 @action(2, TASKS)

@@ -49,13 +49,20 @@ def lock_remote(world):
     hook.chmod(0o755)
 
 
+@action(1)
+def unplug(world):
+    """Make the remote unreachable, until `settle`."""
+    world.obstacles.add("unplugged")
+    world.network.unlink(missing_ok=True)
+
+
 def _is_idle_or_explained(world):
     status = world.ask("coordinatord", "status")
     is_idle = all(each["state"] != "queued" for each in status["submissions"])
     return is_idle or (status["queue"]["state"] != "running" and status)
 
 
-@action(3)
+@action(2)
 def settle(world):
     """End every fault. The queue must have named its cause, and must then empty by itself."""
     world.await_restart()
@@ -64,6 +71,8 @@ def settle(world):
     resume(world)
     (world.faults / "outage").unlink(missing_ok=True)
     (world.remote / "hooks/pre-receive").unlink(missing_ok=True)
+    if "unplugged" in world.obstacles:
+        world.network.symlink_to(world.remote)
     world.obstacles.clear()
 
     def is_empty():

@@ -46,8 +46,9 @@ def commit_privately(world):
 
 
 def _push_by_hand(world, folder):
-    world.record.pushed_by_hand.add(world.git("rev-parse", "HEAD", cwd=folder))
-    world.sh("git push -q origin HEAD:main", folder)
+    if (commit := world.git("rev-parse", "HEAD", cwd=folder)) not in world.tips():
+        world.record.pushed_by_hand.add(commit)
+        world.sh("git push -q origin HEAD:main", folder)
 
 
 @action(2)
@@ -92,7 +93,7 @@ def repair_target(world):
     return True
 
 
-@action(5, TASKS)
+@action(3, TASKS)
 def approve(world, name):
     if not (task := world.tasks.get(name)):
         return
@@ -108,11 +109,12 @@ def approve(world, name):
     answer = world.ask("coordinatord", "approve", name, may_refuse=["not_held", "replaced"])
     if answer.get("error", {}).get("code") == "replaced":
         world.ask("coordinatord", "approve", f"{name}@{commit[:10]}", may_refuse=["not_held"])
+    wait(world, name)
 
 
 @action(2, TASKS)
 def cancel(world, name):
-    if task := world.tasks.get(name):
+    if (task := world.tasks.get(name)) and task.told:
         world.ask("coordinatord", "cancel", name, may_refuse=["being_pushed", "not_queued"])
         outcome(world, task, 0.01)
 
@@ -125,7 +127,7 @@ def bump(world, name):
 
 @action(2, TASKS)
 def revert(world, name):
-    if name in world.tasks:
+    if name in world.tasks and world.tasks[name].told:
         refusals = ("not_landed", "already_reverted", "conflict", "nothing_to_land")
         world.ask("coordinatord", "revert", name, may_refuse=refusals)
         world.record.reverted.add(name)

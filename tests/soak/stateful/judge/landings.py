@@ -44,6 +44,9 @@ def _judge_work(case, submission, added, removed):
     # Undoing one's own removal brings a mark back.
     if marks := sorted(added - task.own - task.dropped):
         yield Fault("landed another's work", f"{submission} brought {marks}")
+    returned = added & ever_on_target(case, parent)
+    if marks := sorted(returned - task.dropped - case.record.copied):
+        yield Fault("removed work came back", f"{submission} brought {marks}")
     if marks := sorted(removed - task.dropped):
         yield Fault("content lost", f"{submission} took out {marks}")
 
