@@ -62,12 +62,12 @@ async def _draft(layout: Layout, gate: str | None, no_gate: bool, rehearses: boo
         if rehearses and (draft.gates or draft.setup or proposal.guesses):
             async with scratch_home(layout, Config(gate=(), target=target)) as home:
                 draft = await Selection(proposal, home, show_progress).choose()
+            if draft.failures and home.room.tip.commit != await git.resolve("HEAD"):
+                draft.notes.append(f"The rehearsal ran on {target}, not on your HEAD.")
     except Error as error:
         draft.notes.append(f"Nothing was rehearsed: {error.message}")
     if not (draft.gates or no_gate):
         raise _no_gate(draft.left_out)
-    if draft.failures and await git.resolve(f"refs/remotes/{target}") != await git.resolve("HEAD"):
-        draft.notes.append(f"The rehearsal ran on {target}, not on what you have checked out.")
     draft.protected = detect.scripts(draft.main_gate or "", files)
     draft.counter, draft.series = counter, detect.series(files, counted)
     await _choose_route(git, draft)

@@ -17,7 +17,7 @@ from coordinatord.toolchains.proposal.checks import LeftOut, Script
 from coordinatord.toolchains.proposal.generators import Guess
 from coordinatord.worktrees.home import WorktreeHome
 
-TEST_SECONDS = 600.0
+TEST_SECONDS = 300.0
 # Every landing waits for every gate, so a slower check is better left to CI.
 CHECK_SECONDS = 120.0
 MAX_GUESSES = 10
@@ -150,7 +150,7 @@ def _leave_out_others(
 
 def _why(result: StepResult) -> str:
     if result.timed_out:
-        return f"it takes over {CHECK_SECONDS:.0f} s here"
+        return f"it is too slow here, and {result.text}"
     last_line = result.output.strip().rpartition("\n")[2].strip()[:120].rstrip(".")
     return f"on the target it {result.text}" + (f" ({last_line})" if last_line else "")
 

@@ -58,6 +58,14 @@ def test_tests_that_fail_on_the_target_stay_the_gate_and_init_says_why(lab):
     assert answer["next"].startswith("Install frobnicate")
 
 
+@pytest.mark.parametrize("remote", [False, True])
+def test_init_says_so_if_the_failure_is_on_a_target_that_lacks_your_commits(lab, remote):
+    lab.create(config=None, remote=remote).commit(lab.repo, {"new": "x"})
+    assert (
+        "not on your HEAD" in lab.run("coordinatord", "init", "--gate", "false").stdout
+    ) == remote
+
+
 def test_without_a_rehearsal_nothing_runs(lab):
     assert lab.create(config=None).operator("init", "--no-rehearse", "--gate", "sh gate.sh")["gate"]
     assert lab.operator("doctor", "--no-rehearse")["exit"] == 0
