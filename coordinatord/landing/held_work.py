@@ -23,6 +23,8 @@ from coordinatord.worklog.log import WorkLog
 
 # Work often comes in bursts, and a run that is stopped at once would be wasted.
 IDLE_SECONDS = 2.0
+# With one run in ten flaky, this wrongs fewer than one good submission in a thousand.
+RERUNS_TO_BLAME = 2
 _NEVER_GATED = {
     Reason.FOREIGN_COMMITS,  # A failure could be the other work's.
     Reason.SILENCES_TESTS,  # The gates have already run.
@@ -79,7 +81,7 @@ class HeldWork:
     async def _judge(self, held: Submission, tip: str) -> str | Refusal:
         """Blame needs the usual three facts: red with it, green without it, and red again."""
         work = await read_work(self.room, self.store.tasks[held.task_id], held, tip)
-        failed_before = None
+        failed_before, reruns = None, 0
         while True:
             built, verdict = await self.queue.check(work)
             if isinstance(built, Refusal):
@@ -96,7 +98,9 @@ class HeldWork:
             if verdict.how is Failing.SILENCED:
                 return failure.message
             if failed_before == verdict.failed:
-                return failure
+                if (reruns := reruns + 1) == RERUNS_TO_BLAME:
+                    return failure
+                continue
             if failed_before:
                 return f"The gates fail, each time at another step: {failure.message}"
             if (await self.queue.control(verdict.failed)).failed:

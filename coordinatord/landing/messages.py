@@ -59,6 +59,10 @@ def gate_failed(
         tests = list(verdict.tests)
         text = f"It silences tests that ran on the target: {some(tests)}."
         return Refusal(Reason.SILENCES_TESTS, text, "", State.HELD, tests=tests)
+    if verdict.how is Failing.UNANSWERED:
+        text = "CI keeps giving no verdict on it, though CI works on the target."
+        advice = "It may hang CI, or start no workflow. Approve it to try again."
+        return Refusal(Reason.CHECK_FAILED, text, advice, State.HELD, output=verdict.output)
     text = cause = failure(verdict)
     is_request = verdict.failed and verdict.failed.kind is StepKind.REQUEST_CHECKS
     if ahead:

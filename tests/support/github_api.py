@@ -120,7 +120,9 @@ class GitHubApi:
             "detailsUrl": f"https://{HOST}/jobs/{number}",
             "databaseId": number,
             "isRequired": True,
-            "checkSuite": {"workflowRun": {"databaseId": number}},
+            "checkSuite": {
+                "workflowRun": {"databaseId": number, "event": "push", "workflow": {"name": "CI"}}
+            },
         }
 
     def _commit(self, commit):
@@ -131,7 +133,8 @@ class GitHubApi:
         suite = {"conclusion": job["conclusion"], "branch": {"name": branch}}
         idle_app = {"conclusion": None, "branch": None, "workflowRun": None}
         suites = [suite | {"workflowRun": run | {"workflow": {"name": "CI"}}}, idle_app]
-        page = {"nodes": [job], "pageInfo": {"hasNextPage": False}}
+        replaced = job | {"databaseId": 0, "conclusion": "CANCELLED"}
+        page = {"nodes": [job, replaced], "pageInfo": {"hasNextPage": False}}
         return {"statusCheckRollup": {"contexts": page}, "checkSuites": {"nodes": suites}}
 
     def _request(self, number, query=""):

@@ -27,6 +27,7 @@ from coordinatord.worktrees.copies import files_to_copy
 SEARCH_MAX_AGE_SECONDS = 10.0
 MAX_SECRETS_FILE_BYTES = 100_000
 MAX_SECRETS_FOLDER_FILES = 100
+_PRIVATE_ENVIRONMENT = re.compile(r"(^|/)\.env((\.\w+)?\.local)?\Z")
 _ASSIGNMENT = re.compile(r"""(?m)^\s*(?:export )?"?(\w+)"?\s*[=:]\s*["']?([^\s"']+)""")
 
 
@@ -105,7 +106,7 @@ class Admission:
         return found
 
     async def case_of(self, change: ProposedChange) -> Case:
-        secrets = await self._known_secrets(change.config)
+        secrets = await self._known_secrets(change.config) | await self._own_secrets(change)
         files = await self._reader.read(change.changes, secrets)
         return Case(
             change,
@@ -116,6 +117,16 @@ class Admission:
             self._store,
             self._gate_definitions,
         )
+
+    async def _own_secrets(self, change: ProposedChange) -> dict[str, str]:
+        """Return those in an environment file that the change adds, which nothing else may know."""
+        secrets: dict[str, str] = {}
+        for path, each in change.changes.items():
+            if each.new and not each.old and _PRIVATE_ENVIRONMENT.search(path):
+                content = await change.read_new(self._room.git, path) or b""
+                text = content[:MAX_SECRETS_FILE_BYTES].decode("utf-8-sig", "replace")
+                secrets |= secret_variables(dict(_ASSIGNMENT.findall(text)))
+        return {name: value for name, value in secrets.items() if not is_ordinary_text(value)}
 
     async def _known_secrets(self, config: Config) -> dict[str, str]:
         """Return, by name, those in the daemon's environment and in the files that tasks get."""

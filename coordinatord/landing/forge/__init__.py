@@ -70,6 +70,10 @@ class Forge:
     async def requests(self) -> Requests:
         return self._commands if self._target.forge.open else await self._host()
 
+    @property
+    def checks_command(self) -> str | None:
+        return self._target.forge.checks
+
     async def required_checks(self) -> Sequence[str]:
         if self._target.forge.checks:
             return ()
@@ -100,8 +104,8 @@ class Forge:
         """Return the name and link of each check that did not pass, and the end of its log."""
         parts = [report.output]
         for place, check in enumerate(report.checks[:CHECKS_SHOWN]):
-            said = tail(check.description) or check.state.name.lower()
-            parts.append(f"{check.name}: {said} {check.link}".rstrip())
+            said = f"{tail(check.description)} {check.link}".strip()
+            parts.append(f"{check.name}: {said or check.state.name.lower()}")
             if place < LOGS_SHOWN and report.state is CheckState.FAILED:
                 with suppress(ForgeError), _expecting_known_shape():  # A log may have expired.
                     parts.append(tail(await (await self._host()).log_of(check, commit)))

@@ -56,10 +56,17 @@ class EndedChecks(NamedTuple):
 
 
 def judge(
-    checks: Sequence[CheckResult], required: Collection[str] = (), usual: Collection[str] = ()
+    checks: Sequence[CheckResult],
+    required: Collection[str] = (),
+    usual: Collection[str] = (),
+    may_skip: bool = False,
 ) -> ChecksReport:
-    """Only `required` checks count, if there are any. Otherwise all do, and `usual` must report."""
+    """Only `required` checks count, if there are any. Otherwise all do, and `usual` must report.
+
+    `may_skip` is for a pull request, where the forge's own rules accept a check that was skipped.
+    """
     wanted = required or usual
+    checks = [check for check in checks if check.state is not CheckState.MISSING]
     counted = [
         check
         for check in checks
@@ -72,14 +79,15 @@ def judge(
         for name in wanted
         if not any(_is_named(check, name) for check in checks)
     ]
-    # A job is skipped when one that it needs has failed, and is not listed until that one has
-    # ended.
+    # A job is skipped if one that it needs has failed, and is not listed until that one has ended.
+    may_grow = missing or any("*" in name for name in required)
     if failed := _having(CheckState.FAILED, checks if skipped else counted):
         return ChecksReport(CheckState.FAILED, failed)
-    if pending := _having(CheckState.PENDING, checks if missing else counted):
+    if pending := _having(CheckState.PENDING, checks if may_grow else counted):
         return ChecksReport(CheckState.PENDING, pending)
-    if broken := [*_having(CheckState.BROKEN, counted), *skipped]:
-        return ChecksReport(CheckState.BROKEN, broken)
+    broken = _having(CheckState.BROKEN, checks if skipped else counted)
+    if broken or (skipped and not may_skip):
+        return ChecksReport(CheckState.BROKEN, [*broken, *skipped])
     if missing or not counted:
         return ChecksReport(CheckState.MISSING, missing)
     return ChecksReport(CheckState.PASSED, counted)

@@ -177,12 +177,7 @@ class Gitea(Host):
         protection, report = await self._protection(), ChecksReport(CheckState.PASSED)
         if protection["enable_status_check"]:
             checks = await self.checks_on(head.commit)
-            # Gitea's rules decide here, and they accept a skipped check.
-            accepted = [
-                each._replace(state=CheckState.PASSED) if each.state is CheckState.SKIPPED else each
-                for each in checks
-            ]
-            report = judge(accepted, _required_by(protection))
+            report = judge(checks, _required_by(protection), may_skip=True)
         approval = await self._approval(request["number"], protection["required_approvals"])
         may_merge = report.state is CheckState.PASSED and request["mergeable"]
         return RequestView(RequestState.OPEN, request["html_url"], report, approval, may_merge)

@@ -24,7 +24,7 @@ _CHECKS = """statusCheckRollup { contexts(first: 100, after: $after) {
     ... on StatusContext { context state targetUrl description REQUIRED }
     ... on CheckRun {
       name conclusion detailsUrl title databaseId REQUIRED
-      checkSuite { workflowRun { databaseId } }
+      checkSuite { workflowRun { databaseId event workflow { name } } }
     }
   }
 } }"""
@@ -101,10 +101,10 @@ class GitHub(Host):
             if field == "pullRequest" and rollup["nodes"]:
                 rollup = rollup["nodes"][0]["commit"]["statusCheckRollup"]
             if not (page := rollup and rollup.get("contexts")):
-                return found, checks
+                return found, []
             checks += page["nodes"]
             if not page["pageInfo"]["hasNextPage"]:
-                return found, checks
+                return found, _newest_of_each(checks)
             after = page["pageInfo"]["endCursor"]
 
     async def _workflows_and_checks(self, commit: str) -> tuple[list[Any], list[Any]]:
@@ -208,6 +208,18 @@ def _run_of(check: Any) -> int | None:
     return int(run["databaseId"]) if run else None
 
 
+def _newest_of_each(checks: Sequence[Any]) -> list[Any]:
+    """GitHub also lists the runs of a job that a later run has replaced."""
+
+    def job(check: Any) -> object:
+        run = (check.get("checkSuite") or {}).get("workflowRun")
+        workflow = run and (run["workflow"]["name"], run["event"])
+        return check.get("name"), check.get("context"), workflow
+
+    oldest_first = sorted(checks, key=lambda check: check.get("databaseId") or 0)
+    return list({job(check): check for check in oldest_first}.values())
+
+
 def _check_result(check: Any) -> CheckResult:
     """Read a job of GitHub Actions, a check of some app, or a commit status."""
     ending, is_job = check.get("conclusion") or check.get("state"), bool(_run_of(check))
@@ -222,10 +234,8 @@ def _check_result(check: Any) -> CheckResult:
 
 
 def _request_report(checks: Sequence[Any]) -> ChecksReport:
-    """Judge the required checks. GitHub's rules decide here, and they accept a skipped one."""
-    required = [_check_result(check) for check in checks if check["isRequired"]]
-    report = judge([each for each in required if each.state is not CheckState.MISSING])
-    if report.state is CheckState.MISSING:
-        waiting = [each for each in map(_check_result, checks) if each.state is CheckState.PENDING]
-        return ChecksReport(CheckState.PENDING, waiting) if waiting else report
-    return report
+    results = [_check_result(check) for check in checks]
+    if required := [_check_result(check).name for check in checks if check["isRequired"]]:
+        return judge(results, required, may_skip=True)
+    pending = [each for each in results if each.state is CheckState.PENDING]
+    return ChecksReport(CheckState.PENDING if pending else CheckState.MISSING, pending)

@@ -11,7 +11,11 @@ START_SECONDS = 60.0
 
 
 def not_triggered(where: str) -> Error:
-    return Error("ci_not_started", f"No workflow runs on {where}.", TRIGGER_ADVICE)
+    advice = (
+        "If your CI is not a workflow, list its checks in the gate's `require`. Otherwise: "
+        f"{TRIGGER_ADVICE}"
+    )
+    return Error("ci_not_started", f"No workflow runs on {where}.", advice)
 
 
 def not_started(report: ChecksReport, where: str, advice: str) -> Error:

@@ -56,8 +56,12 @@ class CiGate:
 
     def has_passed(self, subject: Subject) -> bool:
         runs = self.history.on_tree(subject.tree)
-        results = [r.result for r in runs if (r.gate, r.commit) == (self.step.name, subject.commit)]
-        return results[-1:] == ["passed"]
+        results = [
+            (r.result, r.digest)
+            for r in runs
+            if (r.gate, r.commit) == (self.step.name, subject.commit)
+        ]
+        return results[-1:] == [("passed", self.runs.rules)]
 
     def note_ending(self, subject: Subject, ended: EndedChecks) -> Verdict:
         """Store the result of a run that this gate did not start."""
@@ -121,11 +125,11 @@ class CiGate:
 
     async def _attempt(self, subject: Subject, purpose: Purpose, slot: int) -> Verdict | Error:
         subject = subject._replace(commit=await self._unchecked_commit(subject, purpose))
-        with self.history.running(self.step.name, subject, purpose, slot) as run:
+        with self.history.running(self.step.name, subject, purpose, slot, self.runs.rules) as run:
             try:
                 async with self.runs.started(subject) as head:
                     with self._telling_trouble(head.branch):
-                        run.verdict = await self._follow(head)
+                        run.verdict = await self._follow(head, subject)
             except Error as trouble:
                 self._set_trouble(subject.fingerprint, trouble)
                 run.verdict = self._no_verdict(trouble)
@@ -153,7 +157,7 @@ class CiGate:
                 break
         return copy
 
-    async def _follow(self, head: Head) -> Verdict:
+    async def _follow(self, head: Head, subject: Subject) -> Verdict:
         """Poll until the checks have ended. Raise if they give no verdict."""
         usual = self.history.usual_seconds(self.step.name)
         pace, report, failures = Pace(usual), ChecksReport(CheckState.MISSING), 0
@@ -168,7 +172,9 @@ class CiGate:
                 self._set_trouble(head.branch, error if failures > 1 else None)
                 continue
             if report.state in (CheckState.PASSED, CheckState.FAILED, CheckState.BROKEN):
-                return await self._verdict(head, report, pace.elapsed)
+                verdict = await self._verdict(head, report, pace.elapsed)
+                self.runs.note_verdict(head, subject, report)
+                return verdict
             trouble = self.runs.trouble_before_start(head, report, pace.elapsed, bool(usual))
             if not trouble and pace.elapsed > min(patience, self.timeout):
                 trouble = troubles.stalled(report, head.branch, pace.elapsed)
@@ -186,7 +192,6 @@ class CiGate:
             if report.state is CheckState.BROKEN:
                 raise troubles.broken(report, head.branch, output)
             verdict = self._failure(report, output)
-        self.runs.note_verdict(head, report)
         return replace(verdict, seconds=seconds, commit=head.commit)
 
     @contextmanager

@@ -20,6 +20,7 @@ from coordinatord.landing.forge.workflows import CI_BRANCHES, TRIGGER_ADVICE, re
 from coordinatord.landing.gates.steps import Subject
 from coordinatord.landing.skip_marks import SKIP_MARK
 from coordinatord.store.facts import Facts, ScratchBranch
+from coordinatord.worktrees.setup import digest
 
 # With nothing known of a CI's checks, a first pass must hold this long, since more may report.
 SETTLING_SECONDS = 5.0
@@ -50,7 +51,12 @@ class BranchRuns:
 
     def __post_init__(self) -> None:
         self._ignores_our_branches = False
-        self._last_failed: str | None = None
+        self._last_troubled: str | None = None
+
+    @property
+    def rules(self) -> str:
+        """A pass holds only while this is the same."""
+        return digest(self.prefix, self.require, self.forge.checks_command)
 
     @asynccontextmanager
     async def started(self, subject: Subject) -> AsyncIterator[Head]:
@@ -62,15 +68,22 @@ class BranchRuns:
                 await self._start(head, subject, is_inherited)
                 is_pushed = True
                 yield head
+        except Error:
+            self._note_trouble_with(head, subject)
+            raise
         except anyio.get_cancelled_exc_class():
             if not is_pushed:
                 self.branches.note_stopped_push(head.branch)
             raise
 
-    def note_verdict(self, head: Head, report: ChecksReport) -> None:
+    def _note_trouble_with(self, head: Head, subject: Subject) -> None:
+        if subject.tasks:
+            self._last_troubled = head.commit
+
+    def note_verdict(self, head: Head, subject: Subject, report: ChecksReport) -> None:
         """Only a run that may still be going is worth cancelling, or picking up after a restart."""
         if report.state is CheckState.FAILED:
-            self._last_failed = head.commit
+            self._note_trouble_with(head, subject)
         else:
             self.branches.leave(
                 ScratchBranch(head.branch, head.commit, self.remote_name, self.has_request, True)
@@ -87,10 +100,10 @@ class BranchRuns:
         """Make a commit to put on the branch first, so that path filters see the right change.
 
         A forge compares a new branch with whichever commits it already has, which may be other
-        candidates. A run on the target must start the workflows that the last failure did.
+        candidates. A run on the target must start the workflows of the one that it explains.
         """
         tip = self.room.tip.commit
-        files = tip if subject.tasks else self._last_failed or tip
+        files = tip if subject.tasks else self._last_troubled or tip
         return await self.remote.commit_like(tip, files, [tip], mark=f"\n\n{SKIP_MARK}\n")
 
     async def _push(self, commit: str, branch: str) -> None:
@@ -106,6 +119,8 @@ class BranchRuns:
         """Ask for the checks, which were started this many seconds ago."""
         if required := self.require or await self.forge.required_checks():
             return await self.forge.checks(head, required)
+        if self._ignores_our_branches and not self.forge.checks_command:
+            return ChecksReport(CheckState.MISSING)  # What reports is then a preview or a bot.
         usual = self.facts.usual_checks.get()
         report = await self.forge.checks(head, usual=usual)
         if report.state is CheckState.PASSED and not usual and _late_names(report):
@@ -119,7 +134,13 @@ class BranchRuns:
         self, head: Head, report: ChecksReport, seconds: float, has_ever_passed: bool
     ) -> Error | None:
         """Say why CI has shown no sign of a commit, once that is more than a delay."""
-        if self._ignores_our_branches and not (has_ever_passed or report.checks):
+        if self.forge.checks_command:
+            is_silent = not has_ever_passed
+        else:
+            is_silent = report.state is CheckState.MISSING and not (
+                report.checks and (self.require or has_ever_passed)
+            )
+        if self._ignores_our_branches and is_silent:
             return troubles.not_triggered(head.branch)
         if report.state is not CheckState.MISSING or seconds < troubles.START_SECONDS:
             return None

@@ -18,9 +18,11 @@ class RedBatch:
     failure: Verdict
     members: list[int]
     named: list[int]
-    """The members that changed a file which the failure names, or which its tests load."""
+    """The members that changed a file which the failure names."""
     tests: tuple[str, ...]
     """The tests to search with. Without any, the search needs whole runs."""
+    involved: set[int] = field(default_factory=set)
+    """The members that changed a file which a probe loaded."""
     cleared: set[int] = field(default_factory=set)
     """The members up to which a probe was green."""
     is_reproduced: bool = False
@@ -51,9 +53,9 @@ class RedBatch:
         )
 
     def note_probe(
-        self, verdict: Verdict, members: Collection[int], named: Collection[int]
+        self, verdict: Verdict, members: Collection[int], involved: Collection[int]
     ) -> None:
-        self.named = sorted({*self.named, *named})
+        self.involved.update(involved)
         if not verdict.failed:
             self.cleared.update(members)
             return
@@ -67,7 +69,8 @@ class RedBatch:
         if (is_known_flaky or self.is_follow_up) and not self.is_reproduced:
             return self.members[-1]
         in_doubt = self.in_doubt
-        likely = [member for member in in_doubt if member in self.named] or in_doubt
+        likely = [each for each in in_doubt if each in self.involved or each in self.named]
+        likely = likely or in_doubt
         if likely == in_doubt[-1:] and len(in_doubt) > 1:
             return in_doubt[-2]
         return likely[(len(likely) - 1) // 2]
@@ -93,6 +96,7 @@ class Suspect:
     failures: int = 0
     """How often it has failed again."""
     other_failures: int = 0
+    unanswered: int = 0
     passed_alone: bool = False
     waited: int = 0
     """For how many of the queue's own runs it has given way."""

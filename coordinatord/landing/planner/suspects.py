@@ -23,6 +23,8 @@ HANGING_PATIENCE = 4 * PATIENCE
 SUSPICIOUS = 3
 # A submission that has been red and then green this often is not tried again.
 MAX_FLAKES = 3
+# A submission on which a working CI has given no verdict this often is left to the operator.
+MAX_UNANSWERED = 4
 _HANGS = (Failing.TIMED_OUT, Failing.OVERDUE, Failing.UNANSWERED)
 
 
@@ -87,8 +89,9 @@ class Suspects(dict[int, Suspect]):
     def judge_rerun(self, job: Job, verdict: Verdict, had_others_ahead: bool) -> Conclusion | None:
         submission, suspect = job.submission, self[job.submission]
         if verdict.how is Failing.UNANSWERED:
-            suspect.waited = 0
-            return None
+            suspect.waited, suspect.unanswered = 0, suspect.unanswered + 1
+            has_tries_left = suspect.unanswered < MAX_UNANSWERED
+            return None if has_tries_left else Conclusion(Ruling.GUILTY, submission, verdict)
         if verdict.failed:
             return self._judge_failure(submission, verdict)
         if had_others_ahead and not suspect.failures:

@@ -20,7 +20,7 @@ from coordinatord.landing.forge.checks import CheckState, EndedChecks
 from coordinatord.landing.forge.remote import Remote
 from coordinatord.landing.forge.scratch import ScratchBranches
 from coordinatord.landing.publish.open_request import OpenRequest
-from coordinatord.landing.publish.routes import Arrival, RemoteTarget
+from coordinatord.landing.publish.routes import Arrival, RemoteTarget, UnexplainedRefusal
 from coordinatord.landing.state import Part, QueueState
 from coordinatord.store.database import Store
 from coordinatord.store.facts import Breach, ScratchBranch
@@ -121,7 +121,19 @@ class PullRequests(RemoteTarget):
                     self._branches.take_back(branch)
                     fact.set((_name(push), branch))
         if fact.get()[0] == _name(push):
-            await self._deliver(push, f"refs/heads/{self._head(push).branch}", lease=None)
+            await self._push_branch(push, lease=None)
+
+    async def _push_branch(self, push: Push, lease: str | None) -> None:
+        head = self._head(push)
+        try:
+            await self._deliver(push, f"refs/heads/{head.branch}", lease)
+        except (Refusal, UnexplainedRefusal):
+            # The queue will try another batch, for which this push must not be reused.
+            with self._store.transaction():
+                self._store.pushes.delete(push.id)
+                if lease is None:
+                    self._branches.leave(ScratchBranch(*head, self.settings.remote, True))
+            raise
 
     async def _take_next_step(self, push: Push, request: OpenRequest) -> None:
         if _name(push) == self._withdrawn:
@@ -163,7 +175,7 @@ class PullRequests(RemoteTarget):
 
     async def move(self, push: Push) -> None:
         head, table = self._head(push), self._store.submissions
-        await self._deliver(push, f"refs/heads/{head.branch}", lease="")
+        await self._push_branch(push, lease="")
         tasks = [table[landing.submission].task for landing in push.landings]
         rows = (
             f"    {landing.commit[:10]} {task} {' '.join(landing.tickets)}".rstrip()

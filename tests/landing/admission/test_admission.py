@@ -335,3 +335,10 @@ def test_abandoned_work_is_held_even_after_a_rebase(served):
     served.git("rebase", "origin/main", cwd=above)
     served.call("finish", name="below", force=True)
     assert reason_for(served, above) == "foreign_commits"
+
+
+def test_a_new_environment_file_with_a_secret_is_held_and_an_example_is_not(lab):
+    lab.create({".gitignore": ""}).serve()
+    line = "API_TOKEN=q7Zr81xKw0Pd93\n"
+    assert lab.land(lab.task("leak", {"web/.env": line}))["reason"] == "known_secret"
+    assert lab.outcome("example", {".env.example": line}) == "landed"

@@ -26,6 +26,8 @@ from coordinatord.toolchains.ci_files import started_by_push
         ("build=PENDING", "a", "", "PENDING"),
         ("a=PASSED b=SKIPPED", "a b", "", "BROKEN"),
         ("build=FAILED a=SKIPPED", "a", "", "FAILED"),
+        ("test1=PASSED build=PENDING", "test*", "", "PENDING"),
+        ("a=MISSING", "a", "", "MISSING"),
         ("t[1]=PASSED u1=PASSED u2=FAILED", "t[1] u*", "", "FAILED"),
     ],
 )
@@ -33,6 +35,12 @@ def test_only_a_full_set_of_passes_is_green(checks, required, usual, state):
     pairs = (each.split("=") for each in checks.split())
     results = [CheckResult(name, CheckState[ending]) for name, ending in pairs]
     assert judge(results, required.split(), usual.split()).state is CheckState[state]
+
+
+@pytest.mark.parametrize("build", ["PASSED", "FAILED", "BROKEN"])
+def test_a_request_may_skip_a_required_job_only_if_the_others_passed(build):
+    checks = [CheckResult("build", CheckState[build]), CheckResult("test", CheckState.SKIPPED)]
+    assert judge(checks, ["test"], may_skip=True).state is CheckState[build]
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,7 @@ def test_ci_gives_the_failing_job_and_the_end_of_its_log(lab, github):
     good, ugly = lab.burst([lab.task(name, {name: "x"}) for name in ("good", "ugly")])
     assert (good["state"], ugly["reason"]) == ("landed", "gate_failed")
     assert "ugly:1: error: too ugly (gate ci failed in test)" in ugly["message"]
-    assert ugly["output"].startswith("test: failed https://github.invalid/jobs/")
+    assert ugly["output"].startswith("test: https://github.invalid/jobs/")
 
 
 def test_a_run_that_no_longer_matters_is_cancelled(lab, github):
@@ -139,3 +139,27 @@ def test_a_token_that_cannot_read_checks_is_named_and_a_green_request_still_land
     assert "fine-grained" in lab.blocked_by("checks_unreadable")["next"]
     api.is_running = False
     assert lab.wait(path)["state"] == "landed"
+
+
+def test_a_bots_status_is_no_pass_while_the_workflows_ignore_our_branches(lab, github):
+    github(CI)
+    lab.push_from_outside({".github/workflows/ci.yml": "on: pull_request\njobs: {}\n"})
+    path = lab.submit(lab.task("t", {"a": "x"}))
+    assert "coordinatord/ci/**" in lab.blocked_by("ci_not_started")["next"]
+    assert lab.wait(path, 0)["state"] == "queued"
+
+
+def test_a_pass_does_not_outlive_stricter_settings(lab, github):
+    github(CI, IMPATIENT)
+    path = lab.task("t", {"a": "x"})
+    assert lab.call("check", path)["state"] == "passed"
+    lab.configure(CI.replace("ci = true", 'ci = true\nrequire = ["test", "security"]'))
+    lab.submit(path)
+    assert "security" in lab.blocked_by("ci_not_started")["reason"]
+
+
+def test_a_batch_that_the_pre_push_hook_refuses_is_split(lab, github):
+    github(ROUTE)
+    lab.hook("pre-push", "! ls leak", lab.repo / ".git")
+    good, leak = lab.burst([lab.task(name, {name: "x"}) for name in ("good", "leak")])
+    assert (good["state"], leak["reason"]) == ("landed", "push_refused")

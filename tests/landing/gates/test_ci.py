@@ -109,12 +109,27 @@ def test_while_ci_is_broken_nobody_is_suspected(lab):
 
 
 def test_good_work_goes_round_a_branch_that_ci_cannot_finish(lab):
-    serve(lab).call("pause")
+    write(lab.root, {"checks.sh": CHECKS})
+    impatient = "from coordinatord.landing.planner import suspects; suspects.MAX_UNANSWERED = 1"
+    lab.create(config=CI).serve_altered(
+        f"{impatient}; import coordinatord.landing.forge.troubles as t; t.START_SECONDS = 0.1"
+    ).call("pause")
     poison, good = (lab.submit(lab.task(name, {name: "x"})) for name in ("poison", "good"))
     lab.call("resume")
     assert lab.wait(good)["state"] == "landed"
-    lab.blocked_by("ci_broken")
-    assert lab.wait(poison, 0)["state"] == "queued"
+    assert (lab.wait(poison)["state"], lab.wait(poison)["reason"]) == ("held", "check_failed")
+
+
+def test_with_a_path_filter_each_run_is_shown_the_files_that_it_is_about(lab):
+    workflow = "on: {push: {paths: [src/**]}}\njobs: {}\n"
+    serve(lab, files={".github/workflows/ci.yml": workflow}).switch("ci-down")
+    note = 'echo "$new=$(git diff --name-only $old $new 2>/dev/null)" >> "$SWITCHES/diffs"'
+    lab.hook("post-receive", f"read old new ref; {note}")
+    path = lab.submit(lab.task("t", {"src/a": "x"}))
+    eventually(lambda: len(seen(lab)) > 2)
+    lab.switch("ci-down", False)
+    assert lab.wait(path)["state"] == "landed"
+    assert {f"{commit}=src/a" for commit in seen(lab)} <= set(lab.gate_runs("diffs"))
 
 
 def test_a_run_that_never_ends_is_started_again_at_its_timeout(lab):
