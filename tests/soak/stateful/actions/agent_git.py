@@ -65,7 +65,8 @@ def commit(world, name, kind, pick="0"):
 
 def _has_own_head(world, task):
     """Say whether the last commit is not on the target, so that the agent may rewrite it."""
-    return not world.sh("git merge-base --is-ancestor HEAD origin/main", task.path)
+    head = world.git("rev-parse", "HEAD", cwd=task.path)
+    return head not in world.git("rev-list", "main", cwd=world.remote)
 
 
 @action(5, TASKS, KINDS, PICKS)
