@@ -7,6 +7,7 @@ repairs the very thing that the queue is blocked on.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 
 from agents_shim.protocol import Error
@@ -20,14 +21,17 @@ from coordinatord.worklog.log import WorkLog
 
 PENDING = "git_settings_changed"
 _COMMITTING = ("user.", "committer.", "commit.", "gpg.")
-# For each cause of a block, how the names of the settings that can repair it begin.
-_REPAIRS = {
-    "cannot_commit": _COMMITTING,
-    "missing_tool": ("merge.", HOOKS),
-    "push_forbidden": (*_COMMITTING, "push.", HOOKS),
-    "lfs_failed": ("lfs.",),
-    "target_red": ("filter.lfs.", HOOKS),
-}
+# A block's code, a pattern that its message must match, and how the names of the settings that can
+# repair it begin. A refused push or a red target usually has nothing to do with git's settings.
+_REPAIRS = (
+    ("cannot_commit", "", _COMMITTING),
+    ("missing_tool", "", ("merge.", HOOKS)),
+    ("push_forbidden", r"(?i)\b(author\b|committer|e-?mail|identity|(un)?sign)", _COMMITTING),
+    ("push_forbidden", "", ("push.", HOOKS)),
+    ("lfs_failed", "", ("lfs.",)),
+    ("target_red", "", ("filter.lfs.",)),
+    ("target_red", "pre-commit", (HOOKS,)),
+)
 
 
 class GitSettings:
@@ -74,7 +78,11 @@ class GitSettings:
     def _is_trusted(self, name: str) -> bool:
         if not self._store.tasks.count_live():
             return True
-        return any(name.startswith(_REPAIRS.get(code, ())) for code in self._state.codes)
+        return any(
+            cause.code == code and re.search(pattern, cause.message) and name.startswith(prefixes)
+            for cause in self._state.causes
+            for code, pattern, prefixes in _REPAIRS
+        )
 
     def _announce(self) -> None:
         if (pending := self._recorded.pending) == self._announced:

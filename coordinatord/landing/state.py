@@ -56,6 +56,10 @@ class QueueState:
     def codes(self) -> frozenset[str]:
         return frozenset(cause.code for cause in self._causes.values())
 
+    @property
+    def causes(self) -> list[Error]:
+        return list(self._causes.values())
+
     def is_blocked(self, part: Part) -> bool:
         return part in self._causes
 

@@ -168,3 +168,20 @@ def test_two_repositories_never_share_ports(served):
         other.close()
     first, second = sorted(int(task["env"]["COORDINATORD_PORT"]) for task in tasks)
     assert second - first >= 10
+
+
+@pytest.mark.parametrize(
+    ("refusal", "committer"),
+    [("Down for maintenance", "test"), ("The committer's email is not allowed", "other")],
+)
+def test_a_refused_push_puts_a_new_identity_in_force_only_if_it_asks_for_one(
+    served, refusal, committer
+):
+    served.hook("pre-receive", f'echo "{refusal}"; exit 1')
+    path = served.submit(served.task("first", {"a": "a"}))
+    served.blocked_by("push_forbidden")
+    served.git("config", "user.email", "other@example.invalid", cwd=path)
+    last = served.task("second", {"b": "b"})
+    (served.remote / "hooks/pre-receive").unlink()
+    assert served.land(last)["state"] == "landed"
+    assert served.history("%ce")[0] == f"{committer}@example.invalid"

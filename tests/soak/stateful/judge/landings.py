@@ -1,5 +1,7 @@
 """Promises 6 and 8: what each landing did to the target."""
 
+from itertools import pairwise
+
 from soak.stateful import project
 from soak.stateful.record import Fault
 
@@ -9,13 +11,21 @@ def ever_on_target(case, tip):
     return set().union(*map(case.clone.marks, commits))
 
 
+def _ever_taken_off(case, tip):
+    marks, commits = case.clone.marks, case.clone.git("rev-list", "--first-parent", tip).split()
+    return set().union(*(marks(old) - marks(new) for new, old in pairwise(commits)))
+
+
 def not_carried_out(case, submission, before, after):
-    """Return the marks that a task added or removed, where the commit `after` does not show it."""
+    """Return the marks that a task added or removed, where the commit `after` does not show it.
+
+    A change that has landed once need not land again, even if someone has undone it since.
+    """
     submitted, result = case.clone.marks(submission.commit), case.clone.marks(after)
     task = submission.task
     missing = (submitted & task.own) - ever_on_target(case, before) - result
-    remaining = (task.removed & result) - submitted - case.record.copied
-    return sorted(missing | remaining)
+    remaining = (task.removed & result) - _ever_taken_off(case, before) - submitted
+    return sorted(missing | (remaining - case.record.copied))
 
 
 def landed_is_true(case):
