@@ -1,4 +1,4 @@
-"""What `init` can see in a repository: its target, its tests and its numbered files."""
+"""What `init` can see in a repository: its target, its gate's scripts and its numbered files."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from agents_shim.protocol import USAGE, Error
 from coordinatord.config import SeriesSettings, Target
 from coordinatord.git.commands import Git
 from coordinatord.tickets import counter
+from coordinatord.toolchains.commands import is_test_file
 
 _NUMBERED = {
     r"(?:[a-z]{2}-)?([A-Za-z]{2,6})-(\d{1,6})(?![A-Za-z0-9])": None,
@@ -52,7 +53,9 @@ def scripts(gate: str, files: Collection[str]) -> list[str]:
         words = [word.removeprefix("./") for word in shlex.split(gate)]
     except ValueError:
         return []
-    return [word for word in dict.fromkeys(words) if word in files]
+    named = (word for word in dict.fromkeys(words) if word in files)
+    # Adding a test must not need the operator's approval.
+    return [name for name in named if name.endswith(".sh") or not is_test_file(name)]
 
 
 def counter_file(folder: Path, files: Collection[str]) -> tuple[str | None, Mapping[str, int]]:

@@ -43,6 +43,15 @@ def _lines(answer: Json) -> Iterator[str]:
             rest += terminal.quote(output, 0, room)
         rest += terminal.wrap(f"→ {check['next']}", room) if check["next"] else []
         yield from (" " * _INDENT + line for line in rest)
+    yield terminal.bold(_conclusion([check["result"] for check in answer["checks"]]))
+
+
+def _conclusion(results: list[str]) -> str:
+    if failed := results.count("failed"):
+        return f"Not ready: {terminal.counted(failed, 'check')} failed."
+    if warnings := results.count("warning"):
+        return f"Not all clear: {terminal.counted(warnings, 'warning')}."
+    return "All clear."
 
 
 def last_lines(output: str) -> str:
@@ -74,7 +83,7 @@ def doctor(no_rehearse: bool) -> Json:
 def _daemon(daemon: Json | None) -> Check:
     if not daemon:
         text = "not running, so no task can start; this shell was checked in its place"
-        return Check("daemon", "warning", text, "coordinatord start")
+        return Check("daemon", "failed", text, "coordinatord start")
     version, installed = daemon["version"], agents_shim.__version__
     if (version, daemon["protocol"]) != (installed, VERSION):
         text = f"version {version} is running, but {installed} is installed"

@@ -44,10 +44,11 @@ class FirstSettings:
         yield "# The rules of coordinatord for this repository. It reloads them when you save."
         if not self.gates:
             yield "gate = []  # Work lands untested. Replace this line with a [[gate]] table."
-        route = f'\nroute = "{target.route}"\nmerge_method = "{target.merge_method}"'
+        route = "" if target.route == "push" else f'\nroute = "{target.route}"'
+        method = f'\nmerge_method = "{target.merge_method}"' if target.merge_method else ""
         yield (
             f'[target]\nremote = {_toml(target.remote)}  # "" lands on the local branch\n'
-            f"branch = {_toml(target.branch)}{'' if target.route == 'push' else route}"
+            f"branch = {_toml(target.branch)}{route}{method}"
         )
         for gate in self.gates:
             comment = "  # Must pass on the tree that lands." if gate is self.gates[0] else ""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import anyio
 import click
 from msgspec.structs import replace
@@ -12,22 +14,33 @@ from agents_shim.protocol import USAGE, Error, Json
 from coordinatord.cli import detect
 from coordinatord.cli.doctor import last_lines, show_progress
 from coordinatord.cli.first_settings import MAX_LEFT_OUT_SHOWN, FirstSettings, describe
-from coordinatord.cli.selection import Selection, without_rehearsal
+from coordinatord.cli.selection import TimeLimit, rehearse_and_select, without_rehearsal
 from coordinatord.config import Config
 from coordinatord.daemon.protection import ask_protection, is_on_a_server
 from coordinatord.daemon.rehearsal import scratch_home
 from coordinatord.git.commands import Git, forget_callers_repository
 from coordinatord.system.layout import Layout
 from coordinatord.toolchains.base import Project
-from coordinatord.toolchains.proposal import Proposal
+from coordinatord.toolchains.proposal import TESTS, Proposal
 from coordinatord.toolchains.proposal.checks import LeftOut
+
+# With the clean-up after it, `init` then takes at most five minutes.
+REHEARSAL_SECONDS = 270
 
 
 @command('coordinatord init\ncoordinatord init --gate "make test"')
 @click.option("--gate", metavar="COMMAND", help="What must pass before anything lands.")
 @click.option("--no-gate", is_flag=True, help="Land work without testing it.")
 @click.option("--no-rehearse", is_flag=True, help="Run none of the project's commands.")
-def init(gate: str | None, no_gate: bool, no_rehearse: bool) -> Json:
+@click.option(
+    "--time-limit",
+    type=click.IntRange(min=1),
+    default=REHEARSAL_SECONDS,
+    show_default=True,
+    metavar="SECONDS",
+    help="Stop trying commands after this long.",
+)
+def init(gate: str | None, no_gate: bool, no_rehearse: bool, time_limit: int) -> Json:
     """Read this repository, try its checks on the target, and write coordinator.toml."""
     layout = Layout(locate())
     if gate is not None and (no_gate or not gate.strip()):
@@ -41,33 +54,40 @@ def init(gate: str | None, no_gate: bool, no_rehearse: bool) -> Json:
             "Edit it, or run `coordinatord start`.",
         )
     forget_callers_repository()
-    draft = anyio.run(_draft, layout, gate, no_gate, not no_rehearse)
+    draft = anyio.run(_draft, layout, gate, no_gate, None if no_rehearse else time_limit)
     with layout.config.open("x", encoding="utf-8") as file:
         file.write(draft.as_toml())
     return _answer(layout, draft)
 
 
-async def _draft(layout: Layout, gate: str | None, no_gate: bool, rehearses: bool) -> FirstSettings:
-    git = Git(layout.checkout)
+async def _draft(
+    layout: Layout, gate: str | None, no_gate: bool, seconds: int | None
+) -> FirstSettings:
+    """`seconds` is the time for the rehearsal, or None for no rehearsal."""
+    git, limit = Git(layout.checkout), TimeLimit(seconds or 0)
     if not await git.resolve("HEAD"):
         raise Error("no_commits", "This repository has no commits.", "Make a first commit.", USAGE)
     target, files = await detect.target(git), await git.files("HEAD")
     counter, counted = detect.counter_file(layout.checkout, files)
-    project = Project(layout.checkout, files)
-    proposal = Proposal(project, target.branch, gate, no_gate, not_generated=[counter or ""])
+    propose = partial(
+        Proposal, branch=target.branch, gate=gate, no_gate=no_gate, not_generated=[counter or ""]
+    )
+    proposal = propose(Project(layout.checkout, files))
     if not (proposal.choices or no_gate):
         raise _no_gate(proposal.left_out)
     draft = without_rehearsal(proposal, target)
     try:
-        if rehearses and (draft.gates or draft.setup or proposal.guesses):
+        if seconds and (draft.gates or draft.setup or proposal.guesses):
             async with scratch_home(layout, Config(gate=(), target=target)) as home:
-                draft = await Selection(proposal, home, show_progress).choose()
-            if draft.failures and home.room.tip.commit != await git.resolve("HEAD"):
-                draft.notes.append(f"The rehearsal ran on {target}, not on your HEAD.")
+                draft = await rehearse_and_select(propose, home, show_progress, limit)
+            if home.room.tip.commit != await git.resolve("HEAD"):
+                draft.notes.append(f"The checks were read and tried on {target}, not on your HEAD.")
     except Error as error:
         draft.notes.append(f"Nothing was rehearsed: {error.message}")
     if not (draft.gates or no_gate):
         raise _no_gate(draft.left_out)
+    if draft.gates and all(each.name != TESTS for each in draft.gates):
+        draft.notes.append("No gate runs the tests. If the project has any, add a [[gate]].")
     draft.protected = detect.scripts(draft.main_gate or "", files)
     draft.counter, draft.series = counter, detect.series(files, counted)
     await _choose_route(git, draft)
@@ -77,11 +97,11 @@ async def _draft(layout: Layout, gate: str | None, no_gate: bool, rehearses: boo
 async def _choose_route(git: Git, draft: FirstSettings) -> None:
     protection = await ask_protection(git, draft.target)
     if protection and protection.needs_pull_requests:
-        method = protection.merge_method
+        method = next(iter(protection.merge_methods), None)
         draft.target = replace(draft.target, route="pull-request", merge_method=method)
     elif not protection and await is_on_a_server(git, draft.target):
         draft.notes.append(
-            f"gh could not say whether {draft.target} is protected. "
+            f"The forge did not say whether {draft.target} is protected. "
             'If it is, put route = "pull-request" under [target].'
         )
 

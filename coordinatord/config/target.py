@@ -9,6 +9,7 @@ from msgspec import Meta
 from agents_shim.text import redact
 from coordinatord.config.base import Section, Text
 
+MergeMethod = Literal["rebase", "squash", "merge"]
 _Name = Annotated[str, Meta(pattern=r"^(?!-)[^\x00-\x1f]*\Z")]
 _REQUEST_COMMANDS = ("open", "view", "merge", "close")
 
@@ -32,7 +33,7 @@ class Target(Section, frozen=True):
     remote: _Name = "origin"
     branch: Annotated[str, Meta(pattern=r"^(?!-)[^\x00-\x20~^:?*\[\\]+\Z")] = "main"
     route: Literal["push", "pull-request"] = "push"
-    merge_method: Literal["rebase", "squash", "merge"] | None = None
+    merge_method: MergeMethod | None = None
     forge: ForgeSettings = ForgeSettings()
 
     def __post_init__(self) -> None:

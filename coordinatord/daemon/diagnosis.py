@@ -71,15 +71,16 @@ async def rehearse(home: WorktreeHome, announce: Announce) -> list[Check]:
         for name, step in steps:
             done = await step()
             text = f"{name} {done.text}"
-            checks.append(
-                Check("rehearsal", "ok" if done.passed else "failed", text, done.next, done.output)
-            )
             if not done.passed:
+                checks.append(Check("rehearsal", "failed", text, done.next, done.output))
                 break
+            checks.append(Check("rehearsal", "ok", text))
     except Error as error:
         checks.append(Check.of("rehearsal", "failed", error))
     finally:
         await rehearsal.close()
+    if config.worktree.teardown and home.teardowns.last_failure:
+        checks.append(Check.of("teardown", "warning", home.teardowns.last_failure))
     return checks
 
 

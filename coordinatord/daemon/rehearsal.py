@@ -6,7 +6,7 @@ import copy
 import os
 import shutil
 import tempfile
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -21,11 +21,13 @@ from coordinatord.git.clean_room import CleanRoom, parse_refs
 from coordinatord.git.commands import Git, terminated
 from coordinatord.landing.gates.command import run_gate
 from coordinatord.landing.verdicts import EarlyStop
+from coordinatord.system.children import Environment
 from coordinatord.system.failures import as_error
 from coordinatord.system.layout import CONFIG_NAME, Layout
 from coordinatord.system.processes import Finished
 from coordinatord.system.waiting import Signal, unstoppable
 from coordinatord.toolchains import advice
+from coordinatord.toolchains.base import Project
 from coordinatord.views.terminal import counted
 from coordinatord.worktrees.home import WorktreeHome
 from coordinatord.worktrees.setup import CHECKOUT, SetUpFailed
@@ -64,18 +66,28 @@ class Rehearsal:
         self._home, self._announce = home, announce
         self._workspace, self._tip = Workspace(home, FOR_REHEARSING), home.room.tip.commit
         self._regenerated: set[str] = set()
-        self.hidden_variables: Sequence[str] = ()
-        """The variables that generators and gates do not get."""
 
     async def close(self) -> None:
         await unstoppable(self._workspace.remove())
 
-    async def set_up(self) -> StepResult:
-        """Start over, from an empty folder."""
+    async def check_out(self) -> Project:
+        """Return the target's files, before any command has run."""
+        self._announce("Checking out the target")
+        await self._workspace.prepare(self._tip, with_command=False)
+        return self._workspace.project
+
+    def drop_overrides(self) -> None:
+        """Let the remaining steps have this process's own values of the variables."""
+        workspace = self._workspace
+        names = workspace.environment.keys() - workspace.overrides.keys()
+        workspace.environment = {name: workspace.environment[name] for name in names}
+
+    async def set_up(self, overrides: Environment | None = None) -> StepResult:
+        """Start over, from an empty folder. `overrides` apply to this step and the later ones."""
         command, began = self._home.settings.config.worktree.setup, anyio.current_time()
         self._announce(f"Running the set-up: {command}" if command else "Checking out the target")
         self._workspace.forget()
-        self._regenerated = set()
+        self._regenerated, self._workspace.overrides = set(), overrides or {}
         try:
             await self._workspace.prepare(self._tip)
         except SetUpFailed as failure:
@@ -83,10 +95,6 @@ class Rehearsal:
                 text = f"could not check out the target: it {failure.ending}"
                 return StepResult(False, text, "Repair what git reports.", failure.output)
             return _failure(failure.ending, failure.output, "`setup` under [worktree]")
-        self._workspace.environment = {
-            **self._workspace.environment,
-            **dict.fromkeys(self.hidden_variables),
-        }
         return StepResult(True, f"passed in {anyio.current_time() - began:.0f} s")
 
     async def generate(self, generated: Generated) -> StepResult:
@@ -114,10 +122,13 @@ class Rehearsal:
             await self._undo_changes()
         return is_confirmed and bool(before)
 
-    async def gate(self, gate: Gate) -> StepResult:
+    async def gate(self, gate: Gate, stop_at_failure: bool = False) -> StepResult:
         self._announce(f"Running the gate {gate.name}: {gate.run}")
-        outcome = await run_gate(self._workspace, gate, Path(os.devnull), EarlyStop(), None)
+        limits = EarlyStop(stop_at_failure)
+        outcome = await run_gate(self._workspace, gate, Path(os.devnull), limits, None)
         result, altered = _result(outcome.finished, "the gate's `run`"), await self._undo_changes()
+        if outcome.was_stopped_at_failure:
+            result = result._replace(timed_out=False, output="")
         if result.passed and altered:
             return StepResult(
                 False,
@@ -150,7 +161,7 @@ def _share_kept(old: bytes, new: bytes) -> float:
 
 def _result(done: Finished, setting: str) -> StepResult:
     if done.ok:
-        return StepResult(True, f"passed in {done.seconds:.0f} s")
+        return StepResult(True, f"passed in {done.seconds:.0f} s", output=done.tail)
     return _failure(done.ending, done.tail, setting)
 
 

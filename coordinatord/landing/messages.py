@@ -15,6 +15,7 @@ HEADLINE_CHARACTERS = 200
 TESTS_SHOWN = 5
 # A wrapper's own complaint, which only repeats that something below it failed.
 _ECHO = re.compile(r"(?i)^(make(\[\d+\])?: \*\*\*|npm (err|error)|\W*ELIFECYCLE)|\b0 (error|fail)")
+_TIME_TAKEN = re.compile(r"(?i)\W*(finished|done|completed|time|duration|elapsed)\b\D{0,9}\d")
 
 
 def headline(verdict: Verdict) -> str:
@@ -24,11 +25,17 @@ def headline(verdict: Verdict) -> str:
         more = f" and {len(verdict.tests) - 1} more" if len(verdict.tests) > 1 else ""
         first_line = message.strip().partition("\n")[0]
         return f"{test}{more} failed{': ' if first_line else ''}{first_line}"[:HEADLINE_CHARACTERS]
-    lines = [line.strip() for line in verdict.output.splitlines()]
-    lines = [line for line in lines if re.search(r"\w", line) and not _ECHO.search(line)]
-    if verdict.how is not Failing.FAILED or not lines:
+    if verdict.how is not Failing.FAILED:
         return ""
-    return next(filter(ERROR_LINE.search, lines), lines[-1])[:HEADLINE_CHARACTERS]
+    return main_complaint(verdict.output)[:HEADLINE_CHARACTERS]
+
+
+def main_complaint(output: str) -> str:
+    """Return the first line that looks like an error, or else the last one that says something."""
+    lines = [line.strip() for line in output.splitlines()]
+    lines = [line for line in lines if re.search(r"\w", line) and not _ECHO.search(line)]
+    closing = (line for line in reversed(lines) if not _TIME_TAKEN.match(line))
+    return next(filter(ERROR_LINE.search, lines), next(closing, ""))
 
 
 def failure(verdict: Verdict, where: str = "") -> str:

@@ -48,3 +48,8 @@ def for_output(output: str) -> str | None:
         if found := re.search(pattern, output):
             return advice.format(*filter(None, found.groups()))
     return None
+
+
+def ran_no_tests(output: str) -> bool:
+    """Some runners pass when they find nothing to run."""
+    return bool(re.search(r"(?m)^\s*(Ran 0 tests|0 passing|No tests? (files )?found)", output))

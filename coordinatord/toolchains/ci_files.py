@@ -42,7 +42,7 @@ def started_by_push(text: bytes, branch: str) -> PushWorkflow | None:
         if "push" not in _listed(events):
             return None
         push = (events["push"] if isinstance(events, Mapping) else None) or {}
-        if not _accepts(push, branch):
+        if not push_filter_accepts(push, branch):
             return None
         steps = (step for job in workflow["jobs"].values() for step in job.get("steps", ()))
         scripts = [
@@ -59,7 +59,7 @@ def _listed(value: Any) -> Sequence[str]:
     return [value] if isinstance(value, str) else list(value)
 
 
-def _accepts(push: Mapping[str, Any], branch: str) -> bool:
+def push_filter_accepts(push: Mapping[str, Any], branch: str) -> bool:
     if "branches" in push:
         return _selects(push["branches"], branch)
     if "branches-ignore" in push:

@@ -19,7 +19,15 @@ from coordinatord.toolchains.base import (
     Words,
 )
 
-__all__ = ["CommandPart", "Reach", "Unread", "parts_of", "reach_of", "simple_commands"]
+__all__ = [
+    "CommandPart",
+    "Reach",
+    "Unread",
+    "is_test_file",
+    "parts_of",
+    "reach_of",
+    "simple_commands",
+]
 
 MAX_PARTS = 200
 _SHELLS = ("sh", "bash", "dash", "zsh", ".", "source")
@@ -123,7 +131,7 @@ class _Follower:
         if (text := self._read(path)) is None:
             return
         is_shell = is_shell or bool(_SHELL_SCRIPT.match(text))
-        is_test = _TEST_FILE.search(path) and not _TEST_LAUNCHER.search(path)
+        is_test = is_test_file(path)
         if is_test and not is_shell:
             return
         if self._add(CommandPart(path), text) and is_shell:
@@ -138,6 +146,10 @@ class _Follower:
             return False
         self.parts[part] = text.replace("\r\n", "\n")
         return True
+
+
+def is_test_file(path: str) -> bool:
+    return bool(_TEST_FILE.search(path)) and not _TEST_LAUNCHER.search(path)
 
 
 def _joined(folder: str, path: str) -> str:

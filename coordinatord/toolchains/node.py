@@ -200,6 +200,10 @@ class Npm(Toolchain):
             yield NextLevel(invocation.folder, shlex.join(operands))
         elif program in ("run-s", "run-p", "npm-run-all"):
             yield from _package_scripts(invocation, invocation.folder, operands)
+        elif program == "concurrently":
+            for command in operands:
+                script = re.sub(r"\A(npm|pnpm|yarn|bun):", r"\1 run ", command)
+                yield NextLevel(invocation.folder, script)
         elif program in _ACROSS_PACKAGES:
             for folder in _workspace_folders(invocation):
                 yield from _package_scripts(invocation, folder, operands)

@@ -45,7 +45,11 @@ def _prefix() -> Path:
 
 def pytest_command(project: Project) -> str | None:
     is_test = re.compile(r"(^|/)(test_\w+|\w+_test|conftest)\.py\Z").search
-    return "pytest -q" if any(map(is_test, project.files)) else None
+    if any(map(is_test, project.files)):
+        return "pytest -q"
+    # pytest does not find a file with one of these names by itself.
+    named = (name for name in ("tests.py", "test.py") if "def test" in project.text(name))
+    return next((f"pytest -q {name}" for name in named), None)
 
 
 def names_for_tests(table: Mapping[str, object]) -> list[str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 
 import anyio.to_thread
@@ -39,7 +39,7 @@ class SetUp:
     """The set-up of one checkout at one commit."""
 
     def __init__(
-        self, site: Site, settings: config.WorktreeSettings, variables: Mapping[str, str]
+        self, site: Site, settings: config.WorktreeSettings, variables: Environment
     ) -> None:
         self._site, self._settings, self._folder = site, settings, site.project.folder
         self.toolchains = toolchains.used_by(site.project)

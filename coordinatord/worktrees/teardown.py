@@ -30,6 +30,8 @@ class Teardowns:
         self._settings = settings
         self._locks: defaultdict[Path, anyio.Lock] = defaultdict(anyio.Lock)
         self.on_end: Callable[[Error | None], None] = lambda failure: None
+        self.last_failure: Error | None = None
+        """How the latest teardown failed, if it did."""
 
     def require(self, note: Path, environment: Environment) -> None:
         """Write the note even if no command is set, since the operator may add one later."""
@@ -55,7 +57,8 @@ class Teardowns:
                 env=json.loads(note.read_bytes() or b"{}"),
             )
             note.unlink(missing_ok=True)
-        self.on_end(None if done.ok else _failure(folder, done))
+        self.last_failure = None if done.ok else _failure(folder, done)
+        self.on_end(self.last_failure)
         return done
 
 

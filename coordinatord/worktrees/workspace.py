@@ -71,6 +71,8 @@ class Workspace:
         self.is_unused = True
         """Whether no command has run here since the folder was last emptied and rebuilt."""
         self.environment: Environment = {}
+        self.overrides: Environment = {}
+        """Variables that the next `prepare` sets or removes, for the set-up too."""
         self.project = Project(self.path, ())
         self.forget()
 
@@ -113,9 +115,9 @@ class Workspace:
         )
         is_intact = await self._check_out(commit, submodules)
         site = Site(Project(self.path, self._files.files), self._tools, self._home.layout.checkout)
-        ports = self._home.port_variables(self._private, self.number)
+        variables = {**self.overrides, **self._home.port_variables(self._private, self.number)}
         settings = self._home.settings.config.worktree
-        set_up = SetUp(site, settings if with_command else replace(settings, setup=None), ports)
+        set_up = SetUp(site, settings if with_command else replace(settings, setup=None), variables)
         fingerprint = await set_up.fingerprint(commit)
         self.environment, self.project = set_up.environment, site.project
         self._files.caches = self._tool_files.caches = self._caches(set_up, site.project)

@@ -3,9 +3,11 @@
 import json
 import tomllib
 import zipfile
+from contextlib import closing
 
 import pytest
 
+from support.github_api import GitHubApi
 from support.lab import CONFIG, TARGET, article, needs, settings, write
 
 
@@ -66,9 +68,75 @@ def test_init_says_so_if_the_failure_is_on_a_target_that_lacks_your_commits(lab,
     ) == remote
 
 
+def test_what_init_runs_is_judged_as_the_target_has_it(lab):
+    files = {"test.sh": "test -e page.txt", "lint.sh": "sh deploy.sh"}
+    files |= {"deploy.sh": 'touch "$SWITCHES/deployed"'} | workflow("sh test.sh", "sh lint.sh")
+    lab.create(files, config=None).commit(lab.repo, {"lint.sh": "test ! -e ugly"})
+    assert list(lab.operator("init")["gates"]) == ["tests"]
+    assert not (lab.switches / "deployed").exists()
+
+
+def test_checks_that_are_not_yet_on_the_target_are_written_untried(lab):
+    lab.create(config=None).commit(lab.repo, {"test.sh": "sh gate.sh"})
+    answer = lab.operator("init")
+    assert (answer["gate"], lab.gate_runs()) == ("sh test.sh", [])
+    assert "origin/main has none of these checks yet" in answer["lines"][-1]
+
+
+@needs("npm")
+@pytest.mark.parametrize("is_given", [False, True])
+def test_unseen_commands_get_no_secret_no_database_and_no_way_to_push(lab, is_given):
+    report = 'echo "$1:$API_TOKEN:$DATABASE_URL:$MIRROR_TOKEN" >> "$SWITCHES/seen"'
+    scripts = {"postinstall": "sh report.sh set-up", "test": "sh report.sh tests"}
+    files = {
+        "package.json": json.dumps({"scripts": scripts}),
+        ".npmrc": "audit=false\noffline=true\n//localhost/:_authToken=${MIRROR_TOKEN}\n",
+        ".gitattributes": "index.txt linguist-generated",
+        "index.txt": "",
+        "report.sh": report,
+        "generate.py": "import os\nos.system('git push origin HEAD:refs/heads/pushed')\n"
+        "os.system('sh report.sh generator; touch index.txt')",
+    }
+    lab.env |= {"API_TOKEN": "0123456789", "DATABASE_URL": "live", "MIRROR_TOKEN": "9876543210"}
+    lab.create(files, config=None).operator("init", *(["--gate", "npm test"] if is_given else []))
+    tests = "tests:0123456789:live" if is_given else "tests::"
+    seen = [f"{each}:9876543210" for each in ("set-up::", "generator::", tests)]
+    assert (lab.gate_runs("seen"), lab.git("ls-remote", "origin", "pushed")) == (seen, "")
+
+
+def test_at_the_time_limit_the_tests_are_kept_and_untried_checks_are_left_out(lab):
+    files = {"test.sh": "sleep 600", "lint.sh": "test ! -e ugly"}
+    lab.create(files | workflow("./prepare", "sh test.sh", "sh lint.sh"), config=None)
+    answer = lab.operator("init", "--time-limit", "8")
+    reasons = {each["command"]: each["reason"] for each in answer["left_out"]}
+    assert (answer["gates"], answer["failed"]) == ({"tests": "sh test.sh"}, [])
+    assert reasons["sh lint.sh"] == "no time was left to try it"
+    assert "--time-limit" in answer["lines"][-1]
+
+
+def test_tests_that_fail_without_what_only_ci_prepares_are_left_out_at_their_first_failure(lab):
+    tests = "import time\ndef test_a(): assert False\ndef test_b(): time.sleep(600)\n"
+    files = {"test_it.py": tests, "lint.sh": "test ! -e ugly"}
+    lab.create(files | workflow("./prepare", "pytest -q", "sh lint.sh"), config=None)
+    answer = lab.operator("init")
+    assert list(answer["gates"]) == ["lint"]
+    assert "failed in test_it.py::test_a" in answer["left_out"][0]["reason"]
+    assert answer["lines"][-1].startswith("No gate runs the tests")
+
+
+def test_a_gate_that_finds_no_tests_is_pointed_out(lab):
+    lab.create({"test.sh": "test -e page.txt && echo Ran 0 tests in 0.000s"}, config=None)
+    assert "found no tests" in lab.operator("init")["lines"][-1]
+
+
+def test_a_lone_file_of_tests_is_the_gate_and_is_not_protected(lab):
+    answer = lab.create({"tests.py": "def test_a(): pass"}, config=None).operator("init")
+    assert (answer["gate"], answer["failed"], answer["protected"]) == ("pytest -q tests.py", [], [])
+
+
 def test_without_a_rehearsal_nothing_runs(lab):
     assert lab.create(config=None).operator("init", "--no-rehearse", "--gate", "sh gate.sh")["gate"]
-    assert lab.operator("doctor", "--no-rehearse")["exit"] == 0
+    assert list(failures(lab.operator("doctor", "--no-rehearse"))) == ["daemon"]
     assert lab.gate_runs() == []
 
 
@@ -118,21 +186,14 @@ def test_a_stale_lock_file_is_rejected(lab):
     )
 
 
+@needs("gh")
 @pytest.mark.parametrize(
     ("rule", "route"), [("pull_request", "pull-request"), ("non_fast_forward", None)]
 )
 def test_a_protected_target_gets_the_pull_request_route(lab, rule, route):
-    program(
-        lab,
-        "gh",
-        f"""case "$*" in
-        repo*) echo '{{"url": "https://forge.invalid/a/b", "squashMergeAllowed": true}}';;
-        *repos/a/b/branches/main) echo '{{"protected": true, "protection": {{"enabled": false}}}}';;
-        *repos/a/b/rules/branches/main) echo '[{{"type": "{rule}"}}]';;
-        esac""",
-    )
-    lab.create(config=None).git("remote", "set-url", "origin", "git@forge.invalid:a/b.git")
-    lab.operator("init", "--no-gate")
+    with closing(GitHubApi(lab.create(config=None))) as github:
+        github.rules = [{"type": rule}, {"type": "required_signatures"}]
+        lab.operator("init", "--no-gate")
     target = written(lab)["target"]
     assert (target.get("route"), target.get("merge_method")) == (route, route and "squash")
 
@@ -152,7 +213,7 @@ def test_doctor_rehearses_the_generators_and_gates_on_the_target(lab, is_served)
     lab.create(config=CONFIG + generated)
     if is_served:
         lab.serve()
-    assert lab.operator("doctor")["exit"] == 0
+    assert list(failures(lab.operator("doctor"))) == ([] if is_served else ["daemon"])
     lab.switch("outage")
     done = lab.run("coordinatord", "doctor")
     assert (done.returncode, "| the database is down" in done.stdout) == (1, True)
@@ -160,8 +221,23 @@ def test_doctor_rehearses_the_generators_and_gates_on_the_target(lab, is_served)
 
 def test_doctor_tears_down_all_that_it_sets_up(lab):
     log = '>> "$SWITCHES/set-ups"'
-    lab.create(config=settings(setup=f"echo up {log}", teardown=f"echo down {log}"))
-    assert (lab.operator("doctor")["exit"], lab.gate_runs("set-ups")) == (0, ["up", "down"])
+    lab.create(config=settings(setup=f"echo up {log}", teardown=f"echo down {log}; false"))
+    checks = {check["name"]: check for check in lab.operator("doctor")["checks"]}
+    assert lab.gate_runs("set-ups") == ["up", "down"]
+    assert "may be left" in checks["teardown"]["text"]
+
+
+def test_doctor_is_all_clear_only_while_work_can_land(lab):
+    def conclusion():
+        done = lab.run("coordinatord", "doctor")
+        return done.returncode, done.stdout.splitlines()[-1]
+
+    lab.create()
+    assert conclusion() == (1, "Not ready: 1 check failed.")
+    lab.serve()
+    assert conclusion() == (0, "All clear.")
+    lab.operator("pause")
+    assert conclusion() == (0, "Not all clear: 1 warning.")
 
 
 def test_doctor_fails_while_no_task_can_start(lab):
@@ -189,7 +265,7 @@ def test_doctor_names_programs_that_are_too_old(lab, gh, claude, too_old):
     program(lab, "gh", f"echo 'gh version {gh} (2023-02-27)'")
     program(lab, "claude", f"echo '{claude} (Claude Code)'")
     lab.create(config=f'gate = []\n{TARGET}route = "pull-request"\n[roles]\nwriter = "claude"\n')
-    assert list(failures(lab.operator("doctor", "--no-rehearse"))) == too_old
+    assert list(failures(lab.operator("doctor", "--no-rehearse"))) == ["daemon", *too_old]
 
 
 @needs("npm")

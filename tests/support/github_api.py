@@ -32,6 +32,7 @@ class GitHubApi:
         self.lab, self.calls, self.requests, self.cancelled = lab, [], [], []
         self.required, self.review, self.refusal = [], None, None
         self.has_merge_queue = self.hides_checks = self.is_running = False
+        self.rules = []
         self.endings = []
         """How the next commits' jobs end, whatever their files."""
         self._jobs, self._lock = {}, threading.Lock()
@@ -95,10 +96,11 @@ class GitHubApi:
             return {"data": self._graphql(asked["query"], asked.get("variables") or {})}
         match path.partition("?")[0].removeprefix("/api/v3/repos/team/site/").split("/"):
             case ["branches", "main"]:
-                return {"protection": {"required_status_checks": {"contexts": []}}}
+                classic = {"enabled": False, "required_status_checks": {"contexts": []}}
+                return {"protected": True, "protection": classic}
             case ["rules", "branches", "main"]:
                 checks = {"required_status_checks": [{"context": name} for name in self.required]}
-                return [{"type": "required_status_checks", "parameters": checks}]
+                return self.rules or [{"type": "required_status_checks", "parameters": checks}]
             case ["actions", "jobs", _, "logs"]:
                 return FAILED_LOG
             case ["actions", "runs", run, "cancel"]:
@@ -181,6 +183,8 @@ class GitHubApi:
         match name:
             case "Commit":
                 return {"repository": {"object": self._commit(given["oid"])}}
+            case "MergeMethods":
+                return {"repository": dict.fromkeys(re.findall(r"\w+Allowed", query), True)}
             case "RepositoryInfo":
                 about = {"id": "R", "name": "site", "owner": {"login": "team"}}
                 return {"repository": about | {"defaultBranchRef": {"name": "main"}}}

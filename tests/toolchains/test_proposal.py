@@ -59,6 +59,8 @@ def test_the_checks_of_ci_are_proposed_in_its_order_and_its_installs_become_the_
         job("npm run check") | package(check="tsc", postcheck="npx wrangler pages deploy"),
         job("npm run check") | package(check="run-s lint release", release="node r.js"),
         job("npm run check") | package(check='echo "$(git push)"'),
+        job("npm run check") | package(check='concurrently "tsc" "npm:site"', site="surge dist"),
+        job("npm run check", on={"push": {"branches-ignore": ["main"]}}),
         job("make check") | {"Makefile": "check: up\n\ttrue\nup:\n\tdocker compose up -d\n"},
         job("make check") | {"Makefile": "check:\n\tuv run python manage.py migrate\n"},
         job("sh ci/check.sh") | {"ci/check.sh": 'git push origin "a\nb"'},
@@ -69,6 +71,30 @@ def test_the_checks_of_ci_are_proposed_in_its_order_and_its_installs_become_the_
 def test_what_may_reach_beyond_the_checkout_is_not_run(propose, files):
     found = propose(package(check="tsc") | files)
     assert not found.gates or found.unsafe_tests
+
+
+@pytest.mark.parametrize(
+    ("files", "can_fail"),
+    [
+        (job("gofmt -s -l ."), False),
+        (job("golint ./..."), False),
+        (job("python -m flake8 . --count --exit-zero"), False),
+        (job("mypy . || true"), False),
+        (job("npm run build --if-present") | package(), False),
+        (job("mypy .", **{"continue-on-error": "true"}), False),
+        ({".gitlab-ci.yml": "types:\n  script: mypy .\n  allow_failure: true\n"}, False),
+        (package(test="echo 'No tests yet' && exit 0"), False),
+        (job('test -z "$(gofmt -l .)"'), True),
+        (job("mypy . || (echo failed; exit 1)"), True),
+        (job("npm run build --if-present") | package(build="tsc"), True),
+        (job("npm test") | package(test="echo start && mocha"), True),
+        (job("make check") | {"Makefile": "check: $(OBJECTS)\n"}, True),
+        (job("make check") | {"Makefile": "check: program\n\techo built\n"}, True),
+    ],
+)
+def test_a_command_that_cannot_fail_is_no_gate(propose, files, can_fail):
+    found = propose(files)
+    assert (bool(found.gates), bool(found.left_out)) == (can_fail, not can_fail)
 
 
 def test_a_test_script_that_publishes_is_not_even_proposed(propose):

@@ -168,7 +168,7 @@ def test_doctor_examines_the_daemons_environment_not_the_callers(lab):
 
     assert failures() == ["push", "gate lint", "reviewer r", "rehearsal", "Claude Code"]
     lab.operator("stop")
-    assert failures() == ["push", "reviewer r", "Claude Code"]
+    assert failures() == ["daemon", "push", "reviewer r", "Claude Code"]
 
 
 def test_gc_removes_old_logs_but_no_unlanded_work_however_old(served):

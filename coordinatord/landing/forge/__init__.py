@@ -13,7 +13,8 @@ import anyio
 from agents_shim.text import redact, tail
 from coordinatord.config import Target
 from coordinatord.git.clean_room import CleanRoom
-from coordinatord.landing.forge.address import NEEDS_COMMANDS, Address, address_of
+from coordinatord.git.commands import Git
+from coordinatord.landing.forge.address import NEEDS_COMMANDS, address_of
 from coordinatord.landing.forge.base import (
     ForgeError,
     Head,
@@ -26,9 +27,32 @@ from coordinatord.landing.forge.checks import ChecksReport, CheckState, judge
 from coordinatord.landing.forge.commands import ForgeCommands
 from coordinatord.landing.forge.gh import Gh
 from coordinatord.landing.forge.github import GitHub
+from coordinatord.system.children import Environment
 
 RULES_MAX_AGE_SECONDS = 600.0
 CHECKS_SHOWN, LOGS_SHOWN = 10, 3
+
+
+async def find_host(git: Git, remote: str, base: str, variables: Environment) -> Host:
+    """Find out which kind of forge a remote is on. Programs such as gh get `variables`."""
+    from coordinatord.landing.forge.gitea import Gitea  # An HTTP client is slow to import.
+
+    address = await address_of(git, remote)
+    gh = Gh(git.folder, variables, address)
+    if address.host in ("github.com", os.environ.get("GH_HOST")):
+        return GitHub(gh, base)
+    gitea, trouble = Gitea(git, address, base), None
+    try:
+        if await gitea.is_there():
+            return gitea
+    except ForgeError as error:
+        trouble = error
+    try:
+        await gh.api("meta")
+    except ForgeError:
+        text = f"{address.site} does not answer as Gitea, and gh does not reach it as GitHub."
+        raise trouble or ForgeError(text, f"Log in with gh. Or: {NEEDS_COMMANDS}") from None
+    return GitHub(gh, base)
 
 
 class Forge:
@@ -43,29 +67,10 @@ class Forge:
 
     async def _host(self) -> Host:
         if not self._known_host:
-            self._known_host = await self._identify(
-                await address_of(self._room, self._target.remote)
-            )
+            room, target = self._room, self._target
+            remote = room.address(target.remote)
+            self._known_host = await find_host(room.git, remote, target.branch, room.env)
         return self._known_host
-
-    async def _identify(self, address: Address) -> Host:
-        from coordinatord.landing.forge.gitea import Gitea  # An HTTP client is slow to import.
-
-        gh, base = Gh(self._room, address), self._target.branch
-        if address.host in ("github.com", os.environ.get("GH_HOST")):
-            return GitHub(gh, base)
-        gitea, trouble = Gitea(self._room.git, address, base), None
-        try:
-            if await gitea.is_there():
-                return gitea
-        except ForgeError as error:
-            trouble = error
-        try:
-            await gh.api("meta")
-        except ForgeError:
-            text = f"{address.site} does not answer as Gitea, and gh does not reach it as GitHub."
-            raise trouble or ForgeError(text, f"Log in with gh. Or: {NEEDS_COMMANDS}") from None
-        return GitHub(gh, base)
 
     async def requests(self) -> Requests:
         return self._commands if self._target.forge.open else await self._host()
@@ -78,7 +83,7 @@ class Forge:
         if self._target.forge.checks:
             return ()
         if anyio.current_time() - self._required_at > RULES_MAX_AGE_SECONDS:
-            with _expecting_known_shape():
+            with expecting_known_shape():
                 self._required = await (await self._host()).required_checks()
             self._required_at = anyio.current_time()
         return self._required
@@ -88,11 +93,11 @@ class Forge:
     ) -> ChecksReport:
         if self._target.forge.checks:
             return await self._commands.checks(head)
-        with _expecting_known_shape():
+        with expecting_known_shape():
             return judge(await (await self._host()).checks_on(head.commit), required, usual)
 
     async def view(self, head: Head) -> RequestView:
-        with _expecting_known_shape():
+        with expecting_known_shape():
             view = await (await self.requests()).view(head)
         if view.state is RequestState.OPEN and self._target.forge.checks:
             report = await self._commands.checks(head)
@@ -107,18 +112,18 @@ class Forge:
             said = f"{tail(check.description)} {check.link}".strip()
             parts.append(f"{check.name}: {said or check.state.name.lower()}")
             if place < LOGS_SHOWN and report.state is CheckState.FAILED:
-                with suppress(ForgeError), _expecting_known_shape():  # A log may have expired.
+                with suppress(ForgeError), expecting_known_shape():  # A log may have expired.
                     parts.append(tail(await (await self._host()).log_of(check, commit)))
         return redact("\n".join(filter(None, parts)))
 
     async def cancel_runs(self, head: Head) -> None:
         if not (self._target.forge.checks or self._target.forge.open):
-            with _expecting_known_shape():
+            with expecting_known_shape():
                 await (await self._host()).cancel_runs(head)
 
 
 @contextmanager
-def _expecting_known_shape() -> Iterator[None]:
+def expecting_known_shape() -> Iterator[None]:
     try:
         yield
     except (AttributeError, LookupError, TypeError, ValueError) as error:

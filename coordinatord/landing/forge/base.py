@@ -8,6 +8,7 @@ from enum import Enum, StrEnum, auto
 from typing import NamedTuple
 
 from agents_shim.protocol import Error
+from coordinatord.config.target import MergeMethod
 from coordinatord.landing.forge.checks import CheckResult, ChecksReport, CheckState
 
 CALL_SECONDS = 120.0
@@ -55,6 +56,14 @@ class RequestView(NamedTuple):
     """Whether the forge is going to merge it by itself, if the forge says."""
 
 
+class Protection(NamedTuple):
+    """What the forge's rules for the target allow."""
+
+    needs_pull_requests: bool
+    merge_methods: Sequence[MergeMethod]
+    """The best first."""
+
+
 class Requests(ABC):
     """Owns the calls that act on pull requests."""
 
@@ -80,6 +89,9 @@ class Host(Requests):
     @abstractmethod
     async def required_checks(self) -> Sequence[str]:
         """Return the checks that the target's protection asks for."""
+
+    @abstractmethod
+    async def protection(self) -> Protection: ...
 
     @abstractmethod
     async def log_of(self, check: CheckResult, commit: str) -> str:

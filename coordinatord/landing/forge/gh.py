@@ -5,28 +5,29 @@ from __future__ import annotations
 import json
 import math
 import re
+from pathlib import Path
 from typing import Any
 
 import anyio
 
 from agents_shim.supervisor import NOT_FOUND
-from coordinatord.git.clean_room import CleanRoom
 from coordinatord.landing.forge.address import Address
 from coordinatord.landing.forge.base import CALL_SECONDS, ForgeError
 from coordinatord.system import processes
+from coordinatord.system.children import Environment
 
 # GitHub allows a user 5,000 calls an hour. After a first burst, this makes 900 at most.
 SECONDS_PER_CALL, BURST = 4.0, 60
 # GitHub asks for at least a minute's silence once a limit has been reached.
 RATE_LIMIT_SECONDS = 60.0
-PLAIN_OUTPUT = {"GH_PROMPT_DISABLED": "1", "NO_COLOR": "1", "CLICOLOR_FORCE": "0", "GH_PAGER": ""}
+_PLAIN_OUTPUT = {"GH_PROMPT_DISABLED": "1", "NO_COLOR": "1", "CLICOLOR_FORCE": "0", "GH_PAGER": ""}
 
 
 class Gh:
     """Owns the time of the next call that may be made."""
 
-    def __init__(self, room: CleanRoom, address: Address) -> None:
-        self._room, self._address = room, address
+    def __init__(self, folder: Path, variables: Environment, address: Address) -> None:
+        self._folder, self._variables, self._address = folder, variables, address
         self._next_call = -math.inf
 
     async def run(self, *words: str, stdin: str = "") -> str:
@@ -37,12 +38,12 @@ class Gh:
         lines: list[str] = []
         done = await processes.run(
             ["gh", *words],
-            self._room.path,
+            self._folder,
             timeout=CALL_SECONDS,
             env={
                 "GH_REPO": f"{address.host}/{address.repository}",
-                **PLAIN_OUTPUT,
-                **self._room.env,
+                **_PLAIN_OUTPUT,
+                **self._variables,
             },
             stdin=stdin,
             on_line=lines.append,

@@ -17,6 +17,7 @@ from urllib.parse import quote, unquote, urlsplit
 import anyio.to_thread
 
 from agents_shim.text import redact
+from coordinatord.config.target import MergeMethod
 from coordinatord.git.commands import Git
 from coordinatord.landing.forge.address import Address
 from coordinatord.landing.forge.base import (
@@ -25,6 +26,7 @@ from coordinatord.landing.forge.base import (
     ForgeError,
     Head,
     Host,
+    Protection,
     RequestState,
     RequestView,
 )
@@ -39,6 +41,11 @@ _STATES = {
 }
 # Gitea Actions reports these as a failure and, in older versions, as a success.
 _ENDINGS = {"Has been cancelled": CheckState.BROKEN, "Has been skipped": CheckState.SKIPPED}
+_MERGE_METHODS: dict[MergeMethod, str] = {
+    "rebase": "allow_rebase",
+    "squash": "allow_squash_merge",
+    "merge": "allow_merge_commits",
+}
 _JOB_LINK = re.compile(r"/actions/runs/\d+/jobs/\d+\Z")
 _TIME_OF_LINE = re.compile(r"(?m)^\d{4}-\d\d-\d\dT\S+Z ")
 
@@ -139,13 +146,18 @@ class Gitea(Host):
         is_job = bool(_JOB_LINK.search(link))
         return CheckResult(status["context"], state, link, description, may_come_late=not is_job)
 
-    async def _protection(self) -> Any:
+    async def _branch(self) -> Any:
         return await self._get(f"branches/{quote(self._base)}")
 
     async def required_checks(self) -> Sequence[str]:
         # Gitea Actions puts the event into a check's name, and ours is a push.
-        required = _required_by(await self._protection())
+        required = _required_by(await self._branch())
         return [re.sub(r" \(pull_request\)\Z", " (push)", name) for name in required]
+
+    async def protection(self) -> Protection:
+        branch, repository = await self._branch(), await self._get("")
+        methods = [method for method, field in _MERGE_METHODS.items() if repository[field]]
+        return Protection(branch["protected"] and not branch["user_can_push"], methods)
 
     async def log_of(self, check: CheckResult, commit: str) -> str:
         if not (place := _JOB_LINK.search(check.link)):
@@ -174,7 +186,7 @@ class Gitea(Host):
         if request["state"] == "closed":
             state = RequestState.MERGED if request["merged"] else RequestState.CLOSED
             return RequestView(state, request["html_url"])
-        protection, report = await self._protection(), ChecksReport(CheckState.PASSED)
+        protection, report = await self._branch(), ChecksReport(CheckState.PASSED)
         if protection["enable_status_check"]:
             checks = await self.checks_on(head.commit)
             report = judge(checks, _required_by(protection), may_skip=True)

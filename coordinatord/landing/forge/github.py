@@ -7,11 +7,13 @@ from collections.abc import Sequence
 from typing import Any
 from urllib.parse import quote
 
+from coordinatord.config.target import MergeMethod
 from coordinatord.landing.forge.base import (
     Approval,
     ForgeError,
     Head,
     Host,
+    Protection,
     RequestState,
     RequestView,
 )
@@ -41,6 +43,12 @@ BRANCH_QUERY = """
 query PullRequestForBranch($owner: String!, $name: String!, $headRefName: String!) {
   repository(owner: $owner, name: $name) {
     pullRequests(headRefName: $headRefName, last: 10) { nodes { number isCrossRepository } }
+  }
+}"""
+MERGE_METHODS_QUERY = """
+query MergeMethods($owner: String!, $name: String!) {
+  repository(owner: $owner, name: $name) {
+    rebaseMergeAllowed squashMergeAllowed mergeCommitAllowed
   }
 }"""
 _REQUEST = """
@@ -76,6 +84,12 @@ _APPROVALS = {
     "CHANGES_REQUESTED": Approval.CHANGES_REQUESTED,
     "APPROVED": Approval.GIVEN,
 }
+_MERGE_METHODS: dict[MergeMethod, str] = {
+    "rebase": "rebaseMergeAllowed",
+    "squash": "squashMergeAllowed",
+    "merge": "mergeCommitAllowed",
+}
+_RULES_AGAINST_PUSHES = {"pull_request", "required_status_checks", "merge_queue", "update"}
 _MERGEABLE = ("CLEAN", "HAS_HOOKS", "UNSTABLE")
 _TIME_OF_LINE = re.compile(r"(?m)^\ufeff?\d{4}-\d\d-\d\dT\S+Z ")
 _UNREADABLE = "not accessible by"
@@ -127,23 +141,41 @@ class GitHub(Host):
                 results.append(CheckResult(name, state, run["url"], ending, may_come_late=False))
         return results
 
-    async def required_checks(self) -> Sequence[str]:
+    async def _branch_and_rules(self) -> tuple[Any, list[Any]]:
         base = quote(self._base)
         branch = await self._gh.api(f"repos/{{repository}}/branches/{base}")
-        names = [
-            *branch.get("protection", {}).get("required_status_checks", {}).get("contexts", ())
-        ]
         try:
             rules = await self._gh.api(f"repos/{{repository}}/rules/branches/{base}?per_page=100")
         except ForgeError as error:
             # Older servers have no rulesets, and nor have private repositories on the free plan.
             if error.code == "forge_failed" and re.search(r"HTTP 404|Upgrade to", error.message):
-                return names
+                return branch, []
             raise
+        return branch, rules
+
+    async def required_checks(self) -> Sequence[str]:
+        branch, rules = await self._branch_and_rules()
+        names = [
+            *branch.get("protection", {}).get("required_status_checks", {}).get("contexts", ())
+        ]
         for rule in rules:
             if rule["type"] == "required_status_checks":
                 names += [each["context"] for each in rule["parameters"]["required_status_checks"]]
         return names
+
+    async def protection(self) -> Protection:
+        branch, rules = await self._branch_and_rules()
+        repository = await self._gh.ask_repository(MERGE_METHODS_QUERY)
+        methods = [method for method, field in _MERGE_METHODS.items() if repository[field]]
+        for rule in rules:
+            allowed = rule.get("parameters", {}).get("allowed_merge_methods", methods)
+            methods = [method for method in methods if method in allowed]
+        kinds = {rule["type"] for rule in rules}
+        if "required_signatures" in kinds:  # GitHub cannot sign what it rebases.
+            methods = [method for method in methods if method != "rebase"]
+        # A ruleset that only forbids deletion and force pushes also makes a branch "protected".
+        is_classic = branch.get("protection", {}).get("enabled", branch["protected"] and not rules)
+        return Protection(bool(is_classic or kinds & _RULES_AGAINST_PUSHES), methods)
 
     async def log_of(self, check: CheckResult, commit: str) -> str:
         if not check.job:

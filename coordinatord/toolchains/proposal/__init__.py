@@ -129,7 +129,9 @@ class Proposal:
             if any(each.text == script.text for each in found):
                 continue
             obstacle = kinds.obstacle_in(script.reach) or shared
-            if obstacle and obstacle is not Obstacle.UNSTEADY:
+            if script.never_fails:
+                self.left_out.append(script.left_out(f"it {Obstacle.NEVER_FAILS.value}"))
+            elif obstacle and obstacle is not Obstacle.UNSTEADY:
                 unsafe.append((script, obstacle))
             else:
                 scripts.append(script)

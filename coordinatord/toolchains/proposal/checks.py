@@ -53,6 +53,14 @@ class Script:
         return bool(self.runners) or CommandKind.TEST in self.own_kinds
 
     @property
+    def is_check(self) -> bool:
+        return not self.own_kinds.isdisjoint((CommandKind.TEST, CommandKind.CHECK))
+
+    @property
+    def never_fails(self) -> bool:
+        return kinds.never_fails(self.text, self.reach)
+
+    @property
     def languages(self) -> set[str]:
         """The languages whose dependencies it needs installed."""
         programs = {words[0].rpartition("/")[2] for words in self.reach.commands}
@@ -122,7 +130,7 @@ class CiChecks:
                 continue
             has_checks |= obstacle in (None, Obstacle.ENVIRONMENTS)
             if obstacle:
-                has_gap = True
+                has_gap |= obstacle is not Obstacle.NEVER_FAILS
                 self._leave_out(script, obstacle)
                 continue
             if has_gap or installed - script.languages:
@@ -143,10 +151,9 @@ class CiChecks:
             self.test_obstacles.add(obstacle)
         if all(each.command != script.text for each in self.left_out):
             # The checks are listed first, since a reader misses those most.
-            is_check = not script.own_kinds.isdisjoint((CommandKind.TEST, CommandKind.CHECK))
-            position = self._checks_left_out if is_check else len(self.left_out)
+            position = self._checks_left_out if script.is_check else len(self.left_out)
             self.left_out.insert(position, script.left_out(f"it {obstacle.value}"))
-            self._checks_left_out += is_check
+            self._checks_left_out += script.is_check
 
     def _obstacle(self, script: Script) -> Obstacle | None:
         if obstacle := kinds.obstacle_in(script.reach):
@@ -157,7 +164,9 @@ class CiChecks:
             return Obstacle.CI_ONLY
         if any(re.search(r"\w://", value) for value in script.variables.values()):
             return Obstacle.SERVICES
-        return Obstacle.UNKNOWN if CommandKind.UNKNOWN in script.own_kinds else None
+        if CommandKind.UNKNOWN in script.own_kinds:
+            return Obstacle.UNKNOWN
+        return Obstacle.NEVER_FAILS if script.is_check and script.never_fails else None
 
 
 def _asks_for_missing_program(script: str) -> bool:

@@ -54,7 +54,7 @@ _BY_PROGRAM = {
     Obstacle.SHIPS: _any_of(
         "twine gh glab aws gcloud gsutil az kubectl helm terraform pulumi vercel netlify wrangler "
         "fly(ctl)? heroku firebase serverless goreleaser changeset gh-pages ansible.* ssh scp "
-        "rsync codecov coveralls goveralls np"
+        "rsync codecov coveralls goveralls np s3cmd rclone cdk surge chromatic percy sentry-cli"
     ),
     Obstacle.SERVICES: _any_of(
         "docker(-compose)? podman psql createdb dropdb mysql redis-.* mongo.* playwright cypress"
@@ -73,6 +73,13 @@ _INSTALLS_OUTSIDE = re.compile(
     r"|(npm|pnpm|yarn|pip[\d.]*) .* (-g|--global|--user)\b.*|git config .*--global.*"
     r"|rm .* (~|/|\$\{?HOME).*"
 )
+
+# These print what they find, and exit with status 0.
+_ONLY_REPORTS = re.compile(
+    r"(gofmt|gofumpt|goimports)( -[sel])* -l\b(?!.* -[wd]\b).*|golint (?!.*-set_exit_status).*"
+    r"|.* --(exit-zero|issues-exit-code[= ]0)\b.*|(cd|echo|printf) .*|true|exit 0"
+)
+_IGNORES_FAILURE = re.compile(r"\|\| *(true|:|exit 0|echo\b[^;&|\n]*) *\Z")
 
 
 class CommandKind(Enum):
@@ -145,6 +152,17 @@ def test_runner(words: Words) -> str | None:
         return command.program if names == ["test"] else None
     is_node = command.program == "node" and "--test" in command.words
     return command.program if is_node or _TEST_RUNNERS.fullmatch(command.program) else None
+
+
+def never_fails(script: str, reach: Reach) -> bool:
+    """Say whether a script exits with status 0 whatever state the code is in."""
+    if _IGNORES_FAILURE.search(script) and "\n" not in script:
+        return True
+    lines = [" ".join(launched(words).words) for words in reach.commands]
+    # If the first command names a package script, the others are what that script runs.
+    if re.match(r"(npm|pnpm|yarn|bun) ", script) and (reach.parts or "--if-present" in script):
+        del lines[0]
+    return all(map(_ONLY_REPORTS.fullmatch, lines))
 
 
 def obstacle_in(reach: Reach) -> Obstacle | None:

@@ -7,13 +7,12 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
-from fnmatch import fnmatchcase
 from typing import Any
 
 import yaml
 
 from coordinatord.toolchains.base import Project
-from coordinatord.toolchains.ci_files import WORKFLOW_FOLDERS
+from coordinatord.toolchains.ci_files import WORKFLOW_FOLDERS, push_filter_accepts
 
 _WORKFLOWS = tuple(f"{folder}/*.y*ml" for folder in WORKFLOW_FOLDERS)
 _GITLAB = ".gitlab-ci.yml"
@@ -47,6 +46,8 @@ class Obstacle(Enum):
     ACTION = "is an action, which only CI can run"
     UNKNOWN = "is not known to be only a check"
     UNSTEADY = "can fail with no change to the code"
+    OPTIONAL = "is allowed to fail in CI"
+    NEVER_FAILS = "passes whatever it finds"
     ENVIRONMENTS = "builds its own environments, for which the set-up stands in"
     UNREAD = "could not be read"
 
@@ -97,10 +98,10 @@ def _runs_on_changes(workflow: Mapping[str, Any], branch: str) -> bool:
     events = _table(workflow, "on") or dict.fromkeys(map(str, _items(workflow.get("on"))))
     if "pull_request" in events or "merge_group" in events:
         return True
-    push = _table(events, "push")
-    if "branches" in push:
-        return any(fnmatchcase(branch, str(each)) for each in _items(push["branches"]))
-    return "push" in events and ("tags" not in push or "branches-ignore" in push)
+    try:
+        return "push" in events and push_filter_accepts(_table(events, "push"), branch)
+    except (re.error, AttributeError):
+        return False  # The forge cannot read this filter either.
 
 
 def _workflow_steps(
@@ -137,7 +138,13 @@ def _job_obstacle(name: str, job: Mapping[str, Any], variables: object) -> Obsta
     checkouts = (_table(step, "with") for step in _items(job.get("steps")))
     is_downstream = any("repository" in each and "path" not in each for each in checkouts)
     is_elsewhere = system.startswith("windows") or "container" in job or is_downstream
-    return Obstacle.ELSEWHERE if is_elsewhere or _is_skipped(job) else None
+    if is_elsewhere or _is_skipped(job):
+        return Obstacle.ELSEWHERE
+    return Obstacle.OPTIONAL if _may_fail(job) else None
+
+
+def _may_fail(step: Mapping[str, Any]) -> bool:
+    return "true" in (step.get("continue-on-error"), step.get("allow_failure"))
 
 
 def _is_skipped(step: Mapping[str, Any]) -> bool:
@@ -172,7 +179,7 @@ def _step_obstacle(step: Mapping[str, Any]) -> Obstacle | None:
         return Obstacle.ELSEWHERE
     if SHIPPING.search(str(step.get("name", ""))):
         return Obstacle.SHIPS
-    return Obstacle.UNSTEADY if step.get("continue-on-error") == "true" else None
+    return Obstacle.OPTIONAL if _may_fail(step) else None
 
 
 def _plain(variables: Mapping[str, object]) -> dict[str, str]:

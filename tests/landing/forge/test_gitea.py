@@ -125,3 +125,17 @@ def test_pull_requests_land_on_a_protected_main_and_a_flake_there_rejects_nobody
     assert lab.git("rev-parse", f"{outcome['commit']}^{{tree}}") in lab.gate_runs("passed")
     eventually(lambda: gitea.branches() == ["main"], 20)
     assert [(p["number"], p["title"]) for p in gitea.api("pulls?state=open")] == []
+
+
+def test_init_chooses_pull_requests_only_where_pushes_are_refused(lab, gitea):
+    def route():
+        (lab.repo / "coordinator.toml").unlink(missing_ok=True)
+        answer = lab.operator("init", "--no-gate")
+        assert "did not say" not in str(answer["lines"])
+        return answer["route"]
+
+    gitea.adopt(lab.create(config=None))
+    gitea.api("branch_protections", {"rule_name": "main", "enable_push": True})
+    assert route() == "push"
+    gitea.api("branch_protections/main", {"enable_push": False}, "PATCH")
+    assert route() == "pull-request"

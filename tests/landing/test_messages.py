@@ -1,0 +1,22 @@
+"""Which line of a failed command's output is quoted."""
+
+import pytest
+
+from coordinatord.landing.messages import main_complaint
+
+FORMATTER = """\
+Found 0 warnings and 0 errors.
+Finished in 9ms on 3 files with 93 rules using 2 threads.
+src/merge.ts (0ms)
+Format issues found in above 1 files. Run without `--check` to fix.
+Finished in 101ms on 8 files using 2 threads.
+ ELIFECYCLE  Command failed with exit code 1.
+"""
+
+
+@pytest.mark.parametrize(
+    ("output", "start"),
+    [(FORMATTER, "Format issues"), ("a.py:1: error: no\nFound 1 error\n", "a.py:1")],
+)
+def test_the_fault_is_quoted_and_not_the_time_taken(output, start):
+    assert main_complaint(output).startswith(start)
