@@ -25,7 +25,9 @@ def answers_hold(case):
 
 def no_work_is_destroyed(case):
     world = case.world
-    kept = marks_under(world.home) | marks_under(world.repo)
+    # Not the whole home folder, since a removed worktree lies there until it has been deleted.
+    folders = [*world.home.rglob("leftovers"), *(task.path for task in world.tasks.values())]
+    kept = marks_under(world.repo).union(*map(marks_under, folders))
     for folder in (world.remote, world.repo):
         kept |= marks_in(world.git("log", "--all", "--text", "-p", "-m", cwd=folder))
     for task in world.tasks.values():
