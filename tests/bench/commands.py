@@ -1,8 +1,9 @@
-"""python -m bench.commands small|large [CHECKOUT]: every command, through every interface.
+"""python -m bench.commands small|large|slow [CHECKOUT]: every command, through every interface.
 
 Large is 50,000 files, 200 tasks, 500 queued submissions and 100,000 log entries. Its worktrees are
 sparse but for those that are timed, since ten million files would measure only the disk. Given a
-checkout, its files take the place of the made-up ones.
+checkout, its files take the place of the made-up ones. Slow is small, with a remote that takes
+500 ms for each call.
 """
 
 import itertools
@@ -23,6 +24,7 @@ from bench.tickets import hammer, tail_latency
 from support.lab import article, eventually
 
 SIZES = {"small": (2500, 9, 9, 1000), "large": (50_000, 200, 500, 100_000)}
+SIZES["slow"] = SIZES["small"]
 ROUNDS = 9
 serial = itertools.count()
 
@@ -36,9 +38,11 @@ def files_of(lab, checkout):
 def prepare(lab, size, checkout):
     """Fill a lab, and return the worktree to time."""
     files, tasks, queued, entries = SIZES[size]
-    create(lab, files_of(lab, checkout) if checkout else source_tree(files, 600)).serve().call(
-        "pause"
-    )
+    create(lab, files_of(lab, checkout) if checkout else source_tree(files, 600))
+    if size == "slow":
+        for program in ("upload", "receive"):
+            lab.git("config", f"remote.origin.{program}pack", f"sleep 0.5; git {program}-pack")
+    lab.serve().call("pause")
     own, commits = lab.task("timed", article("timed")), []
     lab.git("sparse-checkout", "set", "posts")  # New worktrees inherit it.
     paths = [lab.task(f"t{n}") for n in range(tasks - 1)]
@@ -79,7 +83,7 @@ def time_agents_commands(lab, own, tool):
         "evidence": (["seen", "--source", "page.txt:1"], evidence),
         "start": (["timed"], {"name": "timed"}),
         "status": ([], {}),
-        "submit": ([], {}),
+        "submit": (["-m", "Add a note"], {"message": "Add a note"}),
         "wait": (["--timeout", "0"], {"timeout": 0}),
         "sync": ([], {}),
         "context": ([query], {"query": query}),
@@ -113,6 +117,8 @@ def time_operators_commands(lab):
         "show t1",
         "log --task t1",
         "pause",
+        "diff timed",
+        "bump timed",
         "doctor --no-rehearse",
         "gc --dry-run",
         "report",
@@ -134,6 +140,15 @@ def time_landing(lab):
         "s": time.perf_counter() - began,
     }
     show("queue", figures | {"MB": psutil.Process(lab.pid).memory_info().rss / 1e6})
+
+
+def time_revert_and_rehearsal(lab):
+    await_quiet(lab)
+    for words in ("doctor", "revert timed"):
+        show(
+            f"coordinatord {words}",
+            {"cli": timed(partial(launch, lab, "coordinatord", *words.split()))},
+        )
 
 
 def time_check_and_finish(lab, tool):
@@ -171,6 +186,7 @@ def main(size, checkout=None):
             time_operators_commands(lab)
             time_landing(lab)
             time_check_and_finish(lab, tool)
+            time_revert_and_rehearsal(lab)
 
 
 if __name__ == "__main__":

@@ -79,6 +79,9 @@ class Forge:
     def checks_command(self) -> str | None:
         return self._target.forge.checks
 
+    async def omits_known_commits(self) -> bool:
+        return not self.checks_command and (await self._host()).omits_known_commits
+
     async def required_checks(self) -> Sequence[str]:
         if self._target.forge.checks:
             return ()

@@ -83,6 +83,9 @@ class Requests(ABC):
 class Host(Requests):
     """A forge that needs no settings."""
 
+    omits_known_commits = False
+    """Whether its notice of a new branch leaves out the commits that another branch holds."""
+
     @abstractmethod
     async def checks_on(self, commit: str) -> list[CheckResult]: ...
 

@@ -51,6 +51,8 @@ _TIME_OF_LINE = re.compile(r"(?m)^\d{4}-\d\d-\d\dT\S+Z ")
 
 
 class Gitea(Host):
+    omits_known_commits = True
+
     def __init__(self, git: Git, address: Address, base: str) -> None:
         self._git, self._address, self._base = git, address, base
         self._authorization: str | None = None

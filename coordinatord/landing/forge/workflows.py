@@ -18,6 +18,7 @@ class Workflows(NamedTuple):
     exist: bool
     started: list[ci_files.PushWorkflow]
     """Those that a push to one of the queue's branches starts."""
+    has_other_ci_file: bool
 
     @property
     def ignore_our_branches(self) -> bool:
@@ -32,4 +33,6 @@ async def read_workflows(git: Git, commit: str) -> Workflows:
     files = await git.files(commit, *ci_files.WORKFLOW_FOLDERS)
     texts = await git.read(entry for path, entry in files.items() if ci_files.is_workflow(path))
     found = (ci_files.started_by_push(text or b"", f"{CI_BRANCHES}0a1b2c") for text in texts)
-    return Workflows(bool(texts), [workflow for workflow in found if workflow])
+    top = await git.names_in(commit, [""])
+    has_other = any(ci_files.defines_ci(name) or ci_files.defines_ci(f"{name}/") for name in top)
+    return Workflows(bool(texts), [workflow for workflow in found if workflow], has_other)

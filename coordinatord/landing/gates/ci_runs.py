@@ -16,7 +16,12 @@ from coordinatord.landing.forge.base import ForgeError, Head, RequestState
 from coordinatord.landing.forge.checks import CheckResult, ChecksReport, CheckState, EndedChecks
 from coordinatord.landing.forge.remote import Remote, push_output
 from coordinatord.landing.forge.scratch import ScratchBranches
-from coordinatord.landing.forge.workflows import CI_BRANCHES, TRIGGER_ADVICE, read_workflows
+from coordinatord.landing.forge.workflows import (
+    CI_BRANCHES,
+    TRIGGER_ADVICE,
+    Workflows,
+    read_workflows,
+)
 from coordinatord.landing.gates.steps import Subject
 from coordinatord.landing.skip_marks import SKIP_MARK
 from coordinatord.store.facts import Facts, ScratchBranch
@@ -92,12 +97,23 @@ class BranchRuns:
     async def _start(self, head: Head, subject: Subject, is_inherited: bool) -> None:
         workflows = await read_workflows(self.room.git, head.commit)
         self._ignores_our_branches = workflows.ignore_our_branches
-        if workflows.filter_paths and not is_inherited:
-            await self._push(await self._comparison(subject), head.branch)
+        if not is_inherited and (start := await self._starting_point(subject, workflows)):
+            await self._push(start, head.branch)
         await self._push(head.commit, head.branch)
 
+    async def _starting_point(self, subject: Subject, workflows: Workflows) -> str | None:
+        """Return a commit to put on the branch first, if CI would misread a new branch."""
+        if workflows.filter_paths:
+            return await self._comparison(subject)
+        # A CI that is set up on its own server, as Buildbot is, builds the commits that a push
+        # lists. It would miss a candidate that a longer one has already brought to the forge.
+        is_set_up_elsewhere = not (workflows.started or workflows.has_other_ci_file)
+        if is_set_up_elsewhere and await self.forge.omits_known_commits():
+            return self.room.tip.commit
+        return None
+
     async def _comparison(self, subject: Subject) -> str:
-        """Make a commit to put on the branch first, so that path filters see the right change.
+        """Make a commit against which path filters see the right change.
 
         A forge compares a new branch with whichever commits it already has, which may be other
         candidates. A run on the target must start the workflows of the one that it explains.

@@ -54,8 +54,10 @@ def test_work_lands_through_buildbot_despite_a_dead_worker_and_a_dead_daemon(lab
         assert [each["commit"] for each in outcomes] == [shorter, longer]
         assert len(lab.gate_runs()) == 2 * 3
 
-        bad, good = lab.burst([lab.task(name, {name: "x"}) for name in ("bad", "good")])
-    assert (bad["reason"], good["state"]) == ("gate_failed", "landed")
+        # The search runs several prefixes at once, each of which holds the shorter ones.
+        *good, bad = lab.burst([lab.task(name, {name: "x"}) for name in ("a", "b", "c", "bad")])
+    assert (bad["reason"], {each["state"] for each in good}) == ("gate_failed", {"landed"})
+    assert lab.entries("blocked") == []
     assert "buildbot/tests: Build done. http://127.0.0.1" in bad["output"]
     assert gitea.api("commits/main/status")["state"] == "success"
     eventually(lambda: gitea.branches() == ["main"])
