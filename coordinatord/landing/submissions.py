@@ -20,7 +20,7 @@ from coordinatord.store.records import Author, Carried, Landing, NumberedDraft, 
 from coordinatord.system.waiting import Signal
 from coordinatord.tickets.allocator import TicketAllocator
 from coordinatord.views.answers import approval_command, as_text, only_follows
-from coordinatord.views.lenders import awaited_task
+from coordinatord.views.lenders import awaited_task, follows_queued_work, held_borrowers
 from coordinatord.worklog.log import WorkLog
 
 MAX_QUEUED = 2000
@@ -104,13 +104,13 @@ class Submissions:
             {row.submission for row in self._store.carried.of_commits(commits)}
         )
 
-    def _held_borrowers(self) -> list[Submission]:
-        held = self._table.in_state(State.HELD)
-        return [each for each in held if Reason.FOREIGN_COMMITS in each.detail.get("reasons", ())]
+    def note_finished(self, task: Task) -> None:
+        """The task will land nothing more, so work that waited for it now needs the operator."""
+        self._judge_borrowers_again((), task.id)
 
     def _judge_borrowers_again(self, commits: Collection[str], task_id: int | None = None) -> None:
         """Queue what was held for carrying these commits, or any of this task's."""
-        for held in self._held_borrowers():
+        for held in held_borrowers(self._store):
             if any(
                 each.commit in commits or (task_id and each.task_id == task_id)
                 for each in held.borrowed
@@ -141,7 +141,7 @@ class Submissions:
             rounds = task.review_rounds + (refusal.reason is Reason.REVIEW_FAILED)
             self._store.tasks.update(task.id, review_rounds=rounds, last_failure=as_text(changed))
         if refusal.state is State.HELD and not (
-            only_follows(changed) or self._waits_only_for_the_queue(changed)
+            only_follows(changed) or follows_queued_work(self._store, changed)
         ):
             self._log.notify("held", refusal.message, task=task.name, reason=refusal.reason)
         elif refusal.state is State.REJECTED:
@@ -155,17 +155,8 @@ class Submissions:
             )
         return changed
 
-    def _waits_only_for_the_queue(self, held: Submission) -> bool:
-        """Say whether it builds only on work that is queued, after which it goes on by itself."""
-        if held.detail.get("reasons") != [Reason.FOREIGN_COMMITS]:
-            return False
-        lenders = [self._table.last_of_task(each.task_id or 0) for each in held.borrowed]
-        # A hold for an earlier target has no lender, and only the operator can end it.
-        return bool(lenders) and all(each and each.state is State.QUEUED for each in lenders)
-
     def _is_on_its_way(self, submission: Submission) -> bool:
-        is_following = submission.state is State.HELD and self._waits_only_for_the_queue(submission)
-        return is_following or submission.state is State.QUEUED
+        return submission.state is State.QUEUED or follows_queued_work(self._store, submission)
 
     def dispute(self, task: Task, number: int, why: str) -> Submission:
         """Put the task's last submission before the operator, with the writer's objection."""
@@ -269,16 +260,24 @@ class Submissions:
                 f"Read that one with `coordinatord diff {shlex.quote(task.name)}`, then run: "
                 f"{approval_command(held)}",
             )
-        reasons = held.detail.get("reasons", [held.reason])
-        if lender := awaited_task(self._store, held):
-            # To waive that too would land the other task's work under this one's name.
-            reasons = [each for each in reasons if each != Reason.FOREIGN_COMMITS]
-            if not reasons:
-                text = f"{task.name} needs no approval: it lands by itself after {lender.name}."
-                raise Error("follows", text, f"coordinatord show {shlex.quote(lender.name)}")
-        waived = [*held.approved, *reasons]
+        waived = [*held.approved, *self._reasons_to_waive(task, held)]
         text = f"Approved {held.commit[:10]} despite {', '.join(waived)}."
         return self._change(held, State.QUEUED, text, "operator", "approved", approved=waived)
+
+    def _reasons_to_waive(self, task: Task, held: Submission) -> Sequence[Reason]:
+        """Landing the work that a task was started from takes an approval of its own.
+
+        That work may have been rejected or cancelled since the operator last looked.
+        """
+        reasons: list[Reason] = held.detail.get("reasons", [held.reason])
+        if not task.builds_on:
+            return reasons
+        if own_reasons := [each for each in reasons if each != Reason.FOREIGN_COMMITS]:
+            return own_reasons
+        if lender := awaited_task(self._store, held):
+            text = f"{task.name} needs no approval: it lands by itself after {lender.name}."
+            raise Error("follows", text, f"coordinatord show {shlex.quote(lender.name)}")
+        return reasons
 
     def note_gated_while_held(self, held: Submission, result: str) -> None:
         """Store what the gates said of a held submission, unless it has changed since."""
@@ -341,7 +340,7 @@ class Submissions:
         self.on_change(submission.id)
         self._wake_waiters(submission)
         if state is State.HELD:
-            for held in self._held_borrowers():  # Their wait may no longer end by itself.
+            for held in held_borrowers(self._store):  # Their wait may no longer end by itself.
                 self._wake_waiters(held)
         elif state is not State.QUEUED and changed.reason is not Reason.SUPERSEDED:
             landed = self._store.carried.commits_of(changed.id) if state is State.LANDED else ()

@@ -154,6 +154,7 @@ class Finisher:
                     unlanded=removal.unlanded,
                     leftovers=removal.leftovers,
                 )
+                self.submissions.note_finished(task)
         except Error:
             checkout.withdrawn.rename(checkout.path)
             raise

@@ -167,6 +167,11 @@ class Tracer:
                 owner := others.get(move.reflog.partition("@{")[0])
             ):
                 owners[move.commit.id] = owners[move.commit.identity] = owner
+        # What the task was started from stays the other task's work, also once that is finished.
+        if origin := task.builds_on:
+            for commit in await self._commits(origin.commit, "--not", task.base):
+                for key in (commit.id, commit.identity):
+                    owners.setdefault(key, store.tasks[origin.task_id])
         # A finished task has no reflog. What the operator turned down may not even be taken up.
         for row in store.carried.of_commits([commit.id for commit in commits]):
             submission = store.submissions[row.submission]

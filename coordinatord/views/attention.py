@@ -17,7 +17,7 @@ from coordinatord.store.database import Store
 from coordinatord.store.outcomes import Reason, Stage, State
 from coordinatord.store.records import Submission, Task, Wait
 from coordinatord.views.answers import approval_command
-from coordinatord.views.lenders import awaited_task
+from coordinatord.views.lenders import awaited_task, follows_queued_work
 
 _WAITS = {
     "permission": "Its agent waits for permission",
@@ -125,18 +125,16 @@ class TaskNeeds:
     def _held(self, last: Submission) -> Json | None:
         text = cause_of(last)
         if last.detail.get("reasons") == [Reason.FOREIGN_COMMITS]:
-            if awaited_task(self.store, last):
+            if awaited_task(self.store, last) or follows_queued_work(self.store, last):
                 return None
-            text = self._why_borrowed_work_waits(last) or text
-        if gates := last.detail.get("gates"):
-            text += f" {gates}"
+            text = f"{self._why_borrowed_work_waits(last) or text} Approving it lands those too."
+        elif self.config and self.config.all_gates and last.reason is not Reason.SILENCES_TESTS:
+            text += f" {last.detail.get('gates', 'The gates have not run on it yet.')}"
         is_for_review = last.reason and last.reason.stage is Stage.REVIEW
         return self._item("held", text, approval_command(last), "show" if is_for_review else "diff")
 
     def _why_borrowed_work_waits(self, held: Submission) -> str | None:
-        origin = self.task.builds_on
-        id = origin.task_id if origin else next((each.task_id for each in held.borrowed), None)
-        if not id:
+        if not (id := next((each.task_id for each in held.borrowed), None)):
             return None
         lender, last = self.store.tasks[id], self.store.submissions.last_of_task(id)
         if last and last.state in (State.REJECTED, State.CANCELLED) and not lender.finished:
@@ -145,7 +143,7 @@ class TaskNeeds:
             fate = "was finished without landing them"
         else:
             return None
-        return f"It carries commits of {lender.name}, which {fate}. Approving it lands those too."
+        return f"It carries commits of {lender.name}, which {fate}."
 
     def vanished(self) -> Json | None:
         if os.path.exists(os.path.join(self.task.path, ".git")):

@@ -1,10 +1,27 @@
-"""Tells a hold that will end by itself from one that needs the operator."""
+"""Tells a hold that will end by itself from one that needs the operator.
+
+A submission that carries another task's unlanded commits is a borrower, and that task its lender.
+"""
 
 from __future__ import annotations
 
 from coordinatord.store.database import Store
-from coordinatord.store.outcomes import State
+from coordinatord.store.outcomes import Reason, State
 from coordinatord.store.records import Submission, Task
+
+
+def held_borrowers(store: Store) -> list[Submission]:
+    held = store.submissions.in_state(State.HELD)
+    return [each for each in held if Reason.FOREIGN_COMMITS in each.detail.get("reasons", ())]
+
+
+def follows_queued_work(store: Store, submission: Submission) -> bool:
+    """Say whether it is held only for work that is queued, after which it goes on by itself."""
+    if submission.detail.get("reasons") != [Reason.FOREIGN_COMMITS]:
+        return False
+    lenders = [store.submissions.last_of_task(each.task_id or 0) for each in submission.borrowed]
+    # A hold for an earlier target has no lender, and only the operator can end it.
+    return bool(lenders) and all(each and each.state is State.QUEUED for each in lenders)
 
 
 def awaited_task(store: Store, submission: Submission) -> Task | None:

@@ -1,5 +1,7 @@
 """A task that starts from another task's unlanded work."""
 
+import pytest
+
 from support.lab import CONFIG, article, eventually
 
 
@@ -58,11 +60,14 @@ def test_it_follows_a_repair_of_the_other_task_and_never_lands_its_work_for_it(s
     assert decided(served, screen) == "landed"
 
 
-def test_if_the_other_task_is_given_up_the_operator_decides(served):
+@pytest.mark.parametrize("is_submitted_first", [True, False])
+def test_if_the_other_task_is_given_up_the_operator_decides(served, is_submitted_first):
     _, screen = pair(served)
-    served.land(screen)
+    if is_submitted_first:
+        served.land(screen)
     served.call("finish", name="api", force=True)
-    assert "was finished" in attention(served)["screen"]["text"]
+    assert "ask the operator" in served.land(screen)["next"] and "api" not in served.files()
+    assert "api, which was finished" in attention(served)["screen"]["text"]
     assert "git merge" in served.call("start", name="late", from_task="api")["error"]["next"]
     served.call("approve", name="screen")
     assert decided(served, screen) == "landed"
@@ -76,6 +81,29 @@ def test_approving_it_does_not_approve_the_work_below(lab):
     assert lab.wait(screen)["follows"] == "api" and "api" not in lab.files()
     lab.call("approve", name="api")
     assert decided(lab, screen) == "landed"
+
+
+def test_work_that_the_operator_cancelled_does_not_land_with_the_approval_of_what_is_above(lab):
+    lab.create(config=CONFIG + '[queue]\nprotected = ["*"]\n').serve()
+    api, screen = pair(lab)
+    assert [lab.land(path)["state"] for path in (api, screen)] == ["held", "held"]
+    lab.call("cancel", name="api", reason="No")
+    lab.wait(screen)
+    lab.call("approve", name="screen")
+    assert lab.wait(screen)["reason"] == "foreign_commits" and "api" not in lab.files()
+    assert attention(lab)["screen"]["text"].endswith("cancelled. Approving it lands those too.")
+    lab.call("approve", name="screen")
+    assert decided(lab, screen) == "landed"
+
+
+def test_work_that_merged_a_queued_task_does_not_need_the_operator(served):
+    api, screen = served.task("api", {"api": "x"}), served.task("screen", {"screen": "x"})
+    served.git("merge", "--no-edit", served.git("rev-parse", "HEAD", cwd=api), cwd=screen)
+    served.land(screen)
+    assert "Approving it lands those too" in attention(served)["screen"]["text"]
+    served.call("pause")
+    served.submit(api)
+    assert "screen" not in attention(served)
 
 
 def test_it_is_refused_once_the_work_below_has_been_reverted(served):
