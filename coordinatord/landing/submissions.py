@@ -50,7 +50,7 @@ class Submissions:
             is_same = each.commit == draft.commit and each.target in (None, draft.target)
             if is_same and draft.commit_message in (None, each.commit_message):
                 return each
-        draft = replace(draft, commit_message=draft.commit_message or self._unused_message(draft))
+        draft = replace(draft, commit_message=draft.commit_message or self.earlier_message(draft))
         if self._table.count_in_state(State.QUEUED) >= MAX_QUEUED:
             raise Error(
                 "queue_full", f"The queue holds {MAX_QUEUED} submissions.", "Submit again later."
@@ -79,10 +79,12 @@ class Submissions:
             self.on_change(new.id)
             return new
 
-    def _unused_message(self, draft: Submission) -> str | None:
-        """A message also serves for the repair of the work that it was given for."""
+    def earlier_message(self, draft: Submission) -> str | None:
+        """Return the task's last message if it still serves: for that work, or for its repair."""
         last = self._table.last_of_task(draft.task_id)
-        if not last or last.id in self.in_flight or last.state in (State.LANDED, State.CANCELLED):
+        if not last or last.state in (State.LANDED, State.CANCELLED):
+            return None
+        if last.id in self.in_flight and last.commit != draft.commit:
             return None
         return last.commit_message
 

@@ -266,9 +266,10 @@ class TaskRunner:
                 reusable_states
             ) or await self._call_in_worktree("submit")
         except Error as error:
-            if error.code not in ("dirty", "nothing_to_land"):
+            if error.code not in ("dirty", "message_refused", "nothing_to_land"):
                 raise
-            if error.code == "dirty" or not (answer := (await self.fetch_history())["landed"]):
+            is_empty = error.code == "nothing_to_land"
+            if not is_empty or not (answer := (await self.fetch_history())["landed"]):
                 return Setback("submit", error.code, error.message, explain(error))
         while answer["state"] == "queued":
             self.show("queue", answer["message"])
@@ -286,7 +287,7 @@ class TaskRunner:
             self.row.stage = "queue"
             self.end("held", answer["message"], reason)
         elif answer["state"] == "cancelled":
-            await self.fail("queue", "cancelled", "Its submission was cancelled.")
+            await self.fail("queue", "cancelled", answer["message"])
         else:
             return Setback.of_rejection(answer)
         return None

@@ -33,6 +33,31 @@ def test_the_hook_judges_and_may_extend_a_message_which_survives_a_repair_and_a_
     assert served.history()[0] == "feat: more"
 
 
+def test_the_hook_also_judges_a_message_that_the_queue_makes(served):
+    served.hook("commit-msg", "head -1 $1 | grep -qE '^(feat: |wip)'", served.repo / ".git")
+    served.call("pause")
+    path = served.task("parser")
+    served.commit(path, {"parse.py": "x"}, "wip")
+    refused = served.call("submit", path)["error"]
+    assert refused["code"] == "message_refused" and "parser: change parse.py" in refused["message"]
+    given = served.call("submit", path, message="feat: add the parser")
+    assert served.call("submit", path)["id"] == given["id"]
+    above = served.task("above", from_task="parser")
+    served.commit(above, {"a": "a"}, "wip")
+    served.commit(above, {"b": "b"}, "feat: add b")
+    served.commit(above, {"c": "c"}, "feat: add c")
+    served.submit(above)
+    served.call("resume")
+    assert served.wait(above)["state"] == "landed"
+    assert served.history()[:2] == ["feat: add b", "feat: add the parser"]
+
+
+def test_a_hook_that_cannot_run_is_not_taken_for_a_wrong_message(served):
+    path = served.task("one", {"a": "a"})
+    served.hook("commit-msg", "no-such-linter", served.repo / ".git")
+    assert served.call("submit", path, message="Add a")["error"]["code"] == "missing_tool"
+
+
 def test_a_new_message_replaces_that_of_a_waiting_merge(lab):
     lab.create(config=CONFIG + '[queue]\nstrategy = "merge"\n').serve().call("pause")
     path = lab.task("one", {"a": "a"})
@@ -53,6 +78,8 @@ def test_a_new_message_replaces_that_of_a_waiting_merge(lab):
         (["WIP: add the parser", "fix"], "add the parser"),
         (["wip", "", "..."], "parser: change parse.py"),
         (["wip\n\nIt reads files."], "parser: change parse.py\n\nwip\n\nIt reads files."),
+        (["Add the parser", "Fixes #12"], "Add the parser\n\nFixes #12"),
+        (["1.2.0"], "1.2.0"),
         (["Wipe the cache", "Fix a typo"], "Wipe the cache\n\nFix a typo"),
     ],
 )

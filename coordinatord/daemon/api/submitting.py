@@ -29,8 +29,11 @@ async def submit(call: Call, message: Prose | None = None) -> Json:
         )
     async with daemon.tasks.locks[task.name]:
         work, merged = await daemon.handover.collect(task, "agents-shim submit")
+        checkout, is_squash = daemon.tasks.checkout(task), daemon.config.queue.strategy == "squash"
         if message is not None:
-            message = await commit_message.judged(daemon.tasks.checkout(task), redact(message))
+            message = await commit_message.check_given(checkout, redact(message))
+        elif is_squash and merged and not daemon.submissions.earlier_message(work.submission):
+            await commit_message.check_default(checkout, work, merged)
         draft = replace(work.submission, commit_message=message)
         await daemon.home.operator_git.run("update-ref", submission_ref(work.commit), work.commit)
 

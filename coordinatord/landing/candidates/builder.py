@@ -101,10 +101,7 @@ class CandidateBuilder:
         ]
         tree = await trees.edit(git, merged.git_merge.tree, {**merged.settled, **numbered.edits})
 
-        not_merged_in, _ = work.split(branches)
-        commits = message.authored(
-            [c for c in not_merged_in if c in merged.commits] or work.commits
-        )
+        commits = message.authored(work, merged)
         files = [numbered.renames[p].path if p in numbered.renames else p for p in change.changes]
         given = work.submission.commit_message
         text = message.compose(commits, work.task.name, tickets, is_squash, given, files)
