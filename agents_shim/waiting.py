@@ -24,11 +24,16 @@ def _tell(task: Client, op: str, event: Json, **facts: object) -> None:
         task.call(op, session=event.get("session_id"), subagent=event.get("agent_id", ""), **facts)
 
 
+def _tmux_pane() -> Json | None:
+    server, pane = os.environ.get("TMUX"), os.environ.get("TMUX_PANE")
+    # $TMUX holds the socket, a process id and a session's number.
+    return {"socket": server.rsplit(",", 2)[0], "id": pane} if server and pane else None
+
+
 def _waits(event: Json, task: Client, kind: str, text: str, **facts: object) -> None:
     if not is_headless():  # There, nobody is asked.
         text = " ".join(redact(text).split())[:MAX_CHARACTERS]
-        pane = os.environ.get("TMUX_PANE")
-        _tell(task, "agent_waits", event, kind=kind, text=text, pane=pane, **facts)
+        _tell(task, "agent_waits", event, kind=kind, text=text, pane=_tmux_pane(), **facts)
 
 
 def on_prompt(event: Json, task: Client) -> None:

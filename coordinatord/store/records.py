@@ -29,6 +29,12 @@ class Worktree(Struct, frozen=True, kw_only=True):
     """The files and folders that the daemon copied in, or that its set-up made."""
 
 
+class TmuxPane(Struct, frozen=True):
+    socket: str
+    """That of its server. Each server numbers its panes from %0."""
+    id: str
+
+
 class Wait(Struct, frozen=True):
     """What an agent is waiting for from a person."""
 
@@ -37,8 +43,8 @@ class Wait(Struct, frozen=True):
     since: float
     session: str
     subagent: str
-    pane: str | None
-    """The tmux pane in which it asks."""
+    pane: TmuxPane | None
+    """Where it asks."""
     command: str
     """The start of the shell command that it wants to run."""
     is_announced: bool = False

@@ -25,6 +25,13 @@ def tidy_name(name: str) -> str:
     return name
 
 
+def require_usable_in_commands(name: str) -> None:
+    """The name is printed in commands for the operator, where it must not act as an option."""
+    if name.startswith("-"):
+        text = "A task's name cannot begin with a dash."
+        raise Error("bad_name", text, "Choose another name.", USAGE)
+
+
 def find_task(store: Store, name: str) -> Task:
     """Return the newest task of this name, finished or not."""
     if tasks := store.tasks.named(tidy_name(name)):

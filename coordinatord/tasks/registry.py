@@ -22,7 +22,7 @@ from coordinatord.store.records import Agent, BuildsOn, Revert, Task
 from coordinatord.system import inspection
 from coordinatord.system.waiting import Bell
 from coordinatord.tasks import push_guard
-from coordinatord.tasks.names import tidy_name
+from coordinatord.tasks.names import require_usable_in_commands, tidy_name
 from coordinatord.tasks.pool import Pool
 from coordinatord.tasks.restore import restore
 from coordinatord.tickets.allocator import TicketAllocator
@@ -127,6 +127,7 @@ class Tasks:
             return Started(await self._resume(existing, request), True, notes)
 
     async def _create(self, request: StartRequest) -> Task:
+        require_usable_in_commands(request.name)
         if self.store.worktrees.count() >= MAX_TASKS:
             raise Error("too_many_tasks", f"There are {MAX_TASKS} live tasks.", "coordinatord gc")
         label = re.sub(r"\W+", "-", request.name)[:40].strip("-") or "task"

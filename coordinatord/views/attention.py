@@ -15,7 +15,7 @@ from agents_shim.text import some
 from coordinatord.config import Config
 from coordinatord.store.database import Store
 from coordinatord.store.outcomes import Reason, Stage, State
-from coordinatord.store.records import Submission, Task, Wait
+from coordinatord.store.records import Submission, Task, TmuxPane, Wait
 from coordinatord.views.answers import approval_command
 from coordinatord.views.lenders import awaited_task, follows_queued_work
 
@@ -35,6 +35,25 @@ def item(
 
 def describe_wait(wait: Wait) -> str:
     return _WAITS[wait.kind] + (f": {wait.text}" if wait.text else ".")
+
+
+def resume_command(task: Task) -> str:
+    """Return the command that puts its client, or else the operator's shell, in its worktree."""
+    agent, program = task.agent, '"$SHELL"'
+    # Not `claude --worktree`, which makes a worktree of its own unless the hooks are installed.
+    if agent and agent.vendor == "anthropic":
+        program = f"claude --resume {agent.session}" if agent.session else "claude"
+    elif agent and agent.vendor == "openai":
+        program = "codex --no-daemon"
+    return f"agents-shim exec {shlex.quote(task.name)} -- {program}"
+
+
+def _command_to_reach(pane: TmuxPane) -> str:
+    """The first half works inside tmux, and the second half outside."""
+    is_default = os.path.basename(pane.socket) == "default"
+    tmux = "tmux" if is_default else f"tmux -S {shlex.quote(pane.socket)}"
+    target = shlex.quote(pane.id)
+    return f"{tmux} switch-client -t {target} || {tmux} attach -t {target}"
 
 
 def cause_of(submission: Submission) -> str:
@@ -77,23 +96,14 @@ class TaskNeeds:
         agent = self.task.agent
         return bool(agent and agent.pid and not agent.ended)
 
-    def _resume_command(self) -> str:
-        """Return the command that puts an agent, or else the operator's shell, in its worktree."""
-        agent = self.task.agent
-        if agent and agent.vendor == "anthropic":
-            resume = f" --resume {agent.session}" if agent.session else ""
-            return f"claude --worktree {self._word}{resume}"
-        program = "codex --no-daemon" if agent and agent.vendor == "openai" else '"$SHELL"'
-        return f"agents-shim exec {self._word} -- {program}"
-
     def _repair_command(self) -> str:
         has_writer = self.config and self.config.roles.writer
-        return f"coordinatord repair {self._word}" if has_writer else self._resume_command()
+        return f"coordinatord repair {self._word}" if has_writer else resume_command(self.task)
 
     def wait(self, wait: Wait) -> Json:
         pid = self.task.agent.pid if self.task.agent else None
         step = f"Answer it in its terminal{f' (pid {pid})' if pid else ''}."
-        command = f"tmux switch-client -t {shlex.quote(wait.pane)}" if wait.pane else step
+        command = _command_to_reach(wait.pane) if wait.pane else step
         return self._item("waiting", describe_wait(wait), command) | {"since": wait.since}
 
     def outcome(self) -> Json | None:
@@ -103,7 +113,7 @@ class TaskNeeds:
             text = f"Failed at the {failure.stage} stage. {failure.message}"
             if last and last.reason and last.reason.stage == failure.stage:
                 text = f"Its writer gave up. {cause_of(last)}"
-            return self._item("failed", text, self._resume_command(), "show")
+            return self._item("failed", text, resume_command(self.task), "show")
         if not last:
             return None
         if last.state is State.HELD:
@@ -152,7 +162,7 @@ class TaskNeeds:
 
     def ended_without_submitting(self) -> Json:
         text = "Its agent has ended, and submitted nothing."
-        return self._item("abandoned", text, self._resume_command())
+        return self._item("abandoned", text, resume_command(self.task))
 
     def stranded(self, unsubmitted: frozenset[str], uncommitted: frozenset[str]) -> Json | None:
         """Return the item for the work that an agent which has ended left behind."""
@@ -160,7 +170,7 @@ class TaskNeeds:
             text = (
                 f"Its agent has ended, leaving uncommitted work in {some(sorted(uncommitted), 3)}."
             )
-            return self._item("abandoned", text, self._resume_command())
+            return self._item("abandoned", text, resume_command(self.task))
         if not unsubmitted:
             return None
         text = (

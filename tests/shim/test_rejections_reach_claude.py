@@ -125,3 +125,11 @@ def test_a_fork_is_guarded_only_if_it_came_from_a_task(lab, offline):
         offline.claude("Go on", "--resume", session, "--fork-session", *ALLOWED)
     assert 'belongs to the task "forked"' in offline.results("TASKS")[0]
     assert lab.git("status", "--porcelain") == "?? own"
+
+
+def test_the_command_for_stranded_work_resumes_its_conversation(lab, offline):
+    offline.play({"JOB": [bash("touch half"), DONE, bash("touch rest")]})
+    offline.claude("JOB", "-w", "left", *ALLOWED)
+    [item] = eventually(lambda: lab.call("status")["attention"])
+    offline.claude("Go on", *ALLOWED, launcher=("sh", "-c", f'{item["command"]} "$@"'))
+    assert {"half", "rest"} <= {file.name for file in lab.task("left").iterdir()}

@@ -37,18 +37,24 @@ def test_a_prompt_is_shown_until_its_agent_goes_on_and_is_announced_once(lab):
     path = lab.create(config=NOTIFYING).serve().task("stuck")
     fire(lab, "PermissionRequest", path, {"CLAUDE_CODE_SESSION_ATTENDED": "0"}, **MAKE)
     assert not waits(lab)
-    fire(lab, "PermissionRequest", path, {"TMUX_PANE": "%7"}, **MAKE)
+    fire(lab, "PermissionRequest", path, {"TMUX": "/t/default,1,0", "TMUX_PANE": "%7"}, **MAKE)
     for _ in range(2):
         fire(lab, "Notification", path, notification_type="permission_prompt", message="Needed")
     [told] = eventually(lambda: news(lab))
     fire(lab, "PostToolUse", path, agent_id="helper", **MAKE)
     [item] = waits(lab.crash().serve())
     assert item["text"] == "Its agent waits for permission: Bash: make 'all' make install"
-    assert item["command"] == "tmux switch-client -t %7"
+    assert item["command"] == "tmux switch-client -t %7 || tmux attach -t %7"
     assert (told["event"], told["task"], told["message"]) == ("waiting", "stuck", item["text"])
     fire(lab, "PostToolUse", path, **MAKE)
     assert not waits(lab) and len(lab.entries("waiting")) == 1
     assert not list((lab.repo / ".git/coordinatord/waiting").iterdir())
+
+
+def test_a_pane_is_named_with_its_server_unless_that_is_the_default_one(served):
+    tmux = {"TMUX": "/t/my agents,1,0", "TMUX_PANE": "%7"}
+    fire(served, "PermissionRequest", served.task("stuck"), tmux, **MAKE)
+    assert waits(served)[0]["command"].startswith("tmux -S '/t/my agents' switch-client -t %7")
 
 
 def test_an_idle_agent_needs_the_operator_only_while_its_work_is_not_handed_in(served):

@@ -5,7 +5,7 @@ import sys
 
 from coordinatord.views.terminal import clip
 
-from support.lab import eventually, write
+from support.lab import CONFIG, eventually, write
 
 
 def attention(lab):
@@ -33,6 +33,27 @@ def test_status_and_report_agree_and_the_operator_can_submit_stranded_work(lab):
     eventually(lambda: "Add a" in lab.run("coordinatord", "status").stdout)
     assert list(attention(lab)) == ["half"]
     assert "half: Its agent has ended" in lab.crash().run("coordinatord", "report").stdout
+
+
+def test_no_name_becomes_an_option_in_the_operators_command(served):
+    assert served.call("start", name=" --force")["error"]["code"] == "bad_name"
+
+
+def test_claude_is_resumed_in_the_tasks_worktree_also_without_the_hooks(served):
+    write(served.root, {"bin/claude": "#!/bin/sh\necho ran >> notes\n"})
+    served.env["PATH"] = f"{served.root}/bin:{served.env['PATH']}"
+    served.run("agents-shim", "exec", "a draft", "--", "claude")
+    served.run("sh", "-c", attention(served)["a draft"]["command"])
+    assert (served.task("a draft") / "notes").read_text() == "ran\nran\n"
+
+
+def test_held_work_says_that_it_is_not_gated_and_a_reason_that_nobody_hears_is_pointed_out(lab):
+    lab.create(config=CONFIG + '[queue]\nprotected = ["*"]\n').serve().switch("hold")
+    leave(lab, "left", "echo a > a && git add a && git commit -qm 'Add a' && agents-shim submit")
+    assert eventually(lambda: attention(lab))["left"]["text"].endswith("have not run on it yet.")
+    cancelled = lab.call("cancel", name="left", reason="Call it b")
+    told = lab.run("sh", "-c", cancelled["next"], stdin="agents-shim status", env={"SHELL": "sh"})
+    assert "Call it b" in told.stdout
 
 
 def test_a_conflict_says_why_and_a_failed_repair_is_listed_once(served):

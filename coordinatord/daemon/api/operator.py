@@ -16,6 +16,7 @@ from coordinatord.tasks.names import find_task, split_commit
 from coordinatord.tasks.registry import require_may_act_on
 from coordinatord.views import overview
 from coordinatord.views.answers import outcome
+from coordinatord.views.attention import resume_command
 
 
 @operation("ping")
@@ -113,13 +114,19 @@ async def approve(call: Call, name: Word) -> Json:
 async def cancel(call: Call, name: Word, reason: Prose | None = None) -> Json:
     task = find_task(call.daemon.store, name)
     require_may_act_on(call.caller, task)
+    call.daemon.cleanup.notice_endings()
     if call.daemon.submissions.in_flight:
         await call.daemon.tip.refresh(1)
 
     def withdraw() -> Json:
-        if cancelled := call.daemon.submissions.cancel(task, reason, by_operator=not call.caller):
-            return outcome(cancelled[-1]) | {"next": None, "exit": 0}
-        raise Error("not_queued", f"{name} has nothing in the queue.", "coordinatord status")
+        cancelled = call.daemon.submissions.cancel(task, reason, by_operator=not call.caller)
+        if not cancelled:
+            raise Error("not_queued", f"{name} has nothing in the queue.", "coordinatord status")
+        answer = outcome(cancelled[-1]) | {"next": None, "exit": 0}
+        if reason and (agent := call.daemon.store.tasks[task.id].agent) and agent.ended:
+            answer["lines"] = ["Its agent has ended, and learns the reason only if it is resumed."]
+            answer["next"] = resume_command(task)
+        return answer
 
     return await call.once(withdraw)
 

@@ -15,7 +15,7 @@ from agents_shim.protocol import WAITING_FOLDER, Json
 from agents_shim.text import redact
 from coordinatord.daemon.api.base import Call, SessionId, Word, operation
 from coordinatord.store.outcomes import State
-from coordinatord.store.records import Agent, Task, Wait, WaitKind
+from coordinatord.store.records import Agent, Task, TmuxPane, Wait, WaitKind
 from coordinatord.views.attention import describe_wait
 
 
@@ -50,7 +50,7 @@ async def agent_waits(
     subagent: Word,
     kind: WaitKind,
     text: Word,
-    pane: Word | None = None,
+    pane: TmuxPane | None = None,
     command: Word = "",
     is_unanswered: bool = False,
 ) -> Json:
