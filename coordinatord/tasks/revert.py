@@ -59,18 +59,27 @@ class Reverter:
 
     async def _landings_of(self, name: str, commit: str | None) -> list[Submission]:
         """Return the landings to revert, oldest first."""
-        name, landed = find_task(self.store, name).name, list[Submission]()
-        for task in self.store.tasks.named(name):
-            landed = landed or [
-                each
-                for each in self.store.submissions.of_task(task.id)
-                if each.landing and each.landing.commit.startswith(commit or "")
-            ]
-        show = f"coordinatord show {shlex.quote(name)}"
+        task = find_task(self.store, name)
+        name, show = task.name, f"coordinatord show {shlex.quote(task.name)}"
+        under_this_name = [
+            each
+            for namesake in reversed(self.store.tasks.named(name))
+            for each in self.store.submissions.of_task(namesake.id)
+            if each.landing
+        ]
+        # An earlier task of the same name is other work, so only its commit selects it.
+        if commit:
+            landed = [each for each in under_this_name if _landing(each).commit.startswith(commit)]
+        else:
+            landed = [each for each in under_this_name if each.task_id == task.id]
         if not landed:
             where = f" as {commit}" if commit else ""
-            advice = f"{show}. What is still in the queue is taken out by `coordinatord cancel`."
-            raise Error("not_landed", f"Nothing of {name} has landed{where}.", f"See {advice}")
+            advice = (
+                f"See {show}. What is still in the queue is taken out by `coordinatord cancel`."
+            )
+            if under_this_name and not commit:
+                advice += f" For an earlier task of this name: `{_command(under_this_name[-1])}`."
+            raise Error("not_landed", f"Nothing of {name} has landed{where}.", advice)
         if not (landed := [each for each in landed if not each.reverted_by]):
             raise Error("already_reverted", f"{name} has already been reverted.", show)
         git, tip = self.room.git, self.room.tip.commit
@@ -115,7 +124,6 @@ class Reverter:
         ours = await trees.scaffold(git, tree, [own], "Later work")
         merged = await self._merge(await trees.scaffold(git, f"{own}^^{{tree}}", [own]), ours)
         if not merged.clean:
-            pinned = shlex.quote(f"{landed.task}@{landing.commit[:10]}")
             raise Error(
                 "conflict",
                 f"Undoing {landing.commit[:10]} conflicts with work that landed after it, in "
@@ -123,12 +131,12 @@ class Reverter:
                 by_hand
                 if own != landing.commit
                 else "Revert the task's landings one at a time, newest first, as in "
-                f"`coordinatord revert {pinned}`.",
+                f"`{_command(landed)}`.",
             )
         return await trees.edit(git, merged.git_merge.tree, {**merged.settled})
 
     def _shares_its_commit(self, landed: Submission) -> bool:
-        """Release 0.1.0 did not keep each task's own commit when a forge squashed a batch."""
+        """A landing stored by release 0.1.0 has only the commit into which a forge squashed it."""
         return any(
             each.id != landed.id and _landing(each).commit == _landing(landed).commit
             for each in self.store.submissions.in_state(State.LANDED)
@@ -164,6 +172,11 @@ def with_waivers(draft: Submission, task: Task) -> Submission:
     """Once someone has changed the daemon's commit, it is judged like any other work."""
     is_as_made = task.revert and task.revert.commit == draft.commit
     return replace(draft, approved=WAIVED) if is_as_made else draft
+
+
+def _command(landed: Submission) -> str:
+    """Return the command that reverts just this landing."""
+    return f"coordinatord revert {shlex.quote(f'{landed.task}@{_landing(landed).commit[:10]}')}"
 
 
 def _landing(landed: Submission) -> Landing:

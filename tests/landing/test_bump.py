@@ -1,6 +1,6 @@
 """The operator puts a task first."""
 
-from support.lab import eventually
+from support.lab import CONFIG, eventually
 
 
 def order(lab):
@@ -38,3 +38,19 @@ def test_a_bump_overtakes_a_running_gate_and_takes_along_what_it_builds_on(serve
     served.switch("hold", False)
     served.wait(first)
     assert order(served) == ["below", "above", "first"]
+
+
+def test_a_red_batch_with_bumped_work_does_not_give_way_to_later_work(lab):
+    lab.create({"salt": "x"}, CONFIG + "[queue]\nslots = 1\n").serve().switch("hold")
+    lab.call("pause")
+    lab.submit(lab.task("urgent", {"urgent": "x"}))
+    lab.submit(lab.task("culprit", {"water": "x"}))
+    lab.call("bump", name="urgent")
+    eventually(lambda: sum("position" in s for s in lab.call("status")["submissions"]) == 2)
+    lab.call("resume")
+    eventually(lambda: [run["tasks"] for run in lab.queue()["running"]] == [["urgent", "culprit"]])
+    later = [lab.submit(lab.task(name, {name: "x"})) for name in "abc"]
+    eventually(lambda: sum("position" in s for s in lab.call("status")["submissions"]) == 5)
+    lab.switch("hold", False)
+    lab.wait(later[0])
+    assert order(lab)[0] == "urgent"

@@ -1,6 +1,8 @@
 """The operator takes a landing back."""
 
 import json
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -128,3 +130,22 @@ def test_work_can_be_reverted_again_once_a_rewind_has_removed_its_revert(served)
     served.call("resume")
     assert live_tasks(served)["regret"] == "landed"
     assert revert(served, "regret")["state"] == "landed" and "regret" not in served.files()
+
+
+def test_an_earlier_task_of_the_same_name_is_reverted_only_by_its_commit(served):
+    served.landed("fix", {"old": "x"})
+    served.call("finish", name="fix")
+    served.task("fix", {"new": "x"})
+    refused = served.call("revert", name="fix")["error"]
+    assert refused["code"] == "not_landed"
+    assert served.run("sh", "-c", refused["next"].split("`")[3]).returncode == 0
+    assert decided(served, "revert-fix")["state"] == "landed" and "old" not in served.files()
+
+
+def test_a_squashed_batch_that_the_first_release_stored_is_not_reverted_for_one_task(served):
+    served.burst([served.task(name, {name: "x"}) for name in "ab"])
+    [state] = (served.crash().repo / ".git/coordinatord").glob("*.db")
+    with closing(sqlite3.connect(state)) as database, database:
+        as_stored = "json_set(json_remove(landing, '$.candidate'), '$.commit', ?)"
+        database.execute(f"UPDATE submissions SET landing = {as_stored}", served.history("%H")[:1])
+    assert served.serve().call("revert", name="a")["error"]["code"] == "shared_commit"
