@@ -129,6 +129,7 @@ class Parts:
         self.workers.keep_running("pool of worktrees", self.pool.keep_full)
         self.workers.keep_running("watch on agents", self.cleanup.keep_watch)
         self.workers.keep_running("watch for conflicts", self.forecast.follow_target)
+        self.workers.keep_running("finishing of reverts", self.reverter.finish_landed)
         if awake.COMMAND:
             self.workers.keep_running("guard against sleep", self._stay_awake_for_the_queue)
 
@@ -143,7 +144,6 @@ class Parts:
         while True:
             await wait_until(True)
             await first_of(awake.stay_awake, lambda: wait_until(False))
-        self.workers.keep_running("finishing of reverts", self.reverter.finish_landed)
 
     async def reload(self, surely: bool = False) -> None:
         """Take up any change to coordinator.toml, and return once tickets follow it."""
