@@ -84,9 +84,8 @@ def rebase(world, name, onto="origin/main", how="carefully"):
 
 def _note_repeated_landings(world, task):
     """Git does not know a squashed commit, so it may add again what has landed and gone since."""
-    gone = marks_in(world.git("log", "-p", "--text", "main", cwd=world.remote)) - world.marks_at(
-        "main", world.remote
-    )
+    ever_landed = marks_in(world.git("log", "-p", "--text", "main", cwd=world.remote))
+    gone = ever_landed - world.marks_at("main", world.remote)
     world.record.copied |= gone & world.marks_at("HEAD", task.path)
 
 
