@@ -82,7 +82,7 @@ class Merger:
             and await self._has_lost(work, last_own)
         ):
             is_rewritten = True
-            numbered = {*drafts, *(draft.rename.path for draft in drafts.values())}
+            numbered = await self._names_of_live_articles(onto, drafts)
             await self._apply_rewrite(tip, merged, work, last_own, numbered)
         if new_drafts := [
             p for p in changes if p not in drafts and self._allocator.catalogue.covering(p)
@@ -168,6 +168,17 @@ class Merger:
         return any((commit.email, commit.date) in authored for commit in work.commits) or any(
             meant_now.get(path) == change for path, change in meant_then.items()
         )
+
+    async def _names_of_live_articles(
+        self, onto: str, drafts: Mapping[str, LandedDraft]
+    ) -> set[str]:
+        """Return both names of each draft, unless its article has been deleted or moved since.
+
+        Such a draft is merged like any other file, so it does not come back under a new number.
+        """
+        names = [(path, draft.rename.path) for path, draft in drafts.items()]
+        found = await self._git.describe(f"{onto}:{numbered}" for _, numbered in names)
+        return {name for both, file in zip(names, found, strict=True) if file for name in both}
 
     async def _apply_rewrite(
         self, tip: str, merged: Merged, work: Work, landed: Prior, numbered: set[str]

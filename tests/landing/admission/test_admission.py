@@ -342,3 +342,12 @@ def test_a_new_environment_file_with_a_secret_is_held_and_an_example_is_not(lab)
     line = "API_TOKEN=q7Zr81xKw0Pd93\n"
     assert lab.land(lab.task("leak", {"web/.env": line}))["reason"] == "known_secret"
     assert lab.outcome("example", {".env.example": line}) == "landed"
+
+
+def test_an_amend_does_not_bring_back_an_article_that_was_deleted_since(served):
+    path = served.landed("writer", article("ants"))
+    served.landed("editor", {"posts/sp-152-ants.md": None})
+    write(path, {"page.txt": "more\n"})
+    served.git("commit", "-qa", "--amend", "--no-edit", cwd=path)
+    assert served.land(path)["state"] == "landed"
+    assert (served.files("posts"), served.read("page.txt")) == ([], b"more\n")
