@@ -10,11 +10,14 @@ from agents_shim.text import some
 from coordinatord.config import Target
 from coordinatord.landing.verdicts import ERROR_LINE, Failing, StepKind, Verdict
 from coordinatord.store.outcomes import RESUBMIT, Reason, Refusal, State
+from coordinatord.worktrees.workspace import PREFIX
 
 HEADLINE_CHARACTERS = 200
 TESTS_SHOWN = 5
 # A wrapper's own complaint, which only repeats that something below it failed.
 _ECHO = re.compile(r"(?i)^(make(\[\d+\])?: \*\*\*|npm (err|error)|\W*ELIFECYCLE)|\b0 (error|fail)")
+# Without this start, a path is short enough to read, and is right in the agent's own worktree too.
+_SLOT_FOLDER = re.compile(rf"(?<![^\s\"'(])/\S*/{PREFIX}\d+/")
 _TIME_TAKEN = re.compile(r"(?i)\W*(finished|done|completed|time|duration|elapsed)\b\D{0,9}\d")
 
 
@@ -35,7 +38,7 @@ def main_complaint(output: str) -> str:
     lines = [line.strip() for line in output.splitlines()]
     lines = [line for line in lines if re.search(r"\w", line) and not _ECHO.search(line)]
     closing = (line for line in reversed(lines) if not _TIME_TAKEN.match(line))
-    return next(filter(ERROR_LINE.search, lines), next(closing, ""))
+    return _SLOT_FOLDER.sub("", next(filter(ERROR_LINE.search, lines), next(closing, "")))
 
 
 def failure(verdict: Verdict, where: str = "") -> str:

@@ -8,7 +8,9 @@ from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
 from typing import NamedTuple
 
-ERROR_LINE = re.compile(r"(?i)\b(error|fail(ed|ure|s)?|fatal|panic(ked)?|assert\w*)\b|\S:\d+:|✖|❌")
+ERROR_LINE = re.compile(
+    r"(?i)\b(error|fail(ed|ure|s)?|fatal|panic(ked)?|assert\w*)\b|error: |\S:\d+:|✖|❌"
+)
 
 
 class StepKind(Enum):

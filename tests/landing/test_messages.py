@@ -16,7 +16,14 @@ Finished in 101ms on 8 files using 2 threads.
 
 @pytest.mark.parametrize(
     ("output", "start"),
-    [(FORMATTER, "Format issues"), ("a.py:1: error: no\nFound 1 error\n", "a.py:1")],
+    [
+        (FORMATTER, "Format issues"),
+        (
+            "CommandError: Conflicting migrations detected.\nTo fix them run a merge.\n",
+            "CommandError",
+        ),
+        ("  /data/shop-25a4/coord-slot-0/lib/main.js:4:2: Extra semicolon.\n", "lib/main.js:4:2"),
+    ],
 )
-def test_the_fault_is_quoted_and_not_the_time_taken(output, start):
+def test_the_line_that_names_the_fault_is_quoted(output, start):
     assert main_complaint(output).startswith(start)

@@ -173,3 +173,7 @@ def test_alembic_gets_a_check_for_two_heads(propose):
     found = propose({"db/script.py.mako": "", "uv.lock": "", "test_a.py": ""})
     assert found.gates["tests"] == "uv run --locked pytest -q"
     assert "get_current_head" in found.gates["migration-heads"]
+
+
+def test_a_check_of_migrations_does_not_stand_in_for_tests(propose):
+    assert propose({"db/script.py.mako": "", "app.py": ""}).gates == {}

@@ -99,6 +99,8 @@ class Proposal:
 
     def _choices(self) -> list[Choice]:
         tests, checks = self.test_scripts, self._ci.checks
+        if not (tests or checks):
+            return []  # A check of migrations alone would let all other work land untested.
         main_job = next((each.origin for each in tests if each.origin), None)
         in_main_job = [each for each in checks if each.origin == main_job]
         # What CI does before its tests may build what they need.
