@@ -27,6 +27,8 @@ class FirstSettings:
     counter: str | None = None
     series: Mapping[str, SeriesSettings] = field(default_factory=dict)
     left_out: list[LeftOut] = field(default_factory=list)
+    unproven: list[str] = field(default_factory=list)
+    """The names of the gates that the rehearsal had no time to run to their end."""
     notes: list[str] = field(default_factory=list)
     failures: dict[str, StepResult] = field(default_factory=dict)
     """The steps that stay in the settings although they failed, by name."""
@@ -103,6 +105,9 @@ class FirstSettings:
             yield from (f"  {describe(each)}" for each in self.left_out[:MAX_LEFT_OUT_SHOWN])
         if (more := len(self.left_out) - MAX_LEFT_OUT_SHOWN) > 0:
             yield f"  {more} more are listed at the end of coordinator.toml."
+        if self.unproven:
+            names = ", ".join(self.unproven)
+            yield f"Kept, but not yet seen to pass: {names}. `coordinatord doctor` runs them."
         yield from self.notes
         for name, failure in self.failures.items():
             yield f"On {target}, the {name} {failure.text}."

@@ -133,6 +133,7 @@ def _answer(layout: Layout, draft: FirstSettings) -> Json:
         "counter": draft.counter,
         "series": list(draft.series),
         "left_out": [each._asdict() for each in draft.left_out],
+        "unproven": draft.unproven,
         "failed": list(draft.failures),
         "message": f"Wrote {layout.config}{', but the rehearsal failed' if failure else ''}.",
         "lines": list(draft.summary()),

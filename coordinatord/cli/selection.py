@@ -28,7 +28,7 @@ CHECK_SECONDS = 120.0
 # Towards the end, a smaller share of the time would be too short for any step.
 LEAST_SHARE_SECONDS = 15.0
 MAX_GUESSES = 10
-_NO_TIME = "no time was left to try it"
+_OUT_OF_TIME = StepResult(False, "could not be tried in the time that was left")
 _Tried = list[tuple[Script, StepResult]]
 
 
@@ -70,7 +70,7 @@ async def rehearse_and_select(
         )
     if limit.was_reached:
         draft.notes.append(
-            "To try more, delete coordinator.toml and run `init` with a longer --time-limit."
+            "The time ran out. To try more, delete coordinator.toml and raise --time-limit."
         )
     return draft
 
@@ -124,7 +124,7 @@ class _Selection:
         if attempts:
             return attempts[0]
         draft = without_rehearsal(self._proposal, self._settings.config.target)
-        draft.notes.append("The set-up did not end in time, so no gate is proven.")
+        draft.unproven = [gate.name for gate in draft.gates]
         return draft
 
     async def _attempt(self, plan: SetUpPlan, overrides: Environment) -> FirstSettings | None:
@@ -158,7 +158,7 @@ class _Selection:
         for script in guess.generators:
             if not (seconds := min(self._limit.share, CHECK_SECONDS)):
                 self._limit.was_reached = True
-                _leave_out_guess(draft, guess, _NO_TIME)
+                _leave_out_guess(draft, guess, "no time was left to look for its generator")
                 return
             generated = Generated(guess.paths, plan.command_for(script), seconds)
             if await self._rehearsal.writes(generated, guess.least_kept):
@@ -171,7 +171,10 @@ class _Selection:
 
     async def _choose_check(self, choice: Choice, plan: SetUpPlan, draft: FirstSettings) -> None:
         tried = await self._try(choice, plan, CHECK_SECONDS)
-        if tried[-1][1].passed:
+        script, result = tried[-1]
+        # A busy machine must not mean fewer gates. A wrong gate is noticed; a missing one is not.
+        is_likely_fine = result is _OUT_OF_TIME and not self._proposal.lacks_preparation(script)
+        if result.passed or is_likely_fine:
             _keep(draft, choice, plan, tried)
         else:
             draft.left_out += [script.left_out(_why(result)) for script, result in tried]
@@ -189,16 +192,10 @@ class _Selection:
         tried = await self._try(choice, plan, self._limit.left)
         last = tried[-1][1]
         at_fault = [each for each in tried if not self._may_fail_unprepared(each[0])]
-        if last.passed:
+        if last.passed or last is _OUT_OF_TIME:
             _keep(draft, choice, plan, tried)
             if advice.ran_no_tests(last.output):
                 draft.notes.append(f"The gate {choice.name} found no tests, so it proves little.")
-        elif last.timed_out:
-            _keep(draft, choice, plan, tried)
-            draft.notes.append(
-                f"The gate {choice.name} did not end in time, so it is not proven. "
-                "`coordinatord doctor` runs it to its end."
-            )
         elif at_fault:
             script, result = at_fault[0]
             _add_gate(draft, choice.name, plan.command_for(script))
@@ -215,21 +212,25 @@ class _Selection:
         tried, limit = _Tried(), self._limit
         for script in choice.scripts:
             available = limit.left if choice is self._proposal.choices[-1] else limit.share
-            result = StepResult(False, _NO_TIME, timed_out=True)
+            result = _OUT_OF_TIME
             if available:
                 gate = Gate(choice.name, plan.command_for(script), min(available, most_seconds))
                 result = await self._rehearsal.gate(gate, self._may_fail_unprepared(script))
+            if result.timed_out and available <= most_seconds:
+                result = _OUT_OF_TIME
             tried.append((script, result))
-            limit.was_reached |= result.timed_out and available <= most_seconds
-            if result.passed or result.timed_out:
+            limit.was_reached |= result is _OUT_OF_TIME
+            if result.passed or result.timed_out or result is _OUT_OF_TIME:
                 break
         return tried
 
 
 def _keep(draft: FirstSettings, choice: Choice, plan: SetUpPlan, tried: _Tried) -> None:
     """Make a gate of the script that was tried last, and leave out the others."""
-    *failed, (chosen, _) = tried
+    *failed, (chosen, last) = tried
     _add_gate(draft, choice.name, plan.command_for(chosen))
+    if not last.passed:
+        draft.unproven.append(draft.gates[-1].name)
     draft.left_out += [script.left_out(_why(result)) for script, result in failed]
     reason = f"`{chosen.text}` runs the same tests"
     draft.left_out += [
@@ -238,8 +239,8 @@ def _keep(draft: FirstSettings, choice: Choice, plan: SetUpPlan, tried: _Tried) 
 
 
 def _why(result: StepResult) -> str:
-    if result.timed_out:
-        return _NO_TIME if result.text == _NO_TIME else f"it {result.text}"
+    if result.timed_out or result is _OUT_OF_TIME:
+        return f"it {result.text}"
     complaint = main_complaint(result.output)[:120].rstrip(".")
     return f"on the target it {result.text}" + (f" ({complaint})" if complaint else "")
 
