@@ -156,7 +156,8 @@ async def _commands(layout: Layout, config: Config) -> AsyncIterator[Check]:
         yield Check("gate", "warning", "there is none, so work lands untested", "Add a [[gate]].")
     for name, command in commands:
         words = (word for word in command.split() if not re.match(r"\w+=", word))
-        if program := next(words, "").strip("\"'(;"):
+        # Finding one of the shell's own commands would say nothing about the program after it.
+        if (program := next(words, "").strip("\"'(;")) not in ("", ".", "source", "cd", "export"):
             asked = f"command -v -- {shlex.quote(program)}"
             found = await processes.run(asked, layout.checkout, timeout=CHECK_SECONDS)
             advice = "Install it, or stop the daemon and start it from a shell that has it."

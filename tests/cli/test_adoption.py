@@ -245,6 +245,11 @@ def test_doctor_is_all_clear_only_while_work_can_land(lab):
     assert conclusion() == (0, "Not all clear: 1 warning.")
 
 
+def test_doctor_does_not_vouch_for_a_gate_by_its_first_shell_command(lab):
+    answer = lab.create(config=settings("cd . && frobnicate")).operator("doctor", "--no-rehearse")
+    assert "gate tests" not in [check["name"] for check in answer["checks"]]
+
+
 def test_doctor_fails_while_no_task_can_start(lab):
     lab.create(config=settings(setup="echo no luck; false")).serve()
     assert failures(lab.operator("doctor"))["tasks"]["output"] == "no luck"
