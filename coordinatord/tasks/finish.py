@@ -14,6 +14,7 @@ from agents_shim.protocol import Error, Json
 from agents_shim.text import some
 from coordinatord.landing.submissions import Submissions
 from coordinatord.store.database import Store
+from coordinatord.store.outcomes import State
 from coordinatord.store.records import Removal, Task
 from coordinatord.system import inspection
 from coordinatord.system.waiting import unstoppable
@@ -80,13 +81,18 @@ class Finisher:
             return f"uncommitted changes: {some(state.dirty) or state.operation}"
         if waiting := self.store.submissions.open_of_task(task.id):
             return f"a submission that is {waiting[-1].state}"
-        # The commit from which it was started is the other task's work, and not its own.
-        origin = {task.builds_on.commit} if task.builds_on else set()
-        for commit in {state.head, branch or state.head} - origin:
+        for commit in {state.head, branch or state.head} - {self._commit_to_disregard(task)}:
             _, merged = await self.handover.preview(task, commit)
             if not (merged and merged.empty):
                 return f"commits that have not landed, up to {commit[:10]}"
         return None
+
+    def _commit_to_disregard(self, task: Task) -> str | None:
+        """Return the commit that it began at, if that is another task's or a cancelled revert."""
+        last = self.store.submissions.last_of_task(task.id)
+        if task.revert and last and last.state is State.CANCELLED:
+            return task.revert.commit
+        return task.builds_on.commit if task.builds_on else None
 
     async def _require_idle(self, checkout: Checkout, caller: int | None) -> None:
         if users := await anyio.to_thread.run_sync(inspection.working_in, checkout.path, caller):

@@ -157,15 +157,19 @@ class Reverter:
         return next(name for name in names if not self.store.tasks.named(name))
 
     async def finish_landed(self) -> None:
-        """No agent comes back to finish such a task, so remove its worktree once it has landed."""
         while True:
             tip = self.room.tip.commit
             for task in self.store.tasks.live_reverts():
-                if not task.agent and self.store.submissions.last_landed_of_task(task.id):
-                    with suppress(Error, OSError):  # Someone works in it. `gc` takes it later.
-                        await self.finisher.finish(task)
+                if self.store.submissions.last_landed_of_task(task.id):
+                    await self.finish_unless_used(task)
             if tip == self.room.tip.commit:
                 await self.room.tip.moved.wait()
+
+    async def finish_unless_used(self, task: Task) -> None:
+        """No agent comes back to finish a revert that has landed or was cancelled."""
+        if not task.agent:
+            with suppress(Error, OSError):  # Someone works in it.
+                await self.finisher.finish(task)
 
 
 def with_waivers(draft: Submission, task: Task) -> Submission:

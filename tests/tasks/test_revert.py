@@ -149,3 +149,14 @@ def test_a_squashed_batch_that_the_first_release_stored_is_not_reverted_for_one_
         as_stored = "json_set(json_remove(landing, '$.candidate'), '$.commit', ?)"
         database.execute(f"UPDATE submissions SET landing = {as_stored}", served.history("%H")[:1])
     assert served.serve().call("revert", name="a")["error"]["code"] == "shared_commit"
+
+
+def test_a_cancelled_revert_leaves_no_task_unless_someone_has_worked_in_it(served):
+    served.landed("regret", {"regret": "x"})
+    served.call("pause")
+    served.call("cancel", name=served.call("revert", name="regret")["task"])
+    assert live_tasks(served) == {"regret": "landed"}
+    again = served.call("revert", name="regret")["task"]
+    write(served.task(again), {"note": "x"})
+    served.call("cancel", name=again)
+    assert again in live_tasks(served)

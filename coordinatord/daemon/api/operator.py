@@ -128,7 +128,10 @@ async def cancel(call: Call, name: Word, reason: Prose | None = None) -> Json:
             answer["next"] = resume_command(task)
         return answer
 
-    return await call.once(withdraw)
+    answer = await call.once(withdraw)
+    if task.revert:
+        await call.daemon.reverter.finish_unless_used(task)
+    return answer
 
 
 @operation("release")
