@@ -171,10 +171,9 @@ class _Selection:
 
     async def _choose_check(self, choice: Choice, plan: SetUpPlan, draft: FirstSettings) -> None:
         tried = await self._try(choice, plan, CHECK_SECONDS)
-        script, result = tried[-1]
+        last = tried[-1][1]
         # A busy machine must not mean fewer gates. A wrong gate is noticed; a missing one is not.
-        is_likely_fine = result is _OUT_OF_TIME and not self._proposal.lacks_preparation(script)
-        if result.passed or is_likely_fine:
+        if last.passed or last is _OUT_OF_TIME:
             _keep(draft, choice, plan, tried)
         else:
             draft.left_out += [script.left_out(_why(result)) for script, result in tried]

@@ -104,19 +104,12 @@ def test_unseen_commands_get_no_secret_no_database_and_no_way_to_push(lab, is_gi
     assert (lab.gate_runs("seen"), lab.git("ls-remote", "origin", "pushed")) == (seen, "")
 
 
-def test_at_the_time_limit_gates_are_kept_unproven(lab):
-    files = {"test.sh": "sleep 600", "lint.sh": "test ! -e ugly"}
-    files |= workflow("sh test.sh", "sh lint.sh")
-    answer = lab.create(files, config=None).operator("init", "--time-limit", "2")
-    assert answer["unproven"] == list(answer["gates"])
-    assert (answer["unproven"], answer["failed"]) == (["tests", "lint"], [])
-    assert "--time-limit" in answer["lines"][-1]
-
-
-def test_slow_tests_are_kept_even_if_ci_prepares_them(lab):
+def test_at_the_time_limit_gates_are_kept_unproven_even_if_ci_prepares_them(lab):
     files = {"test.sh": "sleep 600", "lint.sh": "test ! -e ugly"}
     lab.create(files | workflow("./prepare", "sh test.sh", "sh lint.sh"), config=None)
-    assert "tests" in lab.operator("init", "--time-limit", "3")["gates"]
+    answer = lab.operator("init", "--time-limit", "3")
+    assert answer["unproven"] == list(answer["gates"]) == ["tests", "lint"]
+    assert (answer["failed"], "--time-limit" in answer["lines"][-1]) == ([], True)
 
 
 def test_tests_that_fail_without_what_only_ci_prepares_are_left_out_at_their_first_failure(lab):
