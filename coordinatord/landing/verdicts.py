@@ -78,5 +78,7 @@ class EarlyStop(NamedTuple):
     """When a run may be stopped before its end."""
 
     stop_at_failure: bool = False
+    only_in_first_half: bool = False
+    """Let a run go on if it fails late. Its rest then costs less than another red run would."""
     least_patience: float | None = None
     """Stop a gate that has taken several times its usual length, and at least these seconds."""

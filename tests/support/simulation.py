@@ -294,8 +294,9 @@ class _Gates:
             and limits
             and limits.stop_at_failure
         ):
-            failing = [min(failing, key=self._moment_of)]
-            length = self._moment_of(failing[0])
+            first = min(failing, key=self._moment_of)
+            if not (limits.only_in_first_half and self._moment_of(first) > 0.5):
+                failing, length = [first], self._moment_of(first)
         await _spend(length)
         if failing:
             return self._red(failing, length)

@@ -163,6 +163,7 @@ def test_a_pytest_probe_says_which_files_it_loaded(checkout):
     checkout.write(tests | {"used.py": "", "other.py": ""})
     results = checkout.run("pytest", ["test_used.py::test_it"]).results
     assert results.loaded == {"test_used.py", "used.py"}
+    assert (results.planned, results.share_done) == (1, 1)
 
 
 def test_a_pytest_probe_for_another_runner_runs_nothing_and_passes(checkout):

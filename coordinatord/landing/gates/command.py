@@ -57,7 +57,11 @@ async def run_gate(
             await anyio.sleep(POLL_SECONDS)
         # The failure's message may follow its name.
         await anyio.sleep(POLL_SECONDS)
-        if anyio.current_time() < stop_before:
+        share_done = watcher.results().share_done
+        if share_done is None and usual_seconds:
+            share_done = (anyio.current_time() - began) / usual_seconds
+        is_too_late = limits.only_in_first_half and (share_done or 0) > 0.5
+        if anyio.current_time() < stop_before and not is_too_late:
             has_failed_early = True
             stop.cancel()
 

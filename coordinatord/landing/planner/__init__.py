@@ -20,6 +20,8 @@ from coordinatord.store.facts import TrackRecord
 
 # A red batch gives way only to this many fresh submissions, and only while there are few of them.
 ENOUGH_BEHIND, MAX_RED_BATCHES = 3, 3
+# A batch of this size may well hold a second fault.
+LARGE_BATCH = 8
 # The least seconds after which a run counts as overdue: at first, and once a batch has hung.
 OVERDUE_SECONDS, SEARCH_OVERDUE_SECONDS = 60.0, 3.0
 
@@ -247,6 +249,7 @@ class Planner:
         is_searching_whole = any(not batch.tests for batch in self._red_batches)
         return EarlyStop(
             can_search and not is_searching_whole,
+            len(self.running[job].members) >= LARGE_BATCH and not self.suspects,
             SEARCH_OVERDUE_SECONDS if has_hung else OVERDUE_SECONDS,
         )
 
@@ -286,7 +289,7 @@ class Planner:
             )
         if not (kept or in_order) and self._give_way(chain[green:], coming):
             return Decision(again=True)
-        chores = [*self.suspects.jobs({link.submission for link in chain}), *checks]
+        chores = [*self.suspects.jobs({link.submission for link in chain}, coming), *checks]
         chores.sort(
             key=lambda chore: (self.suspects.may_hang(chore[0]), chore[0] not in self.running)
         )
@@ -317,9 +320,11 @@ class Planner:
                 if left and not batch.is_follow_up:
                     self._unreproduced = batch
                 continue
-            is_alone = len(left) == 1 and not batch.is_follow_up
+            is_alone, is_guess = len(left) == 1 and not batch.is_follow_up, False
             if batch.tests and (is_alone or (len(batch.in_doubt) == 1 and batch.is_reproduced)):
                 culprits = left[-1:]
+            elif batch.tests and (guess := batch.sole_involved) and self.odds.is_guessing_cheaper:
+                culprits, is_guess = [guess], True
             elif not batch.tests and len(left) == 1:
                 culprits = left
             elif not batch.tests and named and self.odds.trusts_hints:
@@ -335,7 +340,7 @@ class Planner:
                     ahead,
                     batch.tests,
                     was_named=is_named,
-                    was_guessed=is_named and len(left) > 1,
+                    was_guessed=is_guess or (is_named and len(left) > 1),
                     was_searched_for=is_silent,
                     was_reproduced=bool(batch.tests) and batch.is_reproduced,
                 )

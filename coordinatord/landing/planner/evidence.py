@@ -43,6 +43,13 @@ class RedBatch:
     def in_doubt(self) -> list[int]:
         return [member for member in self.members if member not in self.cleared]
 
+    @property
+    def sole_involved(self) -> int | None:
+        """The member that probably causes a failure which a probe has reproduced, if one does."""
+        likely = [each for each in self.in_doubt if each in self.involved or each in self.named]
+        is_clear = self.is_reproduced and len(likely) == 1 and likely[0] in self.involved
+        return likely[0] if is_clear else None
+
     def follow_up(self, lineup: Collection[int]) -> RedBatch | None:
         """Return the search for the other tests, which is cheaper than another red run."""
         members = [member for member in self.everyone if member in lineup]
@@ -88,7 +95,7 @@ class Suspect:
     was_named: bool = False
     """Whether the failure names a file that it changed."""
     was_guessed: bool = False
-    """Whether only that name picked it out of several."""
+    """Whether only a hint picked it out of several."""
     was_searched_for: bool = False
     """Whether whole runs were spent on finding it."""
     was_reproduced: bool = False

@@ -24,6 +24,8 @@ MAX_WRONG_HINTS = 3
 # A probe lands nothing, so it must be this much cheaper than a whole run.
 PROBE_SHARE = 0.5
 PROBES_TO_BLAME = 3
+# Checking a hint takes two probes. Acting on it wastes about one run in ten times.
+GUESSING_SHARE = 0.05
 # Probes that are not used are not timed. So their last time fades, until they are tried again.
 PROBE_FORGETTING = 0.95
 
@@ -66,6 +68,12 @@ class Odds:
         """Until both kinds of run have been timed, probes are assumed to pay."""
         run, probe = self.record.run_seconds, self.record.probe_seconds
         return run is None or probe is None or probe < PROBE_SHARE * run
+
+    @property
+    def is_guessing_cheaper(self) -> bool:
+        """Say whether to act on a good hint at once, instead of checking it with more probes."""
+        run, probe = self.record.run_seconds or self._longest_red_run, self.record.probe_seconds
+        return self.trusts_hints and (probe or 0) > GUESSING_SHARE * run
 
     def is_blame_cheap(self, waiting: int) -> bool:
         """Say whether confirming a suspect by probes delays the others by under a run in all."""

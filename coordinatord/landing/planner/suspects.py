@@ -41,7 +41,7 @@ class Suspects(dict[int, Suspect]):
         self.pop(submission, None)
         self._flakes.pop(submission, None)
 
-    def jobs(self, in_chain: Collection[int]) -> list[tuple[Job, bool]]:
+    def jobs(self, in_chain: Collection[int], coming: int) -> list[tuple[Job, bool]]:
         """Return each suspect's next job, and whether that goes before the queue's own runs."""
         unexplained = [s for s in self.values() if not (s.is_target_cleared or s.green_without)]
         jobs = []
@@ -51,7 +51,7 @@ class Suspects(dict[int, Suspect]):
             patience = HANGING_PATIENCE if self.may_hang(job) else PATIENCE
             doubts_target = job.purpose is Purpose.CONTROL and len(unexplained) >= SUSPICIOUS
             is_due = suspect.waited >= patience or (
-                bool(job.tests) and self._probe_goes_first(suspect, len(in_chain))
+                bool(job.tests) and self._probe_goes_first(suspect, len(in_chain) + coming)
             )
             jobs.append((job, doubts_target or is_due))
         return jobs
@@ -125,15 +125,17 @@ class Suspects(dict[int, Suspect]):
         ) and suspect.other_failures < MAX_FLAKES:
             # This is a new accusation, which needs all three facts of its own.
             suspect.other_failures += 1
+            suspect.works_on_target.clear()
+            suspect.green_without.clear()
             suspect.use_whole_runs()
             return Conclusion(Ruling.SUSPECTED, submission, verdict)
         suspect.failures += 1
         # The run that a wrong hint came from may have failed for another's fault.
-        is_first_evidence = suspect.was_guessed and not suspect.was_named
         is_consistent = suspect.was_named or suspect.was_reproduced
+        is_first_evidence = suspect.was_guessed and not is_consistent
         if suspect.failures < self._odds.reruns_needed(verdict, is_consistent) + is_first_evidence:
             return None
-        if suspect.was_named:
+        if suspect.was_named or (suspect.was_guessed and is_consistent):
             self._odds.note_hint(was_right=True)
         self._odds.note_outcome(was_silent_fault=suspect.was_searched_for)
         return Conclusion(Ruling.GUILTY, submission, verdict)

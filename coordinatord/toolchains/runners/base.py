@@ -32,6 +32,13 @@ class TestResults:
     """Whether a known runner started, even if it ran no test."""
     loaded: frozenset[str]
     """In a probe: the checkout's files that the tests loaded, if the runner can tell."""
+    planned: int
+    """How many tests the runner has said that it will run, or 0."""
+
+    @property
+    def share_done(self) -> float | None:
+        done = len(self.failed) + len(self.passed) + len(self.skipped)
+        return done / self.planned if self.planned else None
 
 
 class Tally:
@@ -44,10 +51,12 @@ class Tally:
         self._files: dict[str, str] = {}
         self._has_runner = False
         self._loaded: set[str] = set()
+        self._planned = 0
         self._snapshot: TestResults | None = None
 
-    def note_runner(self, loaded: Collection[str] = ()) -> None:
-        if loaded or not self._has_runner:
+    def note_runner(self, loaded: Collection[str] = (), planned: int = 0) -> None:
+        if loaded or planned or not self._has_runner:
+            self._planned += planned
             self._loaded.update(loaded)
             self._has_runner, self._snapshot = True, None
 
@@ -70,6 +79,7 @@ class Tally:
                 files=dict(self._files),
                 has_runner=self._has_runner,
                 loaded=frozenset(self._loaded),
+                planned=self._planned,
             )
         return self._snapshot
 

@@ -17,6 +17,7 @@ class Event(msgspec.Struct):
     message: str = ""
     file: str = ""
     loaded: frozenset[str] = frozenset()
+    planned: int = 0
 
 
 class EventFile:
@@ -42,4 +43,4 @@ class EventFile:
             if event.id:
                 tally.add(event.id, event.outcome, event.message, event.file)
             else:
-                tally.note_runner(event.loaded)
+                tally.note_runner(event.loaded, event.planned)

@@ -35,7 +35,7 @@ def random_night(seed, **more):
         "outside_pushes": [chance.uniform(0, 20) for _ in range(chance.randint(0, 3))],
         "checks": [chance.uniform(0, 20) for _ in range(2)],
         "conflicts": {n: chance.randint(1, n - 1) for n in everyone[1:] if chance.random() < 0.1},
-        "probe_time": chance.choice([0.05, 0.05, 0.8]),
+        "probe_time": chance.choice([0.02, 0.1, 0.8]),
         "loads": chance.choice([None, lambda test: [test], lambda test: [test - 2, test + 1]]),
     }
     return Night(arrivals, seed=seed, **night | more)
@@ -106,11 +106,22 @@ def test_two_bad_branches_of_sixteen_cost_the_good_few_runs_of_waiting(output, m
 
 def test_the_files_that_a_failing_test_loads_shorten_the_search():
     def probes(loads):
-        night = Night([0] * 64, {43}, output="test", loads=loads)
+        night = Night([0] * 64, {43}, output="test", probe_time=0.02, loads=loads)
+        night.record.run_seconds = 60
         return Simulation(night).run().runs["probe"]
 
     assert probes(lambda test: [test]) <= probes(None) - 3
     assert probes(lambda test: [60]) <= probes(None) + 2
+
+
+def test_where_probes_are_dear_the_one_whose_file_was_loaded_is_set_aside_at_once():
+    def play(loads):
+        night = Night([0] * 64, {20}, output="test", probe_time=0.2, loads=loads)
+        return Simulation(night).run()
+
+    right, wrong = play(lambda test: [test]), play(lambda test: [7])
+    assert (right.runs, list(right.rejected)) == ({"prefix": 2, "probe": 2}, [20])
+    assert (list(wrong.suspected), list(wrong.rejected)) == ([7, 20], [20])
 
 
 def test_a_lone_bad_branch_is_rejected_within_a_run_by_probes_alone():

@@ -65,6 +65,9 @@ class Reporter:
         elif report.skipped or (report.passed and report.when == "call"):
             self.outcomes[report.nodeid] = report.outcome
 
+    def pytest_collection_finish(self, session: Any) -> None:
+        self.write({"planned": len(session.items)})
+
     def pytest_collectreport(self, report: Any) -> None:
         test_id = self.test_id(report.nodeid)
         if report.failed:
