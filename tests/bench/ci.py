@@ -16,7 +16,7 @@ from support.gitea_server import running_gitea
 from support.lab import TARGET
 from support.simulation import Night, Simulation
 
-BRANCHES, ARRIVALS_PER_RUN, TEST_SECONDS = 100, 4, 8
+BRANCHES, ARRIVALS_PER_RUN, TEST_SECONDS = 100, 4, 16
 CI_SCRIPT = f"sleep {TEST_SECONDS}\n! ls | grep -q ^bad\n"
 
 

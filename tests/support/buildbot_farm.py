@@ -14,6 +14,7 @@ from support.lab import eventually, write
 MASTER = """\
 from buildbot.plugins import reporters, schedulers, steps, util, worker
 from buildbot.util.httpclientservice import HTTPClientService
+from buildbot_gitea.webhook import GiteaHandler
 
 # buildbot-gitea 1.8 still calls this, which Buildbot 4 no longer has.
 HTTPClientService.checkAvailable = staticmethod(lambda name: None)
@@ -24,6 +25,16 @@ script = util.Interpolate(
 )
 build = util.BuildFactory([steps.ShellCommand(command=script, logEnviron=False)])
 ours = util.ChangeFilter(branch_re="coordinatord/ci/.*")
+
+
+class Handler(GiteaHandler):
+    def process_delete(self, payload, event_type, codebase):
+        for running in list(self.master.botmaster.builders["tests"].building):
+            if running.getProperty("branch") == payload["ref"].removeprefix("refs/heads/"):
+                running.stopBuild("Its branch was deleted.")
+        return []
+
+
 BuildmasterConfig = {{
     "workers": [worker.Worker(name, "scratch-password", max_builds=1) for name in names],
     "protocols": {{"pb": {{"port": "tcp:{worker_port}:interface=127.0.0.1"}}}},
@@ -36,7 +47,7 @@ BuildmasterConfig = {{
     "services": [reporters.GiteaStatusPush("{site}", "{token}")],
     "www": {{
         "port": "tcp:{web_port}:interface=127.0.0.1",
-        "change_hook_dialects": {{"gitea": {{"onlyIncludePushCommit": True}}}},
+        "change_hook_dialects": {{"gitea": {{"class": Handler, "onlyIncludePushCommit": True}}}},
     }},
     "buildbotURL": "http://127.0.0.1:{web_port}/",
     "buildbotNetUsageData": None,
@@ -80,7 +91,7 @@ def _is_listening(port):
 
 @contextmanager
 def running_buildbot(lab, gitea, workers):
-    """Run the repository's ci.sh on each push to one of the queue's branches."""
+    """Run the repository's ci.sh on each push to one of the queue's branches, until it is deleted."""
     farm, ports = BuildbotFarm(lab), {"worker_port": free_port(), "web_port": free_port()}
     about = {"workers": workers, "url": gitea.url, "site": gitea.site, "token": gitea.token}
     write(lab.root, {"buildbot/master/master.cfg": MASTER.format(**about, **ports)})
@@ -99,7 +110,9 @@ def running_buildbot(lab, gitea, workers):
             "url": f"http://127.0.0.1:{ports['web_port']}/change_hook/gitea",
             "content_type": "json",
         }
-        gitea.api("hooks", {"type": "gitea", "config": hook, "events": ["push"], "active": True})
+        gitea.api(
+            "hooks", {"type": "gitea", "config": hook, "events": ["push", "delete"], "active": True}
+        )
         yield farm
     finally:
         farm.kill_all()
