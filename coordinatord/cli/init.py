@@ -87,7 +87,7 @@ async def _draft(
     if not (draft.gates or no_gate):
         raise _no_gate(draft.left_out)
     if draft.gates and all(each.name != TESTS for each in draft.gates):
-        draft.notes.append("No gate runs the tests. If the project has any, add a [[gate]].")
+        draft.notes.append("No gate runs the tests. Add a [[gate]] for any that can pass here.")
     draft.protected = detect.scripts(draft.main_gate or "", files)
     draft.counter, draft.series = counter, detect.series(files, counted)
     await _choose_route(git, draft)

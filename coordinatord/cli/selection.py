@@ -70,7 +70,7 @@ async def rehearse_and_select(
         )
     if limit.was_reached:
         draft.notes.append(
-            "The time ran out. To try more, delete coordinator.toml and raise --time-limit."
+            "A step ran out of time. To try it, delete coordinator.toml and raise --time-limit."
         )
     return draft
 
