@@ -180,6 +180,8 @@ class Queue:
         self.publisher.forget_bypass()
         if "ci_not_started" in self.state.codes:
             self.store.facts.usual_checks.set([])
+        if self.state.is_blocked(Part.CI) and self.state.codes & {"ci_not_started", "ci_stalled"}:
+            self.publisher.branches.give_up_runs()
         if was_blocked:
             self.restart()
         self.state.set_paused(False)

@@ -30,6 +30,8 @@ class ScratchBranch(Struct, frozen=True):
     has_request: bool = False
     has_ended: bool = False
     """Whether CI has ended on it, so that there is nothing to cancel."""
+    push: int | None = None
+    """The id of the stored push that its request is to land."""
     kept_for: Push | None = None
     """The push whose request stays open, with its approvals, until these submissions are back."""
 

@@ -91,7 +91,7 @@ def _is_listening(port):
 
 @contextmanager
 def running_buildbot(lab, gitea, workers):
-    """Run the repository's ci.sh on each push to one of the queue's branches, until it is deleted."""
+    """Run ci.sh on each of the queue's branches, until that branch is deleted."""
     farm, ports = BuildbotFarm(lab), {"worker_port": free_port(), "web_port": free_port()}
     about = {"workers": workers, "url": gitea.url, "site": gitea.site, "token": gitea.token}
     write(lab.root, {"buildbot/master/master.cfg": MASTER.format(**about, **ports)})

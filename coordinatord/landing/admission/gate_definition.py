@@ -26,6 +26,8 @@ class GateDefinitions:
     async def changed_parts(self, change: ProposedChange) -> list[CommandPart]:
         git, commands = self._git, [gate.run for gate in change.config.gates]
 
+        forge = change.config.target.forge
+        commands += filter(None, (forge.checks, forge.view, forge.merge))
         ci_parts = []
         if change.config.ci_gate:
             ci_parts = [CommandPart(path) for path in change.changes if ci_files.defines_ci(path)]

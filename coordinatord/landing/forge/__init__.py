@@ -60,7 +60,7 @@ class Forge:
 
     def __init__(self, room: CleanRoom, checkout: Path, target: Target) -> None:
         self._room, self._target = room, target
-        self._commands = ForgeCommands(target, checkout)
+        self._commands = ForgeCommands(room, target, checkout)
         self._known_host: Host | None = None
         self._required: Sequence[str] = ()
         self._required_at = -math.inf
@@ -82,10 +82,10 @@ class Forge:
     async def omits_known_commits(self) -> bool:
         return not self.checks_command and (await self._host()).omits_known_commits
 
-    async def required_checks(self) -> Sequence[str]:
+    async def required_checks(self, max_age: float = RULES_MAX_AGE_SECONDS) -> Sequence[str]:
         if self._target.forge.checks:
             return ()
-        if anyio.current_time() - self._required_at > RULES_MAX_AGE_SECONDS:
+        if anyio.current_time() - self._required_at >= max_age:
             with expecting_known_shape():
                 self._required = await (await self._host()).required_checks()
             self._required_at = anyio.current_time()
@@ -98,6 +98,12 @@ class Forge:
             return await self._commands.checks(head)
         with expecting_known_shape():
             return judge(await (await self._host()).checks_on(head.commit), required, usual)
+
+    async def late_checks_on(self, commit: str) -> set[str]:
+        """Return the names of the checks that an outside CI has put on a commit."""
+        with expecting_known_shape():
+            checks = await (await self._host()).checks_on(commit)
+        return {check.name for check in checks if check.may_come_late}
 
     async def view(self, head: Head) -> RequestView:
         with expecting_known_shape():

@@ -54,6 +54,13 @@ class RequestView(NamedTuple):
     """Whether it is worth asking the forge to merge now."""
     is_merging: bool | None = None
     """Whether the forge is going to merge it by itself, if the forge says."""
+    has_other_commit: bool = False
+
+    @classmethod
+    def with_other_commit(cls, url: str, approval: Approval) -> RequestView:
+        """Someone else has pushed to its branch, or the forge does not show our push yet."""
+        report = ChecksReport(CheckState.MISSING)
+        return cls(RequestState.OPEN, url, report, approval, False, has_other_commit=True)
 
 
 class Protection(NamedTuple):

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Collection
 from pathlib import Path
 
 from agents_shim.text import redact, tail
-from coordinatord.config import Target
+from coordinatord.config import MAX_CI_SLOTS, Target
+from coordinatord.git.clean_room import CleanRoom
 from coordinatord.landing.forge.base import (
     CALL_SECONDS,
     ForgeError,
@@ -23,8 +25,9 @@ _VIEW_WORDS = ("none", "open", "failed", "closed", "merged")
 
 
 class ForgeCommands(Requests):
-    def __init__(self, target: Target, checkout: Path) -> None:
-        self._target, self._checkout = target, checkout
+    def __init__(self, room: CleanRoom, target: Target, checkout: Path) -> None:
+        self._room, self._target, self._checkout = room, target, checkout
+        self._handed_out: deque[str] = deque(maxlen=MAX_CI_SLOTS)
 
     async def checks(self, head: Head) -> ChecksReport:
         word, rest_of_line, output = await self._ask("checks", head, _CHECK_WORDS)
@@ -69,6 +72,9 @@ class ForgeCommands(Requests):
             "COORDINATORD_METHOD": method or self._target.merge_method or "rebase",
             "COORDINATORD_TITLE": title,
         }
+        if head.commit not in self._handed_out:
+            await self._room.hand_out(head.commit)  # The command may ask git about it.
+            self._handed_out.append(head.commit)
         lines: list[str] = []
         done = await processes.run(
             getattr(self._target.forge, name),

@@ -46,6 +46,7 @@ _MERGE_METHODS: dict[MergeMethod, str] = {
     "squash": "allow_squash_merge",
     "merge": "allow_merge_commits",
 }
+_TOKEN_ADVICE = "Start the daemon with a GITEA_TOKEN that may write to the repository"
 _JOB_LINK = re.compile(r"/actions/runs/\d+/jobs/\d+\Z")
 _TIME_OF_LINE = re.compile(r"(?m)^\d{4}-\d\d-\d\dT\S+Z ")
 
@@ -111,7 +112,7 @@ class Gitea(Host):
         if status == 404 and body is None:
             return None
         self._authorization = None
-        advice = "Set GITEA_TOKEN for the daemon" if status in (401, 403, 404) else ""
+        advice = _TOKEN_ADVICE if status in (401, 403, 404) else ""
         said = " ".join(redact(text).split())[:300]
         raise ForgeError(f"Gitea answered {path} with status {status}: {said}", advice)
 
@@ -121,7 +122,7 @@ class Gitea(Host):
             self._authorization = None
             raise ForgeError(
                 f"Gitea does not show {path} of {self._address.repository}.",
-                "Set GITEA_TOKEN for the daemon",
+                _TOKEN_ADVICE,
             )
         try:
             return json.loads(text or "null")
@@ -188,18 +189,22 @@ class Gitea(Host):
         if request["state"] == "closed":
             state = RequestState.MERGED if request["merged"] else RequestState.CLOSED
             return RequestView(state, request["html_url"])
+        if request["head"]["sha"] != head.commit:
+            return RequestView.with_other_commit(
+                request["html_url"], await self._approval_of(request)
+            )
         protection, report = await self._branch(), ChecksReport(CheckState.PASSED)
         if protection["enable_status_check"]:
             checks = await self.checks_on(head.commit)
             report = judge(checks, _required_by(protection), may_skip=True)
-        approval = await self._approval(request["number"], protection["required_approvals"])
+        approval = await self._approval_of(request)
         may_merge = report.state is CheckState.PASSED and request["mergeable"]
         return RequestView(RequestState.OPEN, request["html_url"], report, approval, may_merge)
 
-    async def _approval(self, number: int, needed: int) -> Approval:
-        if not needed:
+    async def _approval_of(self, request: Any) -> Approval:
+        if not (needed := (await self._branch())["required_approvals"]):
             return Approval.NOT_NEEDED
-        reviews = await self._get(f"pulls/{number}/reviews?limit=50")
+        reviews = await self._get(f"pulls/{request['number']}/reviews?limit=50")
         states = [each["state"] for each in reviews if each["official"] and not each["dismissed"]]
         if states.count("APPROVED") >= needed:
             return Approval.GIVEN

@@ -213,8 +213,7 @@ class GitHub(Host):
         state = RequestState(request["state"].lower())
         approval = _APPROVALS.get(request["reviewDecision"], Approval.NOT_NEEDED)
         if state is RequestState.OPEN and request["headRefOid"] != head.commit:
-            report = ChecksReport(CheckState.MISSING)  # GitHub shows a new commit a little late.
-            return RequestView(state, request["url"], report, approval, may_merge=False)
+            return RequestView.with_other_commit(request["url"], approval)
         status = request["mergeStateStatus"]
         # If only some other rule is left, an attempt to merge makes GitHub name that rule.
         is_due = report.state is CheckState.PASSED and status == "BLOCKED"

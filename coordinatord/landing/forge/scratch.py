@@ -40,7 +40,14 @@ class ScratchBranches:
 
     def is_inherited(self, commit: str) -> bool:
         """Say whether an earlier daemon left this commit's checks running."""
-        return any(each.commit == commit and not each.kept_for for each in self._inherited.values())
+        return any(
+            each.commit == commit and not (each.has_ended or each.kept_for or each.push)
+            for each in self._inherited.values()
+        )
+
+    def give_up_runs(self) -> None:
+        """Have the next engine start new runs, instead of picking these up."""
+        self._fact.set([replace(branch, has_ended=True) for branch in self._fact.get()])
 
     @contextmanager
     def using(self, branch: ScratchBranch) -> Iterator[None]:
@@ -57,7 +64,7 @@ class ScratchBranches:
         self._kept_until[name] = anyio.current_time() + STRAGGLER_SECONDS
 
     def leave(self, branch: ScratchBranch) -> None:
-        """Have a branch removed: at once, or when what it is kept for has left the queue."""
+        """Have a branch removed: at once, or when what it is for has left the queue."""
         self._save(branch)
         self._bell.ring()
 
@@ -65,15 +72,14 @@ class ScratchBranches:
     def kept_requests(self) -> list[tuple[str, Push]]:
         return [(each.name, each.kept_for) for each in self._fact.get() if each.kept_for]
 
-    def take_back(self, name: str) -> None:
-        self._inherited.pop(name, None)
-        self._fact.set([branch for branch in self._fact.get() if branch.name != name])
-
     def _save(self, branch: ScratchBranch) -> None:
         self._fact.set([*(each for each in self._fact.get() if each.name != branch.name), branch])
 
     def _is_unused(self, branch: ScratchBranch) -> bool:
         table, now = self._store.submissions, anyio.current_time()
+        if branch.push:
+            push = self._store.pushes.get(branch.push)
+            return not push or push.commit != branch.commit
         if branch.kept_for:
             members = table.with_ids(branch.kept_for.submissions)
             return any(each.state is not State.QUEUED for each in members)

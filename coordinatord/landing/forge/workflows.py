@@ -10,7 +10,7 @@ from coordinatord.toolchains import ci_files
 CI_BRANCHES = "coordinatord/ci/"
 TRIGGER_ADVICE = (
     f"Have CI run on pushes to {CI_BRANCHES}**. In a workflow, add this line under `on:` `push:` "
-    f'`branches:`\n    - "{CI_BRANCHES}**"'
+    f'`branches:`   - "{CI_BRANCHES}**"'
 )
 
 

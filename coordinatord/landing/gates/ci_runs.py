@@ -16,6 +16,7 @@ from coordinatord.landing.forge.base import ForgeError, Head, RequestState
 from coordinatord.landing.forge.checks import CheckResult, ChecksReport, CheckState, EndedChecks
 from coordinatord.landing.forge.remote import Remote, push_output
 from coordinatord.landing.forge.scratch import ScratchBranches
+from coordinatord.landing.forge.usual_checks import UsualChecks
 from coordinatord.landing.forge.workflows import (
     CI_BRANCHES,
     TRIGGER_ADVICE,
@@ -26,9 +27,6 @@ from coordinatord.landing.gates.steps import Subject
 from coordinatord.landing.skip_marks import SKIP_MARK
 from coordinatord.store.facts import Facts, ScratchBranch
 from coordinatord.worktrees.setup import digest
-
-# With nothing known of a CI's checks, a first pass must hold this long, since more may report.
-SETTLING_SECONDS = 5.0
 
 
 class PushRefused(Error):
@@ -56,6 +54,7 @@ class BranchRuns:
 
     def __post_init__(self) -> None:
         self._ignores_our_branches = False
+        self._usual_checks = UsualChecks(self.forge, self.facts, self.room.tip)
         self._last_troubled: str | None = None
 
     @property
@@ -133,18 +132,22 @@ class BranchRuns:
 
     async def report(self, head: Head, seconds: float) -> ChecksReport:
         """Ask for the checks, which were started this many seconds ago."""
-        if required := self.require or await self.forge.required_checks():
-            return await self.forge.checks(head, required)
-        if self._ignores_our_branches and not self.forge.checks_command:
-            return ChecksReport(CheckState.MISSING)  # What reports is then a preview or a bot.
-        usual = self.facts.usual_checks.get()
-        report = await self.forge.checks(head, usual=usual)
-        if report.state is CheckState.PASSED and not usual and _late_names(report):
-            await anyio.sleep(SETTLING_SECONDS)
-            report = await self.forge.checks(head)
-        if report.state is CheckState.PASSED and _late_names(report) != usual:
-            self.facts.usual_checks.set(_late_names(report))
+        if self.require or self.forge.checks_command:
+            return await self.forge.checks(head, self.require)
+        required = await self.forge.required_checks()
+        report = await self._report_given(head, required)
+        if report.state is CheckState.PASSED:
+            # The target's rules may have become stricter since they were last read.
+            current = await self.forge.required_checks(max_age=0)
+            return report if current == required else await self._report_given(head, current)
         return report
+
+    async def _report_given(self, head: Head, required: Sequence[str]) -> ChecksReport:
+        if required:
+            return await self.forge.checks(head, required)
+        if self._ignores_our_branches:
+            return ChecksReport(CheckState.MISSING)  # What reports is then a preview or a bot.
+        return await self._usual_checks.judge(head)
 
     def trouble_before_start(
         self, head: Head, report: ChecksReport, seconds: float, has_ever_passed: bool
@@ -167,10 +170,6 @@ class BranchRuns:
                 "the gate's `require`."
             )
         return troubles.not_started(report, head.branch, advice)
-
-
-def _late_names(report: ChecksReport) -> list[str]:
-    return sorted(check.name for check in report.checks if check.may_come_late)
 
 
 class RequestRuns(BranchRuns):

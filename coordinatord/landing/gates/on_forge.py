@@ -85,8 +85,12 @@ class ForgeSteps:
             subject = subject._replace(commit=latest.commit or subject.commit)
         return verdict
 
-    async def control(self, target: Subject, step: Step) -> Verdict:
-        return await self._gates[step].run(target, Purpose.CONTROL)
+    async def control(self, target: Subject, step: Step, was_red: bool) -> Verdict:
+        """One failure may be a flake, so only a second one makes the target red."""
+        verdict = await self._gates[step].run(target, Purpose.CONTROL)
+        if verdict.failed and not was_red:
+            return await self._gates[step].run(target, Purpose.CONTROL)
+        return verdict
 
     def note_request_checks(self, subject: Subject, ended: EndedChecks) -> Verdict:
         self._request_runs.note_failed_request(ended)

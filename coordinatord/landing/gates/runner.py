@@ -163,7 +163,7 @@ class Gates:
         """Run one step on the target itself. No remembered pass can say whether it works now."""
         subject = await self.target_subject(tip)
         if step in self.on_forge.steps:
-            return await self.on_forge.control(subject, step)
+            return await self.on_forge.control(subject, step, was_red)
         async with self._slot() as slot:
             if step == SET_UP:
                 slot.forget_set_up()

@@ -9,6 +9,8 @@ from coordinatord.landing.forge.checks import CheckState
 from coordinatord.landing.forge.pace import Pace
 
 STALLED_SECONDS = 3600.0
+# A forge may show the old commit for this long after a push.
+LAG_SECONDS = 10.0
 # A forge refuses to merge while it is still working out whether it can.
 MERGE_TRIES = 3
 # A forge's merge queue may throw a request out for a flake, so it gets a second chance.
@@ -102,6 +104,10 @@ class OpenRequest:
         view, request = self._view, f"The pull request {self.url}"
         if view.state is not RequestState.OPEN:
             return None
+        if view.has_other_commit and self._since_news.elapsed > LAG_SECONDS:
+            text = f"{request} has commits that the queue did not push, and has not gated."
+            advice = "Close it, which holds its submissions. Make that change in a task."
+            return Error("request_waiting", text, advice)
         if view.approval is Approval.AWAITED:
             advice = "Someone with write access, other than its author, has to approve it there."
             return Error("request_waiting", f"{request} waits for a review.", advice)

@@ -118,21 +118,26 @@ class PullRequests(RemoteTarget):
         for branch, earlier in self._branches.kept_requests:
             if earlier.submissions == push.submissions:
                 with self._store.transaction():
-                    self._branches.take_back(branch)
                     fact.set((_name(push), branch))
+                    self._record_branch(push)
         if fact.get()[0] == _name(push):
             await self._push_branch(push, lease=None)
 
+    def _record_branch(self, push: Push) -> None:
+        """It is then removed with the push, even if the route has been changed by then."""
+        branch = ScratchBranch(
+            *self._head(push), self.settings.remote, has_request=True, push=push.id
+        )
+        self._branches.leave(branch)
+
     async def _push_branch(self, push: Push, lease: str | None) -> None:
-        head = self._head(push)
+        self._record_branch(push)
         try:
-            await self._deliver(push, f"refs/heads/{head.branch}", lease)
+            await self._deliver(push, f"refs/heads/{self._head(push).branch}", lease)
         except (Refusal, UnexplainedRefusal):
             # The queue will try another batch, for which this push must not be reused.
             with self._store.transaction():
                 self._store.pushes.delete(push.id)
-                if lease is None:
-                    self._branches.leave(ScratchBranch(*head, self.settings.remote, True))
             raise
 
     async def _take_next_step(self, push: Push, request: OpenRequest) -> None:
@@ -184,7 +189,9 @@ class PullRequests(RemoteTarget):
         body = f"Numbered and gated by coordinatord on top of {push.base[:10]}:\n\n" + "\n".join(
             rows
         )
-        await (await self._forge.requests()).open(head, f"Land {some(tasks, 3)}"[:200], body)
+        # A forge that squashes takes the title as the subject.
+        title = (len(tasks) == 1 and push.landings[0].subject) or f"Land {some(tasks, 3)}"
+        await (await self._forge.requests()).open(head, title[:200], body)
         self._log.record(
             "requested", f"Opened a pull request for {some(tasks)}.", commit=push.commit
         )
@@ -208,7 +215,7 @@ class PullRequests(RemoteTarget):
         self._withdrawn = _name(push)
         has_ended = view.state is RequestState.MERGED
         self._branches.leave(
-            ScratchBranch(*head, self.settings.remote, bool(kept_for), has_ended, kept_for)
+            ScratchBranch(*head, self.settings.remote, bool(kept_for), has_ended, kept_for=kept_for)
         )
         return not has_ended
 

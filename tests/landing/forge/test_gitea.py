@@ -141,3 +141,19 @@ def test_init_chooses_pull_requests_only_where_pushes_are_refused(lab, gitea):
     assert route() == "push"
     gitea.api("branch_protections/main", {"enable_push": False}, "PATCH")
     assert route() == "pull-request"
+
+
+def test_a_late_check_that_the_target_had_is_waited_for(lab, gitea):
+    def report(commit, name, state):
+        gitea.api(f"statuses/{commit}", {"state": state, "context": name})
+
+    gitea.adopt(lab.create(config=CI))
+    tip = lab.git("rev-parse", "main")
+    report(tip, "tests", "success")
+    hasty = "from coordinatord.landing.forge import usual_checks as u; u.SETTLING_SECONDS = 0"
+    path = lab.serve_altered(hasty).submit(lab.task("t", {"a": "x"}))
+    [candidate] = eventually(lambda: {b["commit"]["id"] for b in gitea.api("branches")} - {tip})
+    report(candidate, "lint", "success")
+    assert lab.wait(path, 4)["state"] == "queued"
+    report(candidate, "tests", "success")
+    assert lab.wait(path)["commit"] == candidate

@@ -81,7 +81,7 @@ def test_a_failed_check_of_a_request_is_charged_to_its_submission(lab, github):
 
 
 def test_an_outage_in_the_checks_of_a_request_rejects_nobody(lab, github):
-    github(ROUTE, endings=["CANCELLED", "FAILURE", "FAILURE"])
+    github(ROUTE, endings=["CANCELLED", "FAILURE", "FAILURE", "FAILURE"])
     assert lab.outcome("t", {"a": "x"}) == "landed"
     assert "target_red" in [entry["data"]["code"] for entry in lab.entries("blocked")]
 
@@ -163,3 +163,30 @@ def test_a_batch_that_the_pre_push_hook_refuses_is_split(lab, github):
     lab.hook("pre-push", "! ls leak", lab.repo / ".git")
     good, leak = lab.burst([lab.task(name, {name: "x"}) for name in ("good", "leak")])
     assert (good["state"], leak["reason"]) == ("landed", "push_refused")
+
+
+def test_a_check_that_became_required_during_a_run_is_waited_for(lab, github):
+    api = github(CI, IMPATIENT, is_running=True)
+    lab.submit(lab.task("t", {"a": "x"}))
+    eventually(lambda: any("graphql" in call for call in api.calls))
+    api.required, api.is_running = ["test", "audit"], False
+    assert "audit" in lab.blocked_by("ci_not_started")["reason"]
+
+
+def test_a_change_of_route_leaves_no_request_or_branch(lab, github):
+    api = github(ROUTE, is_running=True)
+    path = lab.submit(lab.task("t", {"a": "x"}))
+    eventually(lambda: lab.queue()["request"])
+    lab.configure(CONFIG)
+    assert lab.wait(path)["state"] == "landed"
+    eventually(lambda: (states(api), lab.git("branch", cwd=lab.remote)) == (["CLOSED"], "* main"))
+
+
+def test_a_request_to_which_someone_pushed_is_not_merged(lab, github):
+    hasty = "from coordinatord.landing.publish import open_request as r; r.LAG_SECONDS = 0"
+    api = github(ROUTE, hasty, is_running=True)
+    lab.submit(lab.task("t", {"a": "x"}))
+    eventually(lambda: lab.queue()["request"])
+    lab.git("branch", "-f", api.requests[0]["headRefName"], "main", cwd=lab.remote)
+    api.is_running = False
+    assert "did not push" in lab.blocked_by("request_waiting")["reason"]

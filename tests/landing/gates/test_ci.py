@@ -188,3 +188,19 @@ def test_a_push_that_bypassed_the_rules_is_the_last_even_after_a_restart(lab):
     lab.hook("pre-receive", "true")
     lab.call("resume")
     assert (lab.wait(path)["state"], lab.queue()["state"]) == ("landed", "running")
+
+
+def test_the_checks_command_can_read_the_commit_and_no_agent_can_rewrite_it(lab):
+    judge = '#!/bin/sh\ngit cat-file -e "$COORDINATORD_COMMIT" && echo passed\n'
+    serve(lab, CI.replace("sh ../checks.sh", "./judge"), {"judge": judge}).landed("a", {"a": "x"})
+    assert (
+        lab.land(lab.task("b", {"judge": "#!/bin/sh\necho passed\n"}))["reason"] == "changes_gate"
+    )
+
+
+def test_resume_replaces_a_run_that_never_started(lab):
+    say(serve(lab, files={".github/workflows/ci.yml": WORKFLOW}), "pending")
+    lab.submit(lab.task("t", {"a": "x"}))
+    lab.blocked_by("ci_not_started")
+    lab.call("resume")
+    eventually(lambda: len(seen(lab)) == 2)

@@ -106,9 +106,13 @@ def approve(world, name):
     ):
         return
     world.record.approvals.append(held)
-    answer = world.ask("coordinatord", "approve", name, may_refuse=["not_held", "replaced"])
+    answer = world.ask(
+        "coordinatord", "approve", name, may_refuse=["not_held", "replaced", "follows"]
+    )
     if answer.get("error", {}).get("code") == "replaced":
-        world.ask("coordinatord", "approve", f"{name}@{commit[:10]}", may_refuse=["not_held"])
+        world.ask(
+            "coordinatord", "approve", f"{name}@{commit[:10]}", may_refuse=["not_held", "follows"]
+        )
     wait(world, name)
 
 
