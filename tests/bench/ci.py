@@ -8,7 +8,7 @@ import itertools
 import random
 import sys
 import time
-from statistics import mean
+from statistics import mean, median
 
 from bench.scenes import scratch, show
 from support.buildbot_farm import running_buildbot
@@ -53,10 +53,10 @@ def real(workers, seed="900"):
             names = [f"{'bad' if n in plan.bad else 'good'}{n}" for n in range(1, BRANCHES + 1)]
             paths = [lab.task(name, {name: name}) for name in names]
             # A gate run lasts from the push to the verdict. The first also learns the checks.
-            for name in ("learn", "measure"):
+            for name in ("learn", "first", "second", "third"):
                 lab.landed(name, {name: name})
-            verdict = lab.entries("verdict")[-1]
-            run_seconds = verdict["at"] - lab.entries("submitted")[-1]["at"]
+            runs = zip(lab.entries("submitted"), lab.entries("verdict"), strict=True)
+            run_seconds = median([end["at"] - start["at"] for start, end in runs][1:])
             began = time.time()
             for arrival, path in zip(plan.arrivals, paths, strict=True):
                 time.sleep(max(0, began + arrival * run_seconds - time.time()))

@@ -152,7 +152,7 @@ def test_readers_and_the_doctor_name_a_damaged_database(served, content):
     state(served, "state.db").write_bytes(content)
     assert served.operator("log")["error"]["code"] == "damaged_state"
     checks = served.operator("doctor")["checks"]
-    assert [check["name"] for check in checks if check["result"] == "failed"] == ["state"]
+    assert [check["name"] for check in checks if check["result"] == "failed"] == ["daemon", "state"]
 
 
 def test_a_deleted_config_is_offered_back(served):

@@ -190,7 +190,7 @@ def test_a_refusal_that_cannot_be_probed_is_charged_once_another_push_succeeds(s
 
 
 def test_correcting_the_committer_is_enough_to_resume(served):
-    served.hook("update", 'git log -1 --format=%ce "$3" | grep -q ^staff@')
+    served.hook("update", 'git log -1 --format=%ce "$3" | grep -q ^staff@ || ! echo Bad committer')
     path = served.submit(served.task("t", {"a": "a"}))
     served.blocked_by("push_forbidden")
     served.git("config", "user.email", "staff@example.invalid")
