@@ -12,7 +12,7 @@ from coordinatord.git.commands import Git
 from coordinatord.landing.forge import expecting_known_shape, find_host
 from coordinatord.landing.forge.base import ForgeError, Protection
 
-ASK_SECONDS = 15.0
+ASK_SECONDS = 30.0
 
 
 async def is_on_a_server(git: Git, target: Target) -> bool:

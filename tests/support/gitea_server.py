@@ -65,7 +65,7 @@ class GiteaServer:
             return call(f"{self.site}/api/v1/users/ops/tokens", wish, Authorization=basic)["sha1"]
 
     def api(self, path, body=None, method=None):
-        url = f"{self.site}/api/v1/repos/ops/blog/{path}"
+        url = f"{self.site}/api/v1/repos/ops/blog/{path}".rstrip("/")
         return call(url, body, method, Authorization=f"token {self.token}")
 
     def adopt(self, lab):
@@ -75,6 +75,8 @@ class GiteaServer:
         lab.git("config", "--global", "credential.helper", "store")
         lab.git("remote", "set-url", "origin", f"{self.site}/ops/blog.git")
         lab.git("push", "-q")
+        # Gitea takes a first push in a little later.
+        eventually(lambda: not self.api("")["empty"])
 
     def branches(self):
         return [branch["name"] for branch in self.api("branches")]
