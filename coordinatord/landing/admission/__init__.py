@@ -106,7 +106,8 @@ class Admission:
         return found
 
     async def case_of(self, change: ProposedChange) -> Case:
-        secrets = await self._known_secrets(change.config) | await self._own_secrets(change)
+        found = await self._known_secrets(change.config) | await self._own_secrets(change)
+        secrets = {name: value for name, value in found.items() if not is_ordinary_text(value)}
         files = await self._reader.read(change.changes, secrets)
         return Case(
             change,
@@ -119,14 +120,14 @@ class Admission:
         )
 
     async def _own_secrets(self, change: ProposedChange) -> dict[str, str]:
-        """Return those in an environment file that the change adds, which nothing else may know."""
+        """Return, by name, the secrets in any `.env` file that the change itself adds."""
         secrets: dict[str, str] = {}
         for path, each in change.changes.items():
             if each.new and not each.old and _PRIVATE_ENVIRONMENT.search(path):
                 content = await change.read_new(self._room.git, path) or b""
                 text = content[:MAX_SECRETS_FILE_BYTES].decode("utf-8-sig", "replace")
                 secrets |= secret_variables(dict(_ASSIGNMENT.findall(text)))
-        return {name: value for name, value in secrets.items() if not is_ordinary_text(value)}
+        return secrets
 
     async def _known_secrets(self, config: Config) -> dict[str, str]:
         """Return, by name, those in the daemon's environment and in the files that tasks get."""
@@ -140,7 +141,7 @@ class Admission:
         for name in {*(file.name for file in checkout.glob(".env*")), *self._copied}:
             found = secret_variables(_assignments(checkout / name))
             secrets |= {f"{variable} in {name}": value for variable, value in found.items()}
-        return {name: value for name, value in secrets.items() if not is_ordinary_text(value)}
+        return secrets
 
 
 def _likely_secret_files(copies: Mapping[str, Collection[str]]) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from enum import Enum, StrEnum, auto
@@ -12,6 +13,11 @@ from coordinatord.config.target import MergeMethod
 from coordinatord.landing.forge.checks import CheckResult, ChecksReport, CheckState
 
 CALL_SECONDS = 120.0
+
+
+def without_times(log: str) -> str:
+    """Remove the time that GitHub and Gitea put before each line of a job's log."""
+    return re.sub(r"(?m)^\ufeff?\d{4}-\d\d-\d\dT\S+Z ", "", log)
 
 
 class ForgeError(Error):

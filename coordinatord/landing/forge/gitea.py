@@ -29,6 +29,7 @@ from coordinatord.landing.forge.base import (
     Protection,
     RequestState,
     RequestView,
+    without_times,
 )
 from coordinatord.landing.forge.checks import CheckResult, ChecksReport, CheckState, judge
 
@@ -48,7 +49,6 @@ _MERGE_METHODS: dict[MergeMethod, str] = {
 }
 _TOKEN_ADVICE = "Start the daemon with a GITEA_TOKEN that may write to the repository"
 _JOB_LINK = re.compile(r"/actions/runs/\d+/jobs/\d+\Z")
-_TIME_OF_LINE = re.compile(r"(?m)^\d{4}-\d\d-\d\dT\S+Z ")
 
 
 class Gitea(Host):
@@ -170,7 +170,7 @@ class Gitea(Host):
             for job in (await self._get(f"actions/runs/{run['id']}/jobs"))["jobs"]:
                 if job["html_url"].endswith(place[0]):
                     log = await self._call(f"actions/jobs/{job['id']}/logs")
-                    return _TIME_OF_LINE.sub("", log or "")
+                    return without_times(log or "")
         return ""
 
     async def cancel_runs(self, head: Head) -> None:
@@ -189,20 +189,18 @@ class Gitea(Host):
         if request["state"] == "closed":
             state = RequestState.MERGED if request["merged"] else RequestState.CLOSED
             return RequestView(state, request["html_url"])
-        if request["head"]["sha"] != head.commit:
-            return RequestView.with_other_commit(
-                request["html_url"], await self._approval_of(request)
-            )
         protection, report = await self._branch(), ChecksReport(CheckState.PASSED)
+        approval = await self._approval_of(request, protection["required_approvals"])
+        if request["head"]["sha"] != head.commit:
+            return RequestView.with_other_commit(request["html_url"], approval)
         if protection["enable_status_check"]:
             checks = await self.checks_on(head.commit)
             report = judge(checks, _required_by(protection), may_skip=True)
-        approval = await self._approval_of(request)
         may_merge = report.state is CheckState.PASSED and request["mergeable"]
         return RequestView(RequestState.OPEN, request["html_url"], report, approval, may_merge)
 
-    async def _approval_of(self, request: Any) -> Approval:
-        if not (needed := (await self._branch())["required_approvals"]):
+    async def _approval_of(self, request: Any, needed: int) -> Approval:
+        if not needed:
             return Approval.NOT_NEEDED
         reviews = await self._get(f"pulls/{request['number']}/reviews?limit=50")
         states = [each["state"] for each in reviews if each["official"] and not each["dismissed"]]

@@ -16,6 +16,7 @@ from coordinatord.landing.forge.base import (
     Protection,
     RequestState,
     RequestView,
+    without_times,
 )
 from coordinatord.landing.forge.checks import CheckResult, ChecksReport, CheckState, judge
 from coordinatord.landing.forge.gh import Gh
@@ -91,7 +92,6 @@ _MERGE_METHODS: dict[MergeMethod, str] = {
 }
 _RULES_AGAINST_PUSHES = {"pull_request", "required_status_checks", "merge_queue", "update"}
 _MERGEABLE = ("CLEAN", "HAS_HOOKS", "UNSTABLE")
-_TIME_OF_LINE = re.compile(r"(?m)^\ufeff?\d{4}-\d\d-\d\dT\S+Z ")
 _UNREADABLE = "not accessible by"
 _TOKEN_ADVICE = "A fine-grained token cannot read checks, so log in with `gh auth login`"
 
@@ -182,7 +182,7 @@ class GitHub(Host):
             return ""
         log = await self._gh.api_text(f"repos/{{repository}}/actions/jobs/{check.job}/logs")
         # The log goes on with the job's clean-up, long after the step that failed.
-        return _TIME_OF_LINE.sub("", log).partition("Post job cleanup.")[0]
+        return without_times(log).partition("Post job cleanup.")[0]
 
     async def cancel_runs(self, head: Head) -> None:
         for suite in (await self._workflows_and_checks(head.commit))[0]:

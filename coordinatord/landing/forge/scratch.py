@@ -64,7 +64,7 @@ class ScratchBranches:
         self._kept_until[name] = anyio.current_time() + STRAGGLER_SECONDS
 
     def leave(self, branch: ScratchBranch) -> None:
-        """Have a branch removed: at once, or when what it is for has left the queue."""
+        """Record a branch for removal, which waits while a push or a kept request needs it."""
         self._save(branch)
         self._bell.ring()
 

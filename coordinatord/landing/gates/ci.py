@@ -74,7 +74,7 @@ class CiGate:
             return run.verdict
 
     async def run(self, subject: Subject, purpose: Purpose) -> Verdict:
-        with self._telling_trouble(subject.fingerprint):
+        with self._clearing_trouble(subject.fingerprint):
             if trouble := self._unanswered.pop(subject.tree, None):
                 self._set_trouble(subject.fingerprint, trouble)
                 await anyio.sleep(self._backoffs[subject.tree].next(LONGEST_RETRY_SECONDS))
@@ -82,12 +82,12 @@ class CiGate:
                 slot = self.slot_numbers.pop(0)
                 try:
                     if purpose is Purpose.CONTROL:
-                        return await self._insist(subject, slot)
+                        return await self._run_until_verdict(subject, slot)
                     return await self._try_to_judge(subject, purpose, slot)
                 finally:
                     self.slot_numbers.insert(0, slot)
 
-    async def _insist(self, target: Subject, slot: int) -> Verdict:
+    async def _run_until_verdict(self, target: Subject, slot: int) -> Verdict:
         """Run CI on the target until it gives a verdict."""
         backoff = Backoff(FIRST_RETRY_SECONDS)
         while isinstance(ending := await self._attempt(target, Purpose.CONTROL, slot), Error):
@@ -120,15 +120,15 @@ class CiGate:
         async with self._trying_target:
             if self._verdict_count == count:
                 target = await target_subject(self.runs.room.git, self.runs.room.tip.commit)
-                with self._telling_trouble(target.fingerprint):
-                    await self._insist(target, slot)
+                with self._clearing_trouble(target.fingerprint):
+                    await self._run_until_verdict(target, slot)
 
     async def _attempt(self, subject: Subject, purpose: Purpose, slot: int) -> Verdict | Error:
         subject = subject._replace(commit=await self._unchecked_commit(subject, purpose))
         with self.history.running(self.step.name, subject, purpose, slot, self.runs.rules) as run:
             try:
                 async with self.runs.started(subject) as head:
-                    with self._telling_trouble(head.branch):
+                    with self._clearing_trouble(head.branch):
                         run.verdict = await self._follow(head, subject)
             except Error as trouble:
                 self._set_trouble(subject.fingerprint, trouble)
@@ -195,7 +195,7 @@ class CiGate:
         return replace(verdict, seconds=seconds, commit=head.commit)
 
     @contextmanager
-    def _telling_trouble(self, key: str) -> Iterator[None]:
+    def _clearing_trouble(self, key: str) -> Iterator[None]:
         try:
             yield
         finally:

@@ -24,7 +24,8 @@ MAX_WRONG_HINTS = 3
 # A probe lands nothing, so it must be this much cheaper than a whole run.
 PROBE_SHARE = 0.5
 PROBES_TO_BLAME = 3
-# Checking a hint takes two probes. Acting on it wastes about one run in ten times.
+# Checking a hint takes two probes. Trusting it instead is assumed to waste a run one time in ten.
+# So a hint is trusted once a probe takes more than this share of a run.
 GUESSING_SHARE = 0.05
 # Probes that are not used are not timed. So their last time fades, until they are tried again.
 PROBE_FORGETTING = 0.95
