@@ -14,7 +14,7 @@ from agents_shim.protocol import Json
 from agents_shim.text import tail
 from coordinatord.config.agents import Profile
 from coordinatord.models.clients import ADAPTERS
-from coordinatord.models.clients.base import Adapter, Allowance, Launch, Reply
+from coordinatord.models.clients.base import JUDGE_FOLDER, Adapter, Allowance, Launch, Reply
 from coordinatord.system import processes
 
 # A judge is a reviewer or an advisor: it answers a prompt and changes nothing.
@@ -43,7 +43,7 @@ async def consult(adapter: Adapter, prompt: str, checkout: Path, schema: Json | 
     custom command runs in `checkout`.
     """
     with tempfile.TemporaryDirectory(prefix="coordinatord-", ignore_cleanup_errors=True) as scratch:
-        empty = Path(scratch, "empty")
+        empty = Path(scratch, JUDGE_FOLDER)
         empty.mkdir()
         folder = checkout if adapter.profile.command else empty
         return await call(adapter, adapter.judge(Path(scratch), schema), prompt, folder, {})

@@ -17,7 +17,9 @@ SEED["REVIEW.md"] = "THE-STANDARD"
 def review(lab, name, marker):
     write(lab.root, {"private.txt": "PRIVATE-FILE"})
     path = lab.task(name, spec="THE-SPEC")
-    lab.commit(path, {"a.txt": f"{marker} @{lab.root}/private.txt @CLAUDE.md\n"}, "COMMIT-MESSAGE")
+    lab.commit(
+        path, {"a.txt": f"{marker} @{lab.root}/private.txt @CLAUDE.md $mine\n"}, "COMMIT-MESSAGE"
+    )
     lab.call("evidence", path, text="THE-EVIDENCE", source="a.txt:1")
     return lab.land(path)
 
@@ -26,6 +28,17 @@ def assert_clean(request):
     assert all(words in request for words in ("THE-SPEC", "THE-STANDARD", "+MARK-FAIL"))
     for words in ("PROJECT-MEMORY", "USER-MEMORY", "COMMIT-MESSAGE", "THE-EVIDENCE", "PRIVATE-"):
         assert words not in request
+
+
+def add_the_users_own_instructions(lab):
+    skill = "---\nname: mine\ndescription: USER-MEMORY\n---\nUSER-MEMORY\n"
+    hook = {"type": "command", "command": f"touch {lab.home}/hook-ran"}
+    settings = json.loads((lab.home / ".gemini/settings.json").read_text())
+    settings["hooks"] = {"SessionStart": [{"hooks": [hook]}]}
+    write(lab.home, {".gemini/settings.json": json.dumps(settings)})
+    write(lab.home, dict.fromkeys((".codex/AGENTS.md", ".gemini/GEMINI.md"), "USER-MEMORY"))
+    for folder in (".agents", ".codex", ".gemini"):
+        write(lab.home, {f"{folder}/skills/mine/SKILL.md": skill})
 
 
 @needs("claude")
@@ -72,12 +85,14 @@ def test_other_clients_review_with_a_clean_context(lab, client, shell):
         "MARK-PASS": [{"text": json.dumps(PASS)}],
     }
     with offline(lab, client, script) as (table, requests):
+        add_the_users_own_instructions(lab)
         lab.create(SEED, config(table, writer="claude", reviewers=["other"])).serve()
         assert "THE-FINDING" in review(lab, "fail", "MARK-FAIL")["lines"][0]
         assert_clean(requests()[-1])
         landed = review(lab, "pass", "MARK-PASS")
         assert (landed["state"], landed["review"]) == ("landed", "cross-vendor")
         assert lab.entries("review")[-1]["data"]["cost"] == pytest.approx(0.02)
+        assert not (lab.home / "hook-ran").exists()
 
 
 @needs("codex")
@@ -95,3 +110,14 @@ def test_gemini_does_not_rewrite_a_diff_that_mentions_a_folder(lab):
         lab.create(SEED, config(table, reviewers=["other"])).serve()
         assert review(lab, "pass", r"MARK @. a@\w+\.com")["state"] == "landed"
         assert json.dumps(r"a\@\w+\.com")[1:-1] in requests()[-1]
+
+
+def test_a_login_that_codex_renews_stays_valid_for_the_user(lab):
+    answer = {"type": "item.completed", "item": {"type": "agent_message", "text": json.dumps(PASS)}}
+    renew = 'grep -q old "$CODEX_HOME/auth.json" && echo renewed > "$CODEX_HOME/auth.json"'
+    script = f"#!/bin/sh\n{renew}\ncat <<'END'\n{json.dumps(answer)}\nEND\n"
+    write(lab.home, {".codex/auth.json": "old", "bin/codex": script})
+    lab.env["PATH"] = f"{lab.home}/bin:{lab.env['PATH']}"
+    lab.create(SEED, config(reviewers=["codex"])).serve()
+    assert review(lab, "pass", "MARK")["state"] == "landed"
+    assert (lab.home / ".codex/auth.json").read_text() == "renewed\n"

@@ -25,6 +25,8 @@ Stop = Literal[
     "killed",
     "interrupted",
 ]
+JUDGE_FOLDER = "empty"
+"""The folder, inside the scratch folder, in which a built-in reviewer or advisor starts."""
 _RATE_LIMIT = re.compile(
     r"(?i)\b429\b|rate.?limit|usage limit|(?<!insufficient_)(?<!disk )quota|resource.exhausted"
 )
@@ -144,6 +146,14 @@ def classify_error(message: str) -> Stop:
     if _RATE_LIMIT.search(message):
         return "rate_limit"
     return "outage" if _OUTAGE.search(message) else "crash"
+
+
+def link_files(source: Path, destination: Path, names: Sequence[str]) -> None:
+    """Link, and do not copy, so that a login that the client renews stays valid for the user."""
+    destination.mkdir(parents=True, exist_ok=True)
+    for name in names:
+        if (source / name).exists():
+            (destination / name).symlink_to(source.absolute() / name)
 
 
 def write_json(path: Path, content: Json) -> str:

@@ -2,13 +2,34 @@
 
 from __future__ import annotations
 
+import os
 import re
 from pathlib import Path
 
 from agents_shim.protocol import Json
-from coordinatord.models.clients.base import Adapter, Launch, Workplace, classify_error
+from coordinatord.models.clients.base import (
+    JUDGE_FOLDER,
+    Adapter,
+    Launch,
+    Workplace,
+    classify_error,
+    link_files,
+    write_json,
+)
 
 _NO_TOOLS = '[[rule]]\ntoolName = "*"\ndecision = "deny"\npriority = 999\n'
+_LOGIN_FILES = (
+    "settings.json",
+    ".env",
+    "oauth_creds.json",
+    "google_accounts.json",
+    "gemini-credentials.json",
+)
+_JUDGE_SETTINGS = {
+    "hooksConfig": {"enabled": False},
+    "skills": {"enabled": False},
+    "context": {"includeDirectoryTree": False, "loadMemoryFromIncludeDirectories": False},
+}
 _ESCAPE_NOTE = "Above, a backslash was put before each at sign that starts a word. Read past it."
 
 
@@ -23,10 +44,19 @@ class Gemini(Adapter):
         # Plan mode is not enough, because without a terminal the model can leave that mode.
         policy = scratch / "policy.toml"
         policy.write_text(_NO_TOOLS)
-        return self._launch(
+        launch = self._launch(
             *("--extensions", "none", "--allowed-mcp-server-names", "none"),
             *("--policy", str(policy)),
         )
+        # Gemini has no option to ignore the GEMINI.md in its home folder, so it gets another one.
+        real, home = Path(os.environ.get("GEMINI_CLI_HOME") or Path.home()), scratch / "home"
+        link_files(real, home, [".env"])
+        link_files(real / ".gemini", home / ".gemini", _LOGIN_FILES)
+        # The settings of a trusted folder override the user's.
+        (overrides := scratch / JUDGE_FOLDER / ".gemini").mkdir()
+        write_json(overrides / "settings.json", _JUDGE_SETTINGS)
+        env = {"GEMINI_CLI_HOME": str(home), "GEMINI_CLI_TRUST_WORKSPACE": "true"}
+        return launch._replace(env=env)
 
     def write(self, scratch: Path, place: Workplace) -> Launch:
         resume = ["--resume", place.session] if place.session else []
