@@ -86,8 +86,9 @@ class Baselines:
             silenced = [test for test in tests.skipped if tests.files.get(test) in subject.changed]
             silenced += [] if tests.passed else [NO_TESTS]
         else:
-            silenced = _newly_skipped(baseline, tests)
+            silenced = _newly_left_out(baseline, tests, tests.skipped)
             if not (baseline.is_selective or _SELECTS_BY_CHANGE.search(gate.run)):
+                silenced += _newly_left_out(baseline, tests, tests.deselected)
                 silenced += _not_collected(baseline, tests, project, subject.changed, deleted)
                 silenced += [NO_TESTS] if baseline.files and not (tests.passed or silenced) else []
         self._by_tree.setdefault(subject.tree, {})[gate.name] = _Passed(
@@ -102,9 +103,11 @@ def _passed_files(tests: TestResults) -> dict[str, str]:
     return {test: tests.files.get(test, "") for test in tests.passed}
 
 
-def _newly_skipped(baseline: TestBaseline, tests: TestResults) -> list[str]:
+def _newly_left_out(
+    baseline: TestBaseline, tests: TestResults, left_out: frozenset[str]
+) -> list[str]:
     """A new parameter can shift the ids of the others, so a test's passes are counted as well."""
-    if not (skipped := [test for test in baseline.files if test in tests.skipped]):
+    if not (skipped := [test for test in baseline.files if test in left_out]):
         return []
     before = Counter((file, plain_name(test)) for test, file in baseline.files.items())
     fewer = before - Counter((tests.files.get(test, ""), plain_name(test)) for test in tests.passed)

@@ -26,6 +26,8 @@ class TestResults:
     """Each failed test's message, in order of failure. Its first line is the assertion."""
     passed: frozenset[str]
     skipped: frozenset[str]
+    deselected: frozenset[str]
+    """The tests that the runner found and then left out, if it can tell."""
     files: Mapping[str, str]
     """Each test's source file, relative to the checkout, where known."""
     has_runner: bool
@@ -48,6 +50,7 @@ class Tally:
         self._failed: dict[str, str] = {}
         self._passed: set[str] = set()
         self._skipped: set[str] = set()
+        self._deselected: set[str] = set()
         self._files: dict[str, str] = {}
         self._has_runner = False
         self._loaded: set[str] = set()
@@ -59,6 +62,10 @@ class Tally:
             self._planned += planned
             self._loaded.update(loaded)
             self._has_runner, self._snapshot = True, None
+
+    def note_deselected(self, test_ids: Collection[str]) -> None:
+        self._deselected.update(test_ids)
+        self._snapshot = None
 
     def add(self, test_id: str, outcome: Outcome, message: str = "", file: str = "") -> None:
         self._has_runner, self._snapshot = True, None
@@ -76,6 +83,7 @@ class Tally:
                 failed=dict(self._failed),
                 passed=frozenset(self._passed.difference(self._failed)),
                 skipped=frozenset(self._skipped.difference(self._failed, self._passed)),
+                deselected=frozenset(self._deselected.difference(self._failed, self._passed)),
                 files=dict(self._files),
                 has_runner=self._has_runner,
                 loaded=frozenset(self._loaded),

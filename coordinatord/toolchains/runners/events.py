@@ -18,6 +18,7 @@ class Event(msgspec.Struct):
     file: str = ""
     loaded: frozenset[str] = frozenset()
     planned: int = 0
+    deselected: frozenset[str] = frozenset()
 
 
 class EventFile:
@@ -42,5 +43,7 @@ class EventFile:
                 continue
             if event.id:
                 tally.add(event.id, event.outcome, event.message, event.file)
+            elif event.deselected:
+                tally.note_deselected(event.deselected)
             else:
                 tally.note_runner(event.loaded, event.planned)

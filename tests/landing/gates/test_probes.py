@@ -197,3 +197,15 @@ def test_giving_a_test_another_title_silences_nothing(lab):
     lab.create({"a.test.js": test.format("add")}, settings("node --test")).serve()
     lab.landed("first", {"a": ""})
     assert lab.outcome("retitle", {"a.test.js": test.format("adds up")}) == "landed"
+
+
+@pytest.mark.parametrize("options", ["", "-n 1"])
+def test_a_deselected_parameter_is_silenced_and_a_removed_one_is_not(lab, options):
+    test = "import pytest\n@pytest.mark.parametrize('n', {})\ndef test_n(n): pass\n"
+    lab.create({"test_a.py": test.format([1, 2])}, settings(f"pytest -q {options}")).serve()
+    lab.landed("first", {"a": ""})
+    deselecting = {"pytest.ini": "[pytest]\naddopts = --deselect test_a.py::test_n[2]\n"}
+    outcome = lab.land(lab.task("deselect", deselecting))
+    assert outcome["reason"] == "silences_tests" and "test_n[2]" in outcome["message"]
+    lab.call("cancel", name="deselect")
+    assert lab.outcome("remove", {"test_a.py": test.format([1])}) == "landed"

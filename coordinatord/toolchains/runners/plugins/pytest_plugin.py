@@ -16,6 +16,7 @@ from typing import Any
 import pytest
 
 FOLDER_VARIABLE = "COORDINATORD_WATCH"
+DESELECTED = "coordinatord_deselected"
 NO_TESTS_COLLECTED = 5
 MAJOR_VERSION = int(re.sub(r"\D.*", "", pytest.__version__) or 0)
 
@@ -68,12 +69,40 @@ class Reporter:
     def pytest_collection_finish(self, session: Any) -> None:
         self.write({"planned": len(session.items)})
 
+    def record_deselected(self, node_ids: list[str]) -> None:
+        if node_ids:
+            self.write({"deselected": [self.test_id(node_id) for node_id in node_ids]})
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        self.record_deselected(getattr(node, "workeroutput", {}).get(DESELECTED, []))
+
     def pytest_collectreport(self, report: Any) -> None:
         test_id = self.test_id(report.nodeid)
         if report.failed:
             self.record(test_id, "failed", describe(report))
         elif report.skipped or test_id in (self.only or ()):
             self.record(test_id, report.outcome)
+
+
+class Deselection:
+    """Notices the tests that an option or a hook leaves out. Under xdist, each worker has one."""
+
+    def __init__(self, reporter: Reporter | None) -> None:
+        self.reporter = reporter
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(
+        self, config: Any, items: list[Any]
+    ) -> Generator[None, Any, None]:
+        collected = list(items)
+        yield
+        kept = {id(item) for item in items}
+        left_out = [item.nodeid for item in collected if id(item) not in kept]
+        if self.reporter:
+            self.reporter.record_deselected(left_out)
+        elif hasattr(config, "workeroutput"):
+            config.workeroutput[DESELECTED] = left_out
 
 
 def describe(report: Any) -> str:
@@ -188,6 +217,8 @@ def pytest_load_initial_conftests(early_config: Any) -> Generator[None, Any, Non
     loader = sys.modules.get("coordinatord_pytest")
     listed[:] = [entry for entry in listed if entry[0] is not loader]
     reporter = start(early_config)
+    if (reporter and reporter.only is None) or "PYTEST_XDIST_WORKER" in os.environ:
+        early_config.pluginmanager.register(Deselection(reporter))
     outcome = yield
     error = outcome.excinfo[1] if outcome.excinfo else None
     if reporter and error and type(error).__name__ == "ConftestImportFailure":
