@@ -36,3 +36,12 @@ def awaited_task(store: Store, submission: Submission) -> Task | None:
     if last and last.landing and last.submitted > store.tasks[submission.task_id].started:
         return None
     return lender
+
+
+def builds_on(store: Store, task: Task) -> str | None:
+    """Name the task that this one was started from, until the work of either has landed."""
+    if not task.builds_on or store.submissions.last_landed_of_task(task.id):
+        return None
+    lender = store.tasks[task.builds_on.task_id]
+    landed = store.submissions.last_landed_of_task(lender.id)
+    return None if landed and (landed.decided or 0) > task.started else lender.name

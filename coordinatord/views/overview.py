@@ -18,6 +18,7 @@ from coordinatord.system import inspection
 from coordinatord.views.answers import state_of
 from coordinatord.views.attention import TaskNeeds, item
 from coordinatord.views.entries import with_caveat
+from coordinatord.views.lenders import builds_on
 
 RECENT = 50
 BREACH_SHOWN_SECONDS = 24 * 3600
@@ -138,7 +139,7 @@ def _task(store: Store, task: Task, last: Submission | None, live: Live) -> Json
         "read_only": task.read_only,
         "bumped": bool(task.bumped),
         "waits_for": wait.kind if (wait := _current_wait(task)) else None,
-        "builds_on": task.builds_on and store.tasks[task.builds_on.task_id].name,
+        "builds_on": builds_on(store, task),
         "subject": last.landing.subject if last and last.landing else None,
         "started": task.started,
         "agent": ("ended" if agent.ended else "running") if agent and agent.pid else None,

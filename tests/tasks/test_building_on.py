@@ -138,3 +138,12 @@ def test_editing_the_work_below_is_no_overlap_and_its_diff_offers_no_approval(se
     assert overlaps == [{"tasks": ["screen", "rival"], "files": ["screen"]}]
     shown = served.call("diff", name="screen")
     assert "includes the work of api" in shown["message"] and not shown["next"]
+
+
+def test_status_says_what_a_task_builds_on_only_until_that_has_landed(served):
+    below = served.task("below", {"a": "a"})
+    above = served.task("above", {"b": "b"}, from_task="below")
+    assert served.call("status")["tasks"][1]["builds_on"] == "below"
+    served.burst([below, above])
+    assert served.call("status")["tasks"][1]["builds_on"] is None
+    assert "builds on" not in served.run("agents-shim", "status", cwd=above).stdout

@@ -17,6 +17,7 @@ from coordinatord.tasks.names import find_task
 from coordinatord.tasks.registry import StartRequest, require_may_act_on
 from coordinatord.tasks.snapshot import snapshot
 from coordinatord.views.answers import outcome
+from coordinatord.views.lenders import builds_on
 from coordinatord.worklog.evidence import describe_source
 
 
@@ -106,7 +107,7 @@ async def task_status(call: Call, warns: bool = True) -> Json:
         )
     facts = {
         "spec": task.spec,
-        "builds on": task.builds_on and daemon.store.tasks[task.builds_on.task_id].name,
+        "builds on": builds_on(daemon.store, task),
         "in progress": changed.operation and f"a {changed.operation}",
         "reserved": some(tickets),
         "uncommitted": some(sorted(changed.uncommitted)),
