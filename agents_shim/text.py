@@ -9,6 +9,7 @@ from functools import cache
 
 TAIL_CHARACTERS = 4000
 TAIL_LINES = 40
+_other_secrets: set[str] = set()
 
 
 def secret_variables(variables: Mapping[str, str]) -> dict[str, str]:
@@ -29,9 +30,17 @@ def is_ordinary_text(value: str) -> bool:
     return bool(re.fullmatch(r"([A-Z]?[a-z]{1,14}|[A-Z]{1,14})([-_. ][A-Za-z]{1,14}){0,2}", value))
 
 
+def also_hide(values: Iterable[str]) -> None:
+    """Have `redact` hide these secrets too, though they are not in this process's environment."""
+    if new := set(values) - _other_secrets:
+        _other_secrets.update(new)
+        _secret_pattern.cache_clear()
+
+
 @cache
 def _secret_pattern() -> re.Pattern[str]:
-    secrets = sorted(secret_variables(os.environ).items(), key=lambda item: -len(item[1]))
+    secrets = [*secret_variables(os.environ).items(), *(("", each) for each in _other_secrets)]
+    secrets.sort(key=lambda item: -len(item[1]))
     # An ordinary word is hidden only where it stands as the variable's value.
     values = [
         (f"(?<={re.escape(name)}=)" if is_ordinary_text(value) else "") + re.escape(value)
@@ -43,7 +52,7 @@ def _secret_pattern() -> re.Pattern[str]:
 
 
 def redact(text: str) -> str:
-    """Hide credentials in URLs, and the values of this process's secret variables."""
+    """Hide credentials in URLs, and the secrets that this process knows."""
     return _secret_pattern().sub("***", text)
 
 

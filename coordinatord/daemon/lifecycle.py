@@ -132,7 +132,7 @@ class Daemon:
         ref = f"refs/remotes/{target}" if target.remote else target.ref
         # Git keeps a ref in a file of its name or, with reftable, in the tables of this list.
         changed = {layout.common / ref, layout.common / "reftable/tables.list"}
-        changed |= {layout.config, layout.config.resolve()}
+        changed |= {layout.config, layout.config.resolve(), daemon.shallow_boundary.file}
         removed, refs = {*self._held, layout.socket}, layout.common / "refs"
         with ExitStack() as stack:
             try:
@@ -155,6 +155,7 @@ class Daemon:
                         *daemon.publisher.expected,
                     }:
                         daemon.tip.request_refresh()
+                    daemon.workers.spawn(daemon.shallow_boundary.undo_if_moved)
 
 
 def tell_systemd(address: str) -> None:

@@ -13,6 +13,7 @@ from coordinatord.config import Config
 from coordinatord.config.in_force import Settings
 from coordinatord.daemon.rehearsal import RehearsalProgress
 from coordinatord.git.clean_room import CleanRoom
+from coordinatord.git.shallow_fetches import ShallowBoundary
 from coordinatord.landing.admission import Admission
 from coordinatord.landing.candidates.merging import Merger
 from coordinatord.landing.git_settings import GitSettings
@@ -41,6 +42,7 @@ from coordinatord.tasks.revert import Reverter
 from coordinatord.tasks.sync import Syncer
 from coordinatord.tasks.trial_merges import TrialMerger
 from coordinatord.tickets.allocator import TicketAllocator
+from coordinatord.tickets.journal import TicketJournal
 from coordinatord.worklog.log import WorkLog
 from coordinatord.worktrees.home import WorktreeHome
 from coordinatord.worktrees.workspace import FOR_MERGING, Workspace
@@ -60,6 +62,7 @@ class Parts:
         self.log = log = WorkLog(store, settings, workers, layout.checkout)
         self.room = room = CleanRoom(layout)
         self.tip = room.tip
+        self.shallow_boundary = ShallowBoundary(layout, room)
         if not store.facts.worktree_folder.get():
             store.facts.worktree_folder.set(str(layout.choose_worktrees()))
         self.home = home = WorktreeHome(
@@ -76,7 +79,7 @@ class Parts:
             home, store, log, workers, state, allocator, submissions, git_settings, self.local_copy
         )
         merger = Merger(room, store, settings, allocator, Workspace(home, FOR_MERGING))
-        admission = Admission(room, home.operator_git, store)
+        self._admission = admission = Admission(room, home.operator_git, store)
         self.queue = Queue(
             home,
             store,
@@ -112,6 +115,10 @@ class Parts:
     async def start(self) -> None:
         """Recover from however the last daemon ended, and start the workers."""
         recovery.follow_move(self.home, self.store)
+        journal = TicketJournal(self.layout.ticket_journal, self.store, self.log)
+        journal.restore_forgotten()
+        self.workers.keep_running("journal of tickets", journal.keep_up_to_date)
+        self.workers.spawn(self._admission.known_secrets, self.config)
         await self._guard_pushes()
         await self.git_settings.open()
         await self.home.submodules.note_declined()

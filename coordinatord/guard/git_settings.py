@@ -15,6 +15,7 @@ _READING_OPTIONS = (
     "--get --get-all --get-regexp --get-urlmatch --get-color --get-colorbool -l --list"
 )
 _CHANGING_VERBS = ("set", "unset", "rename-section", "remove-section", "edit")
+_SHALLOW_OPTIONS = "--depth --shallow-since --shallow-exclude"
 _REMOTE_CHANGES = ("add", "rename", "remove", "rm", "set-url", "set-branches")
 
 
@@ -39,6 +40,12 @@ def check_settings(verb: str, words: Sequence[str], is_our_repository: bool) -> 
             "shared_settings",
             "All worktrees share the remotes, so this would change them for everyone.",
             "Fetch by address instead, with `git fetch URL BRANCH`. The queue does the pushing.",
+        )
+    elif verb in ("fetch", "pull") and is_our_repository and given.has(_SHALLOW_OPTIONS):
+        raise Error(
+            "shared_settings",
+            "All worktrees share the history, so a shallow fetch would cut it for everyone.",
+            "Run the command without that option, or run `agents-shim sync`.",
         )
 
 

@@ -148,6 +148,9 @@ class TicketTable(Table[Ticket]):
     def of_series(self, series: str) -> list[Ticket]:
         return self._where("series = ?", series)
 
+    def added_after(self, id: int) -> list[Ticket]:
+        return self._where("id > ?", id)
+
     def count_reserved(self, series: str) -> int:
         return self._number("count(*)", "series = ? AND state = 'reserved'", series)
 

@@ -35,6 +35,8 @@ class Layout:
         self.crash_log = self.state / "stderr.log"
         self.run_logs = self.state / "runs"
         self.clean_room = self.state / "repository.git"
+        # Outside the state folder, so that it outlives a loss of the state.
+        self.ticket_journal = self.common / "coordinatord-tickets"
         # Names the operator's checkout; written once the database exists.
         self.home_note = self.state / "checkout"
         self.checkout = self._find_checkout(place)

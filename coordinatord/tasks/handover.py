@@ -16,12 +16,13 @@ from coordinatord.landing.candidates.merging import Merger
 from coordinatord.landing.change import Work, read_work
 from coordinatord.review import labels
 from coordinatord.store.database import Store
-from coordinatord.store.outcomes import Refusal
+from coordinatord.store.outcomes import Reason, Refusal
 from coordinatord.store.records import Submission, Task
 from coordinatord.system.failures import as_error
 from coordinatord.tasks.provenance import Tracer
 from coordinatord.tasks.registry import Tasks
 from coordinatord.tasks.snapshot import Snapshot, snapshot
+from coordinatord.tasks.undone_removals import head_before_update, undone_removals
 from coordinatord.worktrees.home import WorktreeHome
 
 
@@ -73,6 +74,7 @@ class Handover:
         if state.head != work.commit:
             raise Error("dirty", "A commit was made while this was being read.", command)
         if merged:
+            await self._point_out_undone_removals(work, merged, command)
             await self._require_landable(work, merged, command)
         return work, merged
 
@@ -87,6 +89,26 @@ class Handover:
                 work.submission, review=review, target=str(config.target), **found._asdict()
             ),
         )
+
+    async def _point_out_undone_removals(self, work: Work, merged: Merged, command: str) -> None:
+        """Refuse only once, since the agent may want to keep what has come back."""
+        last = self.store.submissions.last_landed_of_task(work.task.id)
+        if not (last and last.landing):
+            return
+        checkout = self.tasks.intact_checkout(work.task)
+        earlier = await head_before_update(checkout.git, last.commit, last.landing.commit)
+        told = checkout.private / "coordinatord-undone-removals"
+        if not earlier or (told.exists() and told.read_text() == earlier):
+            return
+        _, before = await self.preview(work.task, earlier)
+        if before and (paths := await undone_removals(self.home.room.git, before, merged)):
+            told.write_text(earlier)
+            raise Error(
+                Reason.REWRITTEN_HISTORY,
+                f"Your commit {earlier[:10]} removed landed work in {some(paths)}, and a later "
+                "rebase or merge has brought that work back.",
+                f"Remove it again in a new commit, unless you want it. Then run `{command}`.",
+            )
 
     async def _require_landable(self, work: Work, merged: Merged, command: str) -> None:
         try:

@@ -42,7 +42,7 @@ class Provenance(NamedTuple):
     merged_branches: list[str]
 
 
-class _Move(NamedTuple):
+class Move(NamedTuple):
     """An entry of a worktree's reflog."""
 
     commit: Commit
@@ -50,10 +50,10 @@ class _Move(NamedTuple):
     action: str
 
 
-async def _moves(git: Git, *reflogs: str) -> list[_Move]:
+async def read_reflog(git: Git, *reflogs: str) -> list[Move]:
     arguments = ("--walk-reflogs", "--ignore-missing", *reflogs)
     rows = await read_log(git, arguments, "%gD", "%gs", check=False)
-    return [_Move(commit, *more) for commit, more in rows]
+    return [Move(commit, *more) for commit, more in rows]
 
 
 def _reflog_of(task: Task) -> str:
@@ -69,7 +69,7 @@ class Tracer:
     async def trace(
         self, work: Work, merged: Merged | None, target: Target, tip: str
     ) -> Provenance:
-        moves = await _moves(self._git, _reflog_of(work.task))
+        moves = await read_reflog(self._git, _reflog_of(work.task))
         carried, branch_tips = await self._carried(
             work, merged.commits if merged else work.commits, moves, target, tip
         )
@@ -77,7 +77,7 @@ class Tracer:
         return Provenance([*carried, *folded], branch_tips)
 
     async def _carried(
-        self, work: Work, new: Sequence[Commit], moves: Sequence[_Move], target: Target, tip: str
+        self, work: Work, new: Sequence[Commit], moves: Sequence[Move], target: Target, tip: str
     ) -> Provenance:
         made_here = [move.commit for move in moves if _MAKES_COMMIT.match(move.action)]
         own_ids = {each.id for each in made_here}
@@ -108,7 +108,7 @@ class Tracer:
         return Provenance([*owned, *on_branches], branch_tips)
 
     async def _folded(
-        self, work: Work, changes: Mapping[str, Change], moves: Sequence[_Move], tip: str
+        self, work: Work, changes: Mapping[str, Change], moves: Sequence[Move], tip: str
     ) -> list[Borrowed]:
         """Find the commits of others that an amend or a squash has made part of the task's own."""
         replaced = {old.commit.id for new, old in pairwise(moves) if _FOLDS.match(new.action)}
@@ -139,7 +139,7 @@ class Tracer:
         work: Work,
         commits: Sequence[Commit],
         by_others: Mapping[object, Task],
-        moves: Sequence[_Move],
+        moves: Sequence[Move],
         tip: str,
     ) -> list[Borrowed]:
         """Say whose each commit is. Leave out those that nobody else is known to have made."""
@@ -162,7 +162,7 @@ class Tracer:
         store = self._store
         others = {_reflog_of(each): each for each in store.tasks.live() if each.id != task.id}
         owners: dict[object, Task] = {}
-        for move in await _moves(self._git, *others) if others else ():
+        for move in await read_reflog(self._git, *others) if others else ():
             if _MAKES_COMMIT.match(move.action) and (
                 owner := others.get(move.reflog.partition("@{")[0])
             ):
@@ -183,7 +183,7 @@ class Tracer:
         return owners
 
     async def _left_by_finished_tasks(
-        self, work: Work, moves: Sequence[_Move], tip: str
+        self, work: Work, moves: Sequence[Move], tip: str
     ) -> set[Identity]:
         """Return the commits that `finish` saved, except under a ref that the task has merged."""
         listing = await self._git.text("for-each-ref", "--format=%(objectname)", f"{REFS}/saved")

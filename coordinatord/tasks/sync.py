@@ -80,11 +80,13 @@ class Syncer:
                 self.store.tasks.update(task.id, last_failure=text)
         if not files:
             return answer | {"message": text + note}
+        # These files have no conflict markers that would show what is wrong.
+        hints = {path: why for path, why in merged.why_unsettled.items() if path in merged.settled}
         return answer | {
             "reason": "conflict",
             "files": files,
             "message": f"Merging {target} left conflicts in:",
-            "lines": files,
+            "lines": [f"{path}: {hints[path]}" if path in hints else path for path in files],
             "next": f"Edit those files, `git add` them, {RESUBMIT}.",
             "exit": REFUSED,
         }

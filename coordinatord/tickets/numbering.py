@@ -147,6 +147,18 @@ def _duplicate(
     )
 
 
+def _deleted_since(series: Series, path: str, landed: Rename) -> Refusal:
+    ticket = series.ticket(landed.number.number)
+    return Refusal(
+        Reason.DUPLICATE_TICKET,
+        f"{path} has already landed as {ticket}, and that article has since been deleted.",
+        f"Delete {path}. To bring the article back, save it as {landed.path} with the id {ticket}; "
+        f"give a new article a name of its own. Then {RESUBMIT}.",
+        files=[path],
+        ticket=ticket,
+    )
+
+
 class _Draft:
     """The submission's files under the series' paths, as numbering changes them."""
 
@@ -195,6 +207,9 @@ class _Draft:
         }
         landed = placeholders.numbers_by_slug(series, still_on_target)
         pending = [path for path in eligible if self._is_pending(series, path)]
+        for path in pending:
+            if path in earlier and path not in still_on_target:
+                raise _deleted_since(series, path, earlier[path])
         articles = placeholders.group(series, pending, landed)
         numbers = self._pick(series, articles, still_on_target)
         number_by_path = {path: numbers[slug] for slug, paths in articles.items() for path in paths}

@@ -215,3 +215,21 @@ def test_the_daemon_outlasts_an_upgrade_of_git(lab):
     lab.blocked_by("no_git")
     (tools / "away").rename(tools / "git")
     eventually(lambda: lab.queue()["state"] == "running")
+
+
+def test_a_restored_backup_gives_no_number_again(served):
+    backup = served.root / "backup.db"
+    with (
+        closing(sqlite3.connect(state(served, "state.db"))) as live,
+        closing(sqlite3.connect(backup)) as copy,
+    ):
+        live.backup(copy)
+    assert served.call("ticket", series="SP")["ticket"] == "SP-152"
+    served.operator("stop")
+    for file in state(served).glob("state.db*"):
+        file.unlink()
+    backup.rename(state(served, "state.db"))
+    assert served.serve().call("ticket", series="SP")["ticket"] == "SP-153"
+    served.operator("stop")
+    shutil.rmtree(state(served))
+    assert served.serve().call("ticket", series="SP")["ticket"] == "SP-154"

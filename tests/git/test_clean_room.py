@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.lab import CONFIG, Lab, article, settings, write
+from support.lab import CONFIG, Lab, article, eventually, settings, write
 
 NO_SECRETS = "#!/bin/sh\n! git diff --cached --name-only | grep secret\n"
 
@@ -185,3 +185,12 @@ def test_a_refused_push_puts_a_new_identity_in_force_only_if_it_asks_for_one(
     (served.remote / "hooks/pre-receive").unlink()
     assert served.land(last)["state"] == "landed"
     assert served.history("%ce")[0] == f"{committer}@example.invalid"
+
+
+def test_one_agents_shallow_fetch_does_not_spoil_anothers_amend(served):
+    served.landed("first", {"a": "a"})
+    amending, fetching = served.task("amending"), served.task("fetching")
+    served.git("fetch", "-q", "--depth=1", "origin", cwd=fetching)
+    eventually(lambda: served.git("rev-parse", "--is-shallow-repository") == "false", 20)
+    served.git("commit", "-q", "--amend", "-m", "Reworded", cwd=amending)
+    assert served.git("rev-list", "--count", "HEAD", cwd=amending) == "2"

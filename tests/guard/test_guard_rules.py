@@ -76,6 +76,8 @@ REFUSED = {
         "cd $S && git config --global user.name Agent",
         "git config set core.hooksPath /dev/null",
         "git config --local --unset commit.gpgSign",
+        "git fetch --depth=1 origin",
+        "git pull --depth 1",
         "git remote set-url origin ../fork",
         "git remote -v add fork ../fork",
     ],

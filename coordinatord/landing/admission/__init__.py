@@ -11,7 +11,7 @@ from pathlib import Path
 
 import anyio
 
-from agents_shim.text import is_ordinary_text, secret_variables
+from agents_shim.text import also_hide, is_ordinary_text, secret_variables
 from coordinatord.config import Config
 from coordinatord.git.clean_room import CleanRoom
 from coordinatord.git.commands import Git
@@ -28,6 +28,7 @@ SEARCH_MAX_AGE_SECONDS = 10.0
 MAX_SECRETS_FILE_BYTES = 100_000
 MAX_SECRETS_FOLDER_FILES = 100
 _PRIVATE_ENVIRONMENT = re.compile(r"(^|/)\.env((\.\w+)?\.local)?\Z")
+_EXAMPLE_ENDINGS = (".example", ".sample", ".template")
 _ASSIGNMENT = re.compile(r"""(?m)^\s*(?:export )?"?(\w+)"?\s*[=:]\s*["']?([^\s"']+)""")
 
 
@@ -106,7 +107,7 @@ class Admission:
         return found
 
     async def case_of(self, change: ProposedChange) -> Case:
-        found = await self._known_secrets(change.config) | await self._own_secrets(change)
+        found = await self.known_secrets(change.config) | await self._own_secrets(change)
         secrets = {name: value for name, value in found.items() if not is_ordinary_text(value)}
         files = await self._reader.read(change.changes, secrets)
         return Case(
@@ -129,8 +130,11 @@ class Admission:
                 secrets |= secret_variables(dict(_ASSIGNMENT.findall(text)))
         return secrets
 
-    async def _known_secrets(self, config: Config) -> dict[str, str]:
-        """Return, by name, those in the daemon's environment and in the files that tasks get."""
+    async def known_secrets(self, config: Config) -> dict[str, str]:
+        """Return, by name, those in the daemon's environment and in the files that tasks get.
+
+        From then on, they are also hidden in logs, answers and commit messages.
+        """
         checkout, now = self._operator_git.folder, anyio.current_time()
         # Only the search for the files is slow enough to be worth remembering.
         if self._searched_at is None or now - self._searched_at > SEARCH_MAX_AGE_SECONDS:
@@ -141,6 +145,8 @@ class Admission:
         for name in {*(file.name for file in checkout.glob(".env*")), *self._copied}:
             found = secret_variables(_assignments(checkout / name))
             secrets |= {f"{variable} in {name}": value for variable, value in found.items()}
+            if not name.endswith(_EXAMPLE_ENDINGS):
+                also_hide(value for value in found.values() if not is_ordinary_text(value))
         return secrets
 
 

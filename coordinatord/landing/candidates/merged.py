@@ -39,6 +39,8 @@ class Merged:
     """The files whose conflicts were settled automatically."""
     why_unsettled: dict[str, str] = field(default_factory=dict)
     """For a file that conflicts: why that needs judgement."""
+    rewritten: list[str] = field(default_factory=list)
+    """The files in which an amend or reset removed landed work, which git's merge would keep."""
     dropped_landing: str | None = None
     """A landed commit that the task's history has lost, where its intent is not clear."""
     unseen_revert: str | None = None

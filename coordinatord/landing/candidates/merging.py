@@ -11,7 +11,7 @@ from coordinatord.config.in_force import Settings
 from coordinatord.git import trees
 from coordinatord.git.clean_room import NEEDS_DRIVER, CleanRoom
 from coordinatord.git.commands import Change, GitError
-from coordinatord.landing.candidates import queue_files
+from coordinatord.landing.candidates import hidden_conflicts, queue_files
 from coordinatord.landing.candidates.conflicts import ConflictSettler
 from coordinatord.landing.candidates.history import LandedDraft, LandedHistory, Prior
 from coordinatord.landing.candidates.merged import Merged
@@ -98,6 +98,7 @@ class Merger:
         )
         if merged.conflicts and config.queue.resolve:
             await self._settler.settle(merged, await self._room.merging_git(tip), runs_tools)
+        await hidden_conflicts.mark_repeated_keys(git, merged, work.commit)
         return merged
 
     async def _with_landed_parents(
@@ -213,4 +214,5 @@ class Merger:
                 )
                 merged.changes[path] = Change(on_target, change.old)
                 merged.settle(path, change.new)
+                merged.rewritten.append(path)
         merged.conflicts |= meant.conflicts.keys() - numbered

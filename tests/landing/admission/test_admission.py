@@ -351,3 +351,40 @@ def test_an_amend_does_not_bring_back_an_article_that_was_deleted_since(served):
     served.git("commit", "-qa", "--amend", "--no-edit", cwd=path)
     assert served.land(path)["state"] == "landed"
     assert (served.files("posts"), served.read("page.txt")) == ([], b"more\n")
+
+
+def test_a_copy_of_a_draft_gets_no_new_number_after_its_article_was_deleted(served):
+    author, copier = served.task("author", article("ants")), served.task("copier", {"b": "b"})
+    served.git("cherry-pick", head(served, author), cwd=copier)
+    served.land(author)
+    served.landed("editor", {"posts/sp-152-ants.md": None})
+    assert reason_for(served, copier) == "duplicate_ticket"
+    served.commit(copier, {"posts/sp-pending-ants.md": None} | article("ants", "SP-152"))
+    assert served.land(copier)["tickets"] == ["SP-152"]
+
+
+@pytest.mark.parametrize(("pull", "removes_again"), [("--rebase", True), ("--no-rebase", False)])
+def test_an_agent_is_told_when_a_pull_undoes_what_its_amend_removed(served, pull, removes_again):
+    path = served.landed("twice", {"a": "a", "scratch": "x"})
+    write(path, {"scratch": None, "page.txt": "more\n"})
+    served.git("commit", "-qa", "--amend", "--no-edit", cwd=path)
+    served.git("pull", "-q", "--no-edit", pull, "origin", "main", cwd=path)
+    error = served.call("submit", path)["error"]
+    assert error["code"] == "rewritten_history" and "scratch" in error["message"]
+    if removes_again:
+        served.commit(path, {"scratch": None})
+    assert served.land(path)["state"] == "landed"
+    assert ("scratch" in served.files()) != removes_again
+
+
+def test_a_secret_from_an_environment_file_is_hidden_in_output_and_messages(lab):
+    secret = "q7Zr81xKw0Pd93"
+    write(
+        lab.create(config=settings("cat .env; test ! -e bad", copy=[".env"])).repo,
+        {".env": f"API_TOKEN={secret}\n"},
+    )
+    path = lab.serve().task("talkative")
+    lab.commit(path, {"a": "a"}, f"Log in with {secret}")
+    assert lab.land(path)["state"] == "landed"
+    assert lab.history()[0] == "Log in with ***"
+    assert lab.land(lab.task("bad", {"bad": ""}))["output"].startswith("API_TOKEN=***")

@@ -83,6 +83,9 @@ def _uses_anothers_number(case, submission, tip):
     """The number is one that the task did not reserve, or that of an article deleted since."""
     clone = case.clone
     for name in set(clone.files(submission.commit)) - set(clone.files(tip)):
+        draft = re.search(r"pending-(story\d+)", name)
+        if draft and clone.git("rev-list", tip, "--", f"posts/*-{draft[1]}.md"):
+            return True
         if found := re.match(r"posts/(sp-\d+)", name):
             is_own = found[1].upper() in submission.task.tickets
             if not is_own or clone.git("rev-list", tip, "--", name):
