@@ -27,10 +27,6 @@ NOBODY = {
     for field, value in (("NAME", "coordinatord"), ("EMAIL", "coordinatord@localhost"))
 }
 _NO_PROMPTS = {"GIT_TERMINAL_PROMPT": "0", "GCM_INTERACTIVE": "never", "GIT_EDITOR": ":"}
-# We read some of git's messages, so they must be in English. Hooks keep the user's character set.
-_LOCALE = {"LC_ALL": "", "LC_MESSAGES": "C", "LANGUAGE": "C"}
-if _chosen := os.environ.get("LC_ALL"):
-    _LOCALE["LC_CTYPE"] = _chosen
 _INHERITED = (
     "GIT_ALLOW_PROTOCOL",
     "GIT_ASKPASS",
@@ -43,6 +39,12 @@ _INHERITED = (
     "GIT_SSH",
     "GIT_SSL_",
 )
+
+
+def _locale() -> dict[str, str]:
+    """We read some of git's messages, so they must be English. Hooks keep the character set."""
+    english = {"LC_ALL": "", "LC_MESSAGES": "C", "LANGUAGE": "C"}
+    return english | {"LC_CTYPE": chosen} if (chosen := os.environ.get("LC_ALL")) else english
 
 
 def _no_git() -> Error:
@@ -153,7 +155,7 @@ class Git:
                 Path("/"),
                 timeout=timeout,
                 lifetime=self._lifetime,
-                env={**_LOCALE, **self._env, **(env or {})},
+                env={**_locale(), **self._env, **(env or {})},
                 stdin=stdin,
                 stdout=None if mute else on_output or out.append,
                 stderr=err.append,

@@ -9,6 +9,7 @@ import anyio
 from coordinatord.system.waiting import Bell, Signal
 
 REFRESH_SECONDS = 5.0
+RECENT_SECONDS = 1.0
 # A target that did not answer last time gets only this long, so that callers stay quick.
 UNREACHABLE_SECONDS = 1.0
 
@@ -32,17 +33,14 @@ class TargetTip:
     def move_to(self, commit: str) -> None:
         self.commit, self._seen_at = commit, anyio.current_time()
         self.moved.notify()
+        self.refreshed.notify()
 
     def request_refresh(self) -> None:
         self._last_request += 1
         self._wanted.ring()
 
-    async def refresh(self, seconds: float = REFRESH_SECONDS, max_age: float = 0.0) -> bool:
-        """Fetch the tip, unless it is younger than `max_age`. Return False if it may be stale."""
-        if max_age:
-            is_recent = anyio.current_time() - self._seen_at < max_age
-            if is_recent or self.is_being_pushed or not self.is_reachable:
-                return is_recent
+    async def refresh(self, seconds: float = REFRESH_SECONDS) -> bool:
+        """Fetch the tip. Return False if it may be stale."""
         self.request_refresh()
         request = self._last_request
         with anyio.move_on_after(
@@ -51,6 +49,15 @@ class TargetTip:
             while self._last_answered < request:
                 await self.refreshed.wait()
         return self._last_answered >= request and self.is_reachable
+
+    async def refresh_if_old(self) -> None:
+        """Wait for at most one call to the remote. A fetch or a push that is under way will do."""
+        is_recent = anyio.current_time() - self._seen_at < RECENT_SECONDS
+        if is_recent or self.is_being_pushed or not self.is_reachable:
+            return
+        self.request_refresh()
+        with anyio.move_on_after(REFRESH_SECONDS):
+            await self.refreshed.wait()
 
     async def wait_for_request(self, timeout: float | None) -> None:
         await self._wanted.wait(timeout)

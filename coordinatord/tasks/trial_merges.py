@@ -50,7 +50,10 @@ class TrialMerger:
         tip, git = self.room.tip.commit, self.room.reader
         state = await snapshot(self.tasks.intact_checkout(task))
         # In the middle of a merge or a rebase, the agent is already looking at its conflicts.
-        if state.operation or (state.head == task.base and not state.dirty):
+        if state.operation:
+            return None
+        landed = self.tasks.store.submissions.last_landed_of_task(task.id)
+        if not state.dirty and state.head in (task.base, landed and landed.commit):
             return None
         fork = (await git.run("merge-base", tip, state.head, check=False)).text
         if fork in ("", tip):

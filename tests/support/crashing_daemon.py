@@ -1,10 +1,9 @@
-"""The real daemon, which kills itself after as many lasting steps as the file `fuse` says."""
+"""Makes the daemon kill itself after as many lasting steps as the file `fuse` says."""
 
 import os
 import signal
 from pathlib import Path
 
-from coordinatord.cli import main
 from coordinatord.git.commands import Git
 from coordinatord.store.database import Store
 
@@ -46,4 +45,3 @@ def rename(self, target):
 
 
 Git.run, Store._execute, Path.rename = run, execute, rename
-main()

@@ -5,7 +5,6 @@ import os
 import shutil
 import signal
 import subprocess
-import sys
 import sysconfig
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +16,8 @@ import pytest
 from agents_shim.client import Client
 from agents_shim.place import locate
 from agents_shim.protocol import Error
+
+from support.daemon_forker import fork_daemon
 
 COUNTER = '{\n  "SP": {\n    "label": "文章",\n    "next": 152\n  }\n}\n'
 TARGET = '[target]\nremote = "origin"\nbranch = "main"\n'
@@ -107,6 +108,8 @@ class Lab:
             "SWITCHES": str(self.switches),
             # Cargo's launcher looks for the compiler here.
             "RUSTUP_HOME": os.environ.get("RUSTUP_HOME", str(Path.home() / ".rustup")),
+            # With an empty cache, Go would compile its standard library for each test.
+            "GOCACHE": os.environ.get("GOCACHE", str(Path.home() / ".cache/go-build")),
         }
         self.pid = None
         self._daemons = []
@@ -131,18 +134,7 @@ class Lab:
 
     def serve_altered(self, code, checkout=None):
         """Serve after running some code in the daemon, such as to lower a limit."""
-        program = f"{code}\nfrom coordinatord.cli import main\nmain()"
-        with (self.root / "stderr.log").open("ab") as errors:
-            daemon = subprocess.Popen(
-                [sys.executable, "-P", "-c", program, "serve", "--detached", "--json"],
-                cwd=checkout or self.repo,
-                env=self.env,
-                stdout=subprocess.PIPE,
-                stderr=errors,
-                start_new_session=True,
-            )
-        with daemon.stdout:
-            said = json.loads(daemon.stdout.read())
+        said = fork_daemon(code, checkout or self.repo, self.env, self.root / "stderr.log")
         assert not said or said["error"]["code"] == "already_running", said
         self.pid = self.call("ping", checkout)["pid"]
         self._daemons.append(psutil.Process(self.pid))

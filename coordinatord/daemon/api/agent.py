@@ -138,7 +138,7 @@ async def ticket(call: Call, series: Word) -> Json:
         reserved = call.daemon.allocator.reserve(series, call.caller)
         return {"ticket": reserved.ticket, "message": reserved.ticket}
 
-    await call.daemon.tip.refresh(max_age=1)
+    await call.daemon.tip.refresh_if_old()
     return await call.once(reserve)
 
 
