@@ -85,7 +85,7 @@ class Rehearsal:
     async def set_up(self, overrides: Environment | None = None) -> StepResult:
         """Start over, from an empty folder. `overrides` apply to this step and the later ones."""
         command, began = self._home.settings.config.worktree.setup, anyio.current_time()
-        self._announce(f"Running the set-up: {command}" if command else "Checking out the target")
+        self._announce(f"Running the set-up: {command}" if command else "Preparing a checkout")
         self._workspace.forget()
         self._regenerated, self._workspace.overrides = set(), overrides or {}
         try:

@@ -42,6 +42,26 @@ def test_the_checks_of_ci_are_proposed_in_its_order_and_its_installs_become_the_
     assert [each.command for each in found.left_out] == ["npm publish"]
 
 
+def test_cargo_commands_that_ci_runs_through_an_action_are_proposed_or_listed(propose):
+    def cargo(command, **inputs):
+        return {"uses": "actions-rs/cargo@v1", "with": {"command": command, **inputs}}
+
+    files = job(
+        cargo("test"),
+        cargo("clippy", args="--tests\n-- -D warnings\n"),
+        cargo("fmt", args="-- --check", toolchain="nightly"),
+        cargo("publish"),
+        cargo("build", **{"use-cross": "true"}),
+    )
+    found = propose(files | {"Cargo.toml": ""})
+    assert found.gates == {
+        "tests": "cargo test",
+        "clippy": "cargo clippy --tests -- -D warnings",
+        "fmt": "cargo +nightly fmt -- --check",
+    }
+    assert {each.command for each in found.left_out} == {"cargo publish", "actions-rs/cargo"}
+
+
 @pytest.mark.parametrize(
     "files",
     [

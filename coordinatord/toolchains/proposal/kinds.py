@@ -113,6 +113,8 @@ def task_names(command: Invocation) -> list[str]:
     if not _RUNS_NAMED_TASK.fullmatch(command.program):
         return [command.program]
     operands = [word for word in command.operands(*_VALUED_OPTIONS) if word not in ("run", "tool")]
+    if command.program == "cargo":  # In `cargo +nightly fmt`, the first word chooses a compiler.
+        operands = [word for word in operands if not word.startswith("+")]
     if command.program not in ("make", "just", "tox", "nox", "turbo", "mvn", "gradlew"):
         operands = operands[:1]
     return [word.rpartition("/")[2] for word in operands if "=" not in word]

@@ -155,7 +155,7 @@ def _is_skipped(step: Mapping[str, Any]) -> bool:
 def _job_steps(project: Project, steps: object, outer: CiStep, depth: int) -> Iterator[CiStep]:
     for step in map(_table, _items(steps)):
         action = str(step.get("uses", "")).partition("@")[0]
-        script = str(step.get("run") or _SAME_AS_ACTION.get(action, ""))
+        script = str(step.get("run") or _command_of_action(action, _table(step, "with")))
         folder = posixpath.normpath(str(step.get("working-directory", outer.folder)))
         variables = {**outer.variables, **_table(step, "env")}
         obstacle = outer.obstacle or _step_obstacle(step)
@@ -168,8 +168,18 @@ def _job_steps(project: Project, steps: object, outer: CiStep, depth: int) -> It
             for file in project.matching(f"{action}/action.y*ml"):
                 inner = _table(_load(project, file), "runs").get("steps")
                 yield from _job_steps(project, inner, own, depth - 1)
-        elif re.search(r"lint|test|check(?!out)|leaks", action):
+        elif re.search(r"lint|test|check(?!out)|leaks|fmt|format|cargo$", action):
             yield replace(own, script=action, obstacle=obstacle or Obstacle.ACTION)
+
+
+def _command_of_action(action: str, inputs: Mapping[str, Any]) -> str:
+    """Return the command that does what an action does, or "" if none is known."""
+    if action == "actions-rs/cargo" and inputs.get("use-cross", "false") == "false":
+        toolchain = inputs.get("toolchain") and f"+{inputs['toolchain']}"
+        words = ("cargo", toolchain, inputs.get("command"), inputs.get("args"))
+        # This action reads a line break in `args` as a space.
+        return " ".join(str(word).strip().replace("\n", " ") for word in words if word)
+    return _SAME_AS_ACTION.get(action, "")
 
 
 def _step_obstacle(step: Mapping[str, Any]) -> Obstacle | None:
