@@ -19,6 +19,7 @@ from coordinatord.landing.candidates.chain import Built, Chain, Walk
 from coordinatord.landing.change import Work
 from coordinatord.landing.forge.checks import EndedChecks
 from coordinatord.landing.gates.runner import Gates
+from coordinatord.landing.jobs import JobRunner
 from coordinatord.landing.passes import Passes
 from coordinatord.landing.planner import Planner
 from coordinatord.landing.planner.evidence import Suspect
@@ -28,7 +29,7 @@ from coordinatord.landing.publish.pusher import Pusher
 from coordinatord.landing.red_target import RedTargetWatch
 from coordinatord.landing.rulings import Rulings
 from coordinatord.landing.state import Part, QueueState
-from coordinatord.landing.verdicts import Failing, Purpose, Step, StepKind, Verdict
+from coordinatord.landing.verdicts import Failing, Purpose, Step, Verdict
 from coordinatord.store.outcomes import Refusal
 from coordinatord.system.waiting import Backoff, Bell, Signal
 
@@ -59,6 +60,7 @@ class Engine:
         self.urgent: set[int] = set()
         """The bumped submissions. While one is queued, no batch gives way to later work."""
         self._passes = Passes(gates, rulings)
+        self._runner = JobRunner(planner, builder, self._chain, gates, self._passes, self._works)
         self._push_refusals: dict[str, Refusal] = {}
         self._resolved: dict[int, Sequence[str]] = {}
         self._jobs: dict[Job, anyio.CancelScope] = {}
@@ -108,7 +110,7 @@ class Engine:
             self.wake()
 
     async def control(self, step: Step) -> Verdict:
-        return await self._control(Job(Purpose.CONTROL, step=step), self._tip.commit)
+        return await self._runner.control(Job(Purpose.CONTROL, step=step), self._tip.commit)
 
     # Steering
 
@@ -305,8 +307,7 @@ class Engine:
         with scope:
             while True:
                 try:
-                    built, verdict = await self._carry_out(job, base, chain)
-                    await self._adopt_copy(base, built, verdict)
+                    built, verdict = await self._runner.run(job, base, chain)
                     break
                 except Error as error:
                     self._state.block(Part.GATING, error)
@@ -318,57 +319,6 @@ class Engine:
                 self._conclude(job, built, verdict)
                 self._cancel_unwanted()
         self.wake()
-
-    async def _carry_out(
-        self, job: Job, base: Base, chain: Sequence[Candidate]
-    ) -> tuple[Sequence[Built], Verdict]:
-        """Return what the job was run on, and its verdict."""
-        if job.purpose is Purpose.CONTROL:
-            return (), await self._control(job, base.commit)
-        if job.candidate:
-            chain = chain[: [candidate.commit for candidate in chain].index(job.candidate) + 1]
-        else:
-            if job.purpose is Purpose.RERUN:
-                self._forget_failed_builds()
-            alone = await self._chain.build(base, base, self._works[job.submission])
-            if not isinstance(alone, Candidate):
-                return [alone], Verdict(Step(StepKind.GENERATOR, "merge"))
-            if alone.failure:
-                return [alone], alone.failure
-            chain = [alone]
-        if job.step:
-            return chain, await self._gates.probe(
-                self._passes.subject(chain), job.step, job.tests, job.purpose
-            )
-        return chain, await self._gates.run(
-            self._passes.subject(chain), job.purpose, self.planner.limits(job)
-        )
-
-    async def _adopt_copy(self, base: Base, built: Sequence[Built], verdict: Verdict) -> None:
-        """If CI passed a copy of a candidate, have that copy land, since it has the checks."""
-        last = built[-1] if built else None
-        if (
-            isinstance(last, Candidate)
-            and not verdict.failed
-            and verdict.commit not in (None, last.commit)
-        ):
-            await self._builder.twins.add([verdict.commit or ""], base.commit)
-            self._chain.forget(
-                lambda each: isinstance(each, Candidate) and each.commit == last.commit
-            )
-
-    async def _control(self, job: Job, tip: str) -> Verdict:
-        assert job.step
-        if job.tests:
-            return await self._gates.probe(
-                await self._gates.target_subject(tip), job.step, job.tests, job.purpose
-            )
-        is_part_of_building = job.step.kind in (StepKind.GENERATOR, StepKind.HOOK)
-        runner = self._builder if is_part_of_building else self._gates
-        return await runner.control(tip, job.step, was_red=bool(self.planner.red_step))
-
-    def _forget_failed_builds(self) -> None:
-        self._chain.forget(lambda built: isinstance(built, Candidate) and bool(built.failure))
 
     def _conclude(self, job: Job, built: Sequence[Built], verdict: Verdict) -> None:
         last, id = built[-1] if built else None, job.submission
@@ -387,7 +337,7 @@ class Engine:
         elif isinstance(last, Candidate) and not (job.tests or last.is_private):
             self._passes.note_pass(last, verdict)
         elif job.purpose is Purpose.CONTROL and self.planner.red_step:
-            self._forget_failed_builds()
+            self._runner.forget_failed_builds()
         if job.purpose is Purpose.PROBE:
             named = [c.work.id for c in self._walk.candidates if verdict.loaded & set(c.paths)]
         self.planner.finished(job, verdict, named)

@@ -10,9 +10,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from coordinatord.landing.planner.evidence import MAX_PROBED_TESTS, RedBatch, Suspect
+from coordinatord.landing.planner.evidence import Suspect
 from coordinatord.landing.planner.odds import Odds, batch_size
 from coordinatord.landing.planner.prefixes import split, spread
+from coordinatord.landing.planner.red_batches import RedBatches
 from coordinatord.landing.planner.suspects import PATIENCE, Suspects
 from coordinatord.landing.planner.terms import Conclusion, Decision, Job, Link, Ruling
 from coordinatord.landing.verdicts import EarlyStop, Failing, Purpose, Step, Verdict
@@ -46,9 +47,7 @@ class Planner:
         """The step that fails on the target itself, if one does."""
         self.conclusions: list[Conclusion] = []
         """What has been concluded. The caller takes these away."""
-        self._red_batches: list[RedBatch] = []
-        # A batch whose failure no probe reproduced. It is being gated whole again.
-        self._unreproduced: RedBatch | None = None
+        self._red_batches = RedBatches(self.odds)
         self._checks: dict[int, int] = {}
         self._tried_as_fix: set[int] = set()
         self._chains_tried_as_fix: set[str] = set()
@@ -73,10 +72,7 @@ class Planner:
     def _leave_lineup(self, submission: int) -> None:
         if submission in self.lineup:
             self.lineup.remove(submission)
-        # The fault may leave with it, so nothing is known against the rest of its batch.
-        self._red_batches = [
-            batch for batch in self._red_batches if submission not in batch.members
-        ]
+        self._red_batches.forget(submission)
 
     def move_to_front(self, submission: int) -> None:
         if submission in self.lineup:
@@ -95,8 +91,7 @@ class Planner:
         self.conclusions.append(Conclusion(Ruling.SUSPECTED, submission, suspect.failure))
 
     def note_landed(self, submissions: Sequence[int], candidate: str) -> None:
-        for batch in self._red_batches:
-            batch.members = [member for member in batch.members if member not in submissions]
+        self._red_batches.note_landed(submissions)
         for submission in submissions:
             self.remove(submission)
             self.odds.note_outcome(was_silent_fault=False)
@@ -130,7 +125,7 @@ class Planner:
             case Purpose.PREFIX:
                 self._note_prefix(job, verdict, started, named)
             case Purpose.PROBE:
-                self._note_probe(verdict, started.members, named)
+                self._red_batches.note_probe(verdict, started.members, named)
             case Purpose.CONTROL if job.tests:
                 self.suspects.note_probed_target(job, verdict, started.suspects)
             case Purpose.CONTROL:
@@ -159,7 +154,7 @@ class Planner:
             suspect.waited += 1
         self._checks = {check: waited + 1 for check, waited in self._checks.items()}
         members = [member for member in started.members if member in self.lineup]
-        doubted, self._unreproduced = self._unreproduced, None
+        doubted, self._red_batches.unreproduced = self._red_batches.unreproduced, None
         if not verdict.failed:
             for suspect in started.suspects:
                 suspect.green_without[job.candidate] = verdict.ran
@@ -172,23 +167,11 @@ class Planner:
                 self.conclusions.append(Conclusion(Ruling.FLAKE, members[-1], doubted.failure))
         elif self.red_step:
             self._chains_tried_as_fix.add(job.candidate)
-        # A shorter run that ended at the same moment has already said more.
-        elif not any(set(old.members) < set(members) for old in self._red_batches):
-            overlapping = [
-                old for old in self._red_batches if not set(old.members).isdisjoint(members)
-            ]
-            # Once probes have failed to explain a batch, its search stays with whole runs.
-            can_probe = verdict.can_probe and not doubted and all(old.tests for old in overlapping)
-            useless = self.suspects.misleading_tests
-            tests = [test for test in verdict.tests if can_probe and test not in useless]
-            batch = RedBatch(verdict, members, list(named), tuple(tests[:MAX_PROBED_TESTS]))
-            batch.everyone = tuple(members)
-            # A batch that was split from one that has given way must not give way again.
-            batch.has_given_way = any(old.has_given_way for old in overlapping)
-            self._red_batches = [
-                batch,
-                *(old for old in self._red_batches if old not in overlapping),
-            ]
+        elif verdict.can_probe and not doubted:
+            tests = [test for test in verdict.tests if test not in self.suspects.misleading_tests]
+            self._red_batches.note_red_run(verdict, members, named, tests)
+        else:
+            self._red_batches.note_red_run(verdict, members, named, tests=())
 
     def _note_trial(self, submission: int, verdict: Verdict) -> None:
         self._tried_as_fix.add(submission)
@@ -198,11 +181,6 @@ class Planner:
             # Skipping the broken test is a fix that only the operator can accept.
             self.conclusions.append(Conclusion(Ruling.GUILTY, submission, verdict))
             self.remove(submission)
-
-    def _note_probe(self, verdict: Verdict, members: Sequence[int], named: Sequence[int]) -> None:
-        for batch in self._red_batches:
-            if batch.tests and members[-1] in batch.members:
-                batch.note_probe(verdict, members, named)
 
     def _note_control(self, job: Job, verdict: Verdict, witnesses: Sequence[Suspect]) -> None:
         assert job.step
@@ -245,7 +223,7 @@ class Planner:
         if self.red_step:
             return EarlyStop(least_patience=OVERDUE_SECONDS)
         has_hung = any(batch.is_hanging for batch in self._red_batches)
-        can_search = self.odds.do_probes_pay and not self._unreproduced
+        can_search = self.odds.do_probes_pay and not self._red_batches.unreproduced
         is_searching_whole = any(not batch.tests for batch in self._red_batches)
         return EarlyStop(
             can_search and not is_searching_whole,
@@ -310,45 +288,14 @@ class Planner:
 
     def _narrow_down(self, green: Sequence[int]) -> bool:
         """Set aside whoever the evidence now points to. Return whether the lineup changed."""
-        for batch in list(self._red_batches):
-            left = [member for member in batch.members if member not in green]
-            if not (self.odds.do_probes_pay or batch.is_follow_up):
-                batch.tests = ()
-            named = [member for member in batch.named if member in left]
-            if not left or (batch.tests and not batch.in_doubt):
-                self._red_batches.remove(batch)
-                if left and not batch.is_follow_up:
-                    self._unreproduced = batch
-                continue
-            is_alone, is_guess = len(left) == 1 and not batch.is_follow_up, False
-            if batch.tests and (is_alone or (len(batch.in_doubt) == 1 and batch.is_reproduced)):
-                culprits = left[-1:]
-            elif batch.tests and (guess := batch.sole_involved) and self.odds.is_guessing_cheaper:
-                culprits, is_guess = [guess], True
-            elif not batch.tests and len(left) == 1:
-                culprits = left
-            elif not batch.tests and named and self.odds.trusts_hints:
-                culprits = named
-            else:
-                continue
-            for culprit in culprits:
-                ahead = set(batch.members[: batch.members.index(culprit)])
-                is_named = culprit in named and not batch.tests
-                is_silent = not (is_named or batch.tests or batch.failure.how is Failing.SILENCED)
-                suspect = Suspect(
-                    batch.failure,
-                    ahead,
-                    batch.tests,
-                    was_named=is_named,
-                    was_guessed=is_guess or (is_named and len(left) > 1),
-                    was_searched_for=is_silent,
-                    was_reproduced=bool(batch.tests) and batch.is_reproduced,
-                )
-                self.set_aside(culprit, suspect)
-            if batch.tests and (follow_up := batch.follow_up(self.lineup)):
-                self._red_batches.append(follow_up)
-            return True
-        return False
+        if not (found := self._red_batches.narrow_down(green)):
+            return False
+        batch, suspects = found
+        for submission, suspect in suspects.items():
+            self.set_aside(submission, suspect)
+        if batch.tests and (follow_up := batch.follow_up(self.lineup)):
+            self._red_batches.append(follow_up)
+        return True
 
     def _useful_runs(self, chain: Sequence[Link], green: int) -> dict[int, Job]:
         """Return, by length, the running prefixes that can still turn out green."""
@@ -363,14 +310,9 @@ class Planner:
                 useful[length] = job
         return useful
 
-    def _batch_of(self, link: Link) -> RedBatch | None:
-        return next(
-            (batch for batch in self._red_batches if link.submission in batch.members), None
-        )
-
     def _give_way(self, links: Sequence[Link], coming: int) -> bool:
         """Send a red batch to the back, once. A run on fresh work lands more than a search does."""
-        batch = self._batch_of(links[0]) if links else None
+        batch = self._red_batches.holding(links[0].submission) if links else None
         if (
             not batch
             or batch.tests
@@ -378,7 +320,10 @@ class Planner:
             or len(self._red_batches) > MAX_RED_BATCHES
         ):
             return False
-        if coming + sum(not self._batch_of(link) for link in links) < ENOUGH_BEHIND:
+        if (
+            coming + sum(not self._red_batches.holding(link.submission) for link in links)
+            < ENOUGH_BEHIND
+        ):
             return False
         batch.has_given_way = True
         for link in links:
@@ -393,12 +338,13 @@ class Planner:
         """Choose runs for the free slots. None stands for one whose candidate is being built."""
         rest = chain[green:]
         fresh = next(
-            (at for at, link in enumerate(rest) if self._batch_of(link)), len(rest) + coming
+            (at for at, link in enumerate(rest) if self._red_batches.holding(link.submission)),
+            len(rest) + coming,
         )
         if fresh or not rest:
             lengths = spread(max([green, *busy]), green + fresh, free, self._fault_rate)
         else:
-            batch = self._batch_of(rest[0])
+            batch = self._red_batches.holding(rest[0].submission)
             assert batch
             places = {
                 link.submission: at
