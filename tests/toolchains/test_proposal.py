@@ -63,6 +63,21 @@ def test_cargo_commands_that_ci_runs_through_an_action_are_proposed_or_listed(pr
 
 
 @pytest.mark.parametrize(
+    ("step", "tasks"),
+    [
+        ("npm run ${{ matrix.task }}", ["lint", "test", "deploy"]),
+        ("${{matrix.task}}", ["npm run lint", "npm run test", "npm run deploy"]),
+    ],
+)
+def test_each_task_of_a_matrix_is_judged_as_a_step_of_its_own(propose, step, tasks):
+    matrix = {"node": ["20", "22"], "task": tasks[:1], "include": [{"task": t} for t in tasks]}
+    files = job(step, strategy={"matrix": matrix})
+    found = propose(files | package(test="mocha", lint="eslint .", deploy="node site.js"))
+    assert [*found.gates.values()] == ["npm run lint", "npm run test"]
+    assert [each.command for each in found.left_out] == ["npm run deploy"]
+
+
+@pytest.mark.parametrize(
     "files",
     [
         job("npm run check", environment="production"),

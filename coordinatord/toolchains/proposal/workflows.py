@@ -31,6 +31,11 @@ _NOT_ON_A_CHANGE = re.compile(
 )
 _ONLY_WINDOWS = re.compile(r"(?i)(==|startsWith\([\w.]+,|contains\([\w.]+,) *'windows")
 _DISPLAY_SETTINGS = re.compile(r".*COLOU?RS?|TERM|PATH|HOME")
+# Elsewhere in a command, a matrix value is usually a version or a platform that only CI has.
+_TASK_FROM_MATRIX = re.compile(
+    r"(?P<start>((npm|pnpm|yarn|bun)( run)?|make|just) [\w:-]*)?"
+    r"\$\{\{ *matrix\.(?P<key>[\w-]+) *\}\}"
+)
 _MAX_DEPTH = 4
 
 
@@ -123,7 +128,20 @@ def _workflow_steps(
             yield from _workflow_steps(project, called, inner, depth - 1)
         elif called:
             yield replace(outer, script=called, obstacle=outer.obstacle or Obstacle.ACTION)
-        yield from _job_steps(project, job.get("steps"), outer, depth)
+        matrix = _table(job, "strategy", "matrix")
+        steps = [each for step in _items(job.get("steps")) for each in _per_task(step, matrix)]
+        yield from _job_steps(project, steps, outer, depth)
+
+
+def _per_task(step: object, matrix: Mapping[str, Any]) -> list[object]:
+    """Turn a step such as `make ${{ matrix.task }}` into one step for each task."""
+    found = _TASK_FROM_MATRIX.fullmatch(str(_table(step).get("run", "")).strip())
+    if not found or "matrix." in str(_table(step).get("if", "")):
+        return [step]
+    added = (_table(row).get(found["key"]) for row in _items(matrix.get("include")))
+    tasks = [each for each in (*_items(matrix.get(found["key"])), *added) if isinstance(each, str)]
+    start = found["start"] or ""
+    return [_table(step) | {"run": start + task} for task in dict.fromkeys(tasks)] or [step]
 
 
 def _job_obstacle(name: str, job: Mapping[str, Any], variables: object) -> Obstacle | None:
