@@ -266,7 +266,12 @@ class TaskRunner:
                 reusable_states
             ) or await self._call_in_worktree("submit")
         except Error as error:
-            if error.code not in ("dirty", "message_refused", "nothing_to_land"):
+            if error.code not in (
+                "dirty",
+                "message_refused",
+                "nothing_to_land",
+                "rewritten_history",
+            ):
                 raise
             is_empty = error.code == "nothing_to_land"
             if not is_empty or not (answer := (await self.fetch_history())["landed"]):

@@ -319,3 +319,15 @@ def test_a_killed_writers_half_does_not_land_and_a_failure_stays_in_view(lab):
     told = {item["task"]: item for item in lab.call("status")["attention"]}
     assert (told["lazy"]["kind"], "no key" in told["lazy"]["text"]) == ("failed", True)
     assert lab.operator("gc")["tasks"] == []
+
+
+def test_a_removal_that_a_pull_undid_goes_back_to_the_writer(lab):
+    script = f"""
+    if test $n = 1; then
+        touch scratch; {PLAIN}; agents-shim submit --wait
+        git rm -q scratch; git commit -q --amend --no-edit; git pull -q --rebase origin main
+    else git rm -q scratch; save; fi"""
+    prepare(lab, {"tidy": script})
+    _, rows = run(lab)
+    assert (rows["tidy"]["stage"], rows["tidy"]["attempts"]) == ("done", 2)
+    assert "scratch" not in lab.files()

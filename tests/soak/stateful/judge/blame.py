@@ -36,6 +36,15 @@ def _rewritten_landings(case, submission, tip):
     ]
 
 
+def _has_replaced_a_landed_commit(case, submission, tip):
+    """This also holds if the task has merged the landing since, which can undo its removals."""
+    history = case.clone.history(submission.commit)
+    return any(
+        each.task and each.task.name == submission.task.name and each.commit not in history
+        for each in case.landed_by(tip)
+    )
+
+
 def _conflicts(case, submission, tip):
     clone, named = case.clone, set(submission.details.get("files", ()))
     _, files = _merge(case, submission, tip)
@@ -107,7 +116,7 @@ _GROUNDS = {
     "conflict": _conflicts,
     "gate_failed": _fails_a_gate,
     "nothing_to_land": _has_nothing_to_land,
-    "rewritten_history": _rewritten_landings,
+    "rewritten_history": _has_replaced_a_landed_commit,
     "reverted": _builds_on_reverted_work,
     "duplicate_ticket": _uses_anothers_number,
 }
