@@ -15,14 +15,16 @@ from coordinatord.toolchains.make import Make
 from coordinatord.toolchains.node import Bun, Npm, Pnpm, Yarn
 from coordinatord.toolchains.others import Gradle, Maven, Mix, Scripts
 from coordinatord.toolchains.pip import IGNORE_VIRTUALENV, Pip
+from coordinatord.toolchains.poe import Poe
 from coordinatord.toolchains.poetry import Poetry
+from coordinatord.toolchains.pre_commit import PreCommit
 from coordinatord.toolchains.python import Python
 from coordinatord.toolchains.uv import Uv
 
 # Where several propose a command, the first one wins.
 ALL: tuple[Toolchain, ...] = (
     *(Pnpm(), Yarn(), Bun(), Npm()),
-    *(Make(), Scripts()),
+    *(Make(), Scripts(), Poe(), PreCommit()),
     *(Uv(), Poetry(), Pip(), Django(), Alembic(), Python()),
     *(Cargo(), Go(), Gradle(), Maven(), Mix()),
 )

@@ -108,7 +108,7 @@ class Python(Toolchain):
     language = "Python"
     programs = (
         r"python[\d.]*|pip[\d.]*|uv|poetry|py\.?test|coverage|tox|nox|pre-commit|alembic|.*\.py"
-        r"|django-admin|ruff|flake8|pylint|black|isort|mypy|pyright|ty|stubtest|codespell"
+        r"|django-admin|ruff|flake8|pylint|black|isort|mypy|pyright|ty|stubtest|codespell|poe|prek"
     )
     runtimes = ("python3",)
     search_paths = ("PYTHONPATH",)

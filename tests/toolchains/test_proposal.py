@@ -212,3 +212,16 @@ def test_alembic_gets_a_check_for_two_heads(propose):
 
 def test_a_check_of_migrations_does_not_stand_in_for_tests(propose):
     assert propose({"db/script.py.mako": "", "app.py": ""}).gates == {}
+
+
+def test_a_poe_task_of_ci_is_proposed_unless_it_publishes(propose):
+    tasks = """[tool.poe.tasks]
+ci = [{cmd = "prek run --all-files"}, "test"]
+test = "pytest"
+check = [{cmd = "ruff check"}, {cmd = "twine upload"}]
+"""
+    found = propose(
+        job("uv run poe ci", "uv run poe check") | {"pyproject.toml": tasks, "uv.lock": ""}
+    )
+    assert found.gates == {"tests": "uv run poe ci"}
+    assert [each.reason for each in found.left_out] == ["it deploys, publishes or pushes"]

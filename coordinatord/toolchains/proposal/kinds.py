@@ -31,11 +31,11 @@ _TEST_RUNNERS = _any_of(r"py\.?test unittest jest vitest mocha ava tape? uvu jas
 _CHECKERS = _any_of(
     "ruff flake8 pylint black isort mypy pyright ty stubtest codespell pre-commit eslint prettier "
     "tsc vue-tsc tsd xo standard biome oxlint stylelint knip markdownlint(-cli2)? shellcheck "
-    "yamllint gofmt gofumpt goimports golint staticcheck golangci-lint"
+    "prek yamllint gofmt gofumpt goimports golint staticcheck golangci-lint"
 )
 _RUNS_NAMED_TASK = _any_of(
     r"npm pnpm yarn bun deno make just task go cargo tox nox turbo lerna astro mvn mix gradlew "
-    r"manage\.py django-admin django node tsx bash sh"
+    r"manage\.py django-admin django node tsx bash sh poe"
 )
 _HARMLESS = _any_of(
     r"cd echo printf true set export exit test \[\[? fi done else mkdir cat tee grep sort wc tr ls "
@@ -69,7 +69,7 @@ _BY_TASK_NAME = {
     Obstacle.UNSTEADY: _any_of("audit security (go)?vuln(check)? outdated bench(marks?)? fuzz"),
 }
 _INSTALLS_OUTSIDE = re.compile(
-    r"(go|cargo|pipx|uv tool|make|pre-commit) install\b.*"
+    r"(go|cargo|pipx|uv tool|make|pre-commit|prek) install\b.*"
     r"|(npm|pnpm|yarn|pip[\d.]*) .* (-g|--global|--user)\b.*|git config .*--global.*"
     r"|rm .* (~|/|\$\{?HOME).*"
 )
