@@ -69,7 +69,17 @@ def pnpm_pins(text: str) -> Pins:
     return set(re.findall(r"(?m)^  '?/?(@?[^@\s]+)@(\d[^:('\s]*)", packages))
 
 
-def combine_pnpm(base: str, ours: str, theirs: str, indent: int = 0) -> str:
+def combine_pnpm(base: str, ours: str, theirs: str) -> str:
+    """Combine the project's pins, which are in the last YAML document.
+
+    Newer versions of pnpm pin pnpm itself and its plugins in a document before that one.
+    """
+    old, our, their = (text.rpartition("\n---\n") for text in (base, ours, theirs))
+    tools, separator, _ = their if our[0] == old[0] else our
+    return tools + separator + _combine_yaml(old[2], our[2], their[2])
+
+
+def _combine_yaml(base: str, ours: str, theirs: str, indent: int = 0) -> str:
     """Combine the YAML that pnpm writes, in which each key starts a line."""
     old, our, their = (_yaml_entries(text, indent) for text in (base, ours, theirs))
     merged = merge_entries(old, our, their)
@@ -77,7 +87,7 @@ def combine_pnpm(base: str, ours: str, theirs: str, indent: int = 0) -> str:
         bodies = [side.get(key, "").partition("\n")[2] for side in (old, our, their)]
         # Below this depth are a dependency's specifier and version, which belong together.
         if indent < 6 and len(set(bodies)) == 3 and not bodies[1].lstrip().startswith("- "):
-            merged[key] = f"{key}:\n" + combine_pnpm(bodies[0], bodies[1], bodies[2], indent + 2)
+            merged[key] = f"{key}:\n" + _combine_yaml(bodies[0], bodies[1], bodies[2], indent + 2)
     return "".join(merged.values())
 
 

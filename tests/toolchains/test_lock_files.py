@@ -21,7 +21,7 @@ from coordinatord import toolchains
 from coordinatord.system.processes import Finished
 from coordinatord.toolchains.base import LockVersions
 from coordinatord.toolchains.lock_files import combine_toml, relock, toml_pins
-from coordinatord.toolchains.node_locks import npm_pins, pnpm_pins
+from coordinatord.toolchains.node_locks import combine_pnpm, npm_pins, pnpm_pins
 
 from support.lab import needs, write
 
@@ -309,6 +309,19 @@ def test_a_version_that_neither_side_locked_is_a_failure(tool):
 @with_tools(Npm, Uv)
 def test_an_unreadable_lock_file_is_a_failure(tool):
     assert "could not be read" in tool.merge({}, b"", b"[", b"[").tail
+
+
+def test_pnpms_pins_of_itself_stay_a_document_of_their_own():
+    def document(*pins):
+        entries = "".join(f"\n  {pin}:\n    resolution: {{}}\n" for pin in pins)
+        return f"---\nlockfileVersion: '9.0'\n\npackages:\n{entries}\n"
+
+    base = document("pnpm@12.0.0") + document("kept@1.0.0")
+    ours = document("pnpm@12.0.0") + document("kept@1.0.0", "left@1.0.0")
+    theirs = document("pnpm@12.1.0") + document("kept@1.0.0", "right@1.0.0")
+    merged = combine_pnpm(base, ours, theirs)
+    assert merged.startswith(document("pnpm@12.1.0") + "---\n")
+    assert {name for name, _ in pnpm_pins(merged.split("---\n")[2])} == {"kept", "left", "right"}
 
 
 def test_other_files_have_no_owner():
