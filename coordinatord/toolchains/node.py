@@ -47,7 +47,8 @@ _INSTALL_SCRIPTS = (
 )
 # Install scripts that read no file of the project but those above.
 _HARMLESS_SCRIPT = re.compile(
-    r"(npx )?(husky( install)?|lefthook install|simple-git-hooks|patch-package|only-allow \w+)"
+    r"(npx |pnpm (exec )?|yarn )?"
+    r"(husky( install)?|lefthook install|simple-git-hooks|patch-package|only-allow \w+)"
     r"( \|\| (true|exit 0))?"
 )
 

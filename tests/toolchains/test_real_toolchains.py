@@ -20,6 +20,7 @@ PACKAGE = {"package.json": '{"name": "shop"}'}
         ("npm ci", PACKAGE, True),
         ("cd web && CI=1 npm ci --no-audit", {"web/package.json": "{}"}, True),
         ("npm ci", {"package.json": '{"scripts": {"prepare": "husky"}}'}, True),
+        ("npm ci", {"package.json": '{"scripts": {"prepare": "pnpm exec husky"}}'}, True),
         ("npm ci", {"package.json": '{"scripts": {"postinstall": "node build.js"}}'}, False),
         ("npm ci", {"package.json": '{"dependencies": {"a": "file:a"}}'}, False),
         ("npm ci && npm run build", PACKAGE, False),
