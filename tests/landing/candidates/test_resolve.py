@@ -185,6 +185,20 @@ def test_json_and_toml_keep_their_layout_and_order(path, frame, ours, theirs, bo
     assert inserted(path, frame, ours, theirs) == frame.replace("§", both)
 
 
+def test_both_sides_may_give_a_package_its_first_dependency():
+    def manifest(key, **values):
+        return json.dumps({"name": "app"} | ({key: values} if values else {}), indent=2)
+
+    def merged(key, ours, theirs):
+        sides = manifest(key, **ours), manifest(key, **theirs)
+        return resolved("package.json", manifest(key), *sides)
+
+    both = manifest("devDependencies", a="1", b="1")
+    assert merged("devDependencies", {"b": "1"}, {"a": "1"}) == both
+    assert merged("dependencies", {"b": "1"}, {"b": "2"}) is None
+    assert merged("server", {"b": "1"}, {"a": "1"}) is None
+
+
 def test_an_edit_elsewhere_in_the_file_is_kept():
     def manifest(version, *names):
         needs = dict.fromkeys(names, "1")

@@ -199,9 +199,15 @@ def _label(item: Item) -> str:
 def _merge_item(language: Language, kind: Kind, name: str, named: Versions[Items]) -> Item:
     if name not in named.base:
         first, *others = (side[name] for side in (named.ours, named.theirs) if name in side)
-        if any(other.value.strip() != first.value.strip() for other in others):
-            raise NeedsJudgement("both sides define the same key")
-        return first
+        if all(other.value.strip() == first.value.strip() for other in others):
+            return first
+        # A package gets this key with its first dependency, so it is not a thing defined twice.
+        if language is Language.JSON and name.lower().endswith("dependencies"):
+            empty = first.value.partition("{")[0] + "{}"
+            tables = Versions(empty, first.value, others[0].value)
+            if all(table.lstrip().startswith("{") for table in tables):
+                return replace(first, value=_merge(language, kind, tables))
+        raise NeedsJudgement("both sides define the same key")
     item = named.map(lambda side: side[name])
     return Item(
         item.map(lambda each: each.lead).merged(),
