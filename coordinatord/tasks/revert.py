@@ -143,8 +143,10 @@ class Reverter:
         )
 
     async def _merge(self, commit: str, onto: str) -> Merged:
-        """Merge as the queue would for a task that has no history."""
-        nobody = Task(name="", worktree=0, path="", branch="", base=onto, started=0)
+        """Merge as the queue would for a revert that has no history."""
+        nobody = Task(
+            name="", worktree=0, path="", branch="", base=onto, started=0, revert=Revert([], commit)
+        )
         work = Work(nobody, Submission(task_id=0, task="", commit=commit, submitted=0), [])
         try:
             return await self.merger.merge(self.room.tip.commit, work, onto)

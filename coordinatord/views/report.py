@@ -231,7 +231,8 @@ def _lines(facts: Json, cells: int) -> Iterator[str]:
         for note in filter(None, [each["subject"], *each["notes"]]):
             yield from paragraph(note, 9)
         for said in each["evidence"][-EVIDENCE_SHOWN:]:
-            yield from terminal.quote(f"{said['text'][:300]} ({said['source'][:100]})", 9, cells)
+            source = "" if said["source"] in said["text"] else f" ({said['source'][:100]})"
+            yield from terminal.quote(said["text"][:300] + source, 9, cells)
     if earlier := other_failures(facts):
         yield f"\n{bold('Other failures and holds')}"
     for each in earlier:

@@ -31,6 +31,22 @@ def test_it_waits_without_the_operator_and_follows_also_after_a_crash(served):
     assert served.files("posts") == ["posts/sp-152-ants.md"]
 
 
+@pytest.mark.parametrize("strategy", ["squash", "merge"])
+def test_it_lands_after_a_sync_that_settled_the_same_conflict_as_the_other_tasks_landing(
+    lab, strategy
+):
+    def log(*entries):
+        return {"CHANGELOG.md": "# Changes\n" + "".join(f"- {each}\n" for each in entries)}
+
+    lab.create(log(), f'{CONFIG}[queue]\nstrategy = "{strategy}"\n').serve()
+    api = lab.task("api", log("api"))
+    screen = lab.task("screen", log("api", "screen"), from_task="api")
+    lab.landed("other", log("other"))
+    assert lab.call("sync", screen)["exit"] == 0
+    assert lab.land(api)["state"] == "landed" and lab.land(screen)["state"] == "landed"
+    assert lab.read("CHANGELOG.md").decode() == log("other", "api", "screen")["CHANGELOG.md"]
+
+
 def test_only_its_own_changes_land_on_what_the_other_task_amended(served):
     api, screen = pair(served, {"api": "old\n", "dropped": "x"})
     served.land(screen)

@@ -92,6 +92,15 @@ def test_reverted_work_comes_back_only_whole_and_with_the_operators_approval(lab
     assert lab.wait(path)["state"] == "landed" and {"feature", "fix"} <= set(lab.files())
 
 
+def test_a_revert_keeps_the_entries_next_to_its_own_and_is_named_after_the_work(lab):
+    lab.create({"CHANGELOG.md": "# Changes\n"}, MERGING).serve()
+    names = ("first", "regret", "later")
+    for path in [lab.task(name, {"CHANGELOG.md": f"# Changes\n- {name}\n"}) for name in names]:
+        assert lab.land(path)["state"] == "landed"
+    assert revert(lab, "regret")["subject"] == 'Revert "Work on regret"'
+    assert lab.read("CHANGELOG.md") == b"# Changes\n- first\n- later\n"
+
+
 def test_a_revert_that_conflicts_is_repaired_in_its_worktree(served):
     served.landed("regret", {"page.txt": "regret\n", "regret": "x"})
     served.landed("later", {"page.txt": "later\n"})

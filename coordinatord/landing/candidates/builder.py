@@ -104,13 +104,17 @@ class CandidateBuilder:
         commits = message.authored(work, merged)
         files = [numbered.renames[p].path if p in numbered.renames else p for p in change.changes]
         given = work.submission.commit_message
-        text = message.compose(commits, work.task.name, tickets, is_squash, given, files)
-        if self._config.uses_forge_checks:
-            text = without_skip_marks(text)
-        if len(tickets) == 1:
-            text = text.replace(
-                allocator.catalogue[numbered.numbers[0].series].placeholder, tickets[0]
-            )
+
+        def message_for(squash: bool) -> str:
+            text = message.compose(commits, work.task.name, tickets, squash, given, files)
+            if self._config.uses_forge_checks:
+                text = without_skip_marks(text)
+            if len(tickets) != 1:
+                return text
+            series = allocator.catalogue[numbered.numbers[0].series]
+            return text.replace(series.placeholder, tickets[0])
+
+        text = message_for(is_squash)
         parents = [base.commit, *(branches if is_squash else [work.commit])]
         # One date for both commits, so that a generator reads the history that will land.
         commit_of = partial(self._commit, parents, text, commits[0], time.strftime("@%s %z"))
@@ -130,7 +134,8 @@ class CandidateBuilder:
         notes = numbered.notes
         if change.resolved:
             notes = [f"The queue merged a conflict in {some(change.resolved, 10)}.", *notes]
-        subject = text.partition("\n")[0]
+        # A merge commit's own subject only names the task, so it would not tell what landed.
+        subject = message_for(squash=True).partition("\n")[0]
         landing = Landing(
             work.id, commit, numbered.numbers, tickets, numbered.renames, subject, notes, commit
         )

@@ -15,9 +15,11 @@ from coordinatord.git import trees
 from coordinatord.git.clean_room import CleanRoom
 from coordinatord.git.commands import Git, TreeEntry, terminated
 from coordinatord.git.trees import BASE, OURS, THEIRS, File
+from coordinatord.landing.candidates import common_base
 from coordinatord.landing.candidates.merged import Merged
 from coordinatord.landing.candidates.resolve import resolve
-from coordinatord.landing.candidates.resolve.versions import NeedsJudgement
+from coordinatord.landing.candidates.resolve.versions import NeedsJudgement, Versions
+from coordinatord.landing.change import Work
 from coordinatord.system.processes import Finished
 from coordinatord.toolchains.base import LockVersions
 from coordinatord.worktrees.setup import SETUP, SetUpFailed
@@ -59,7 +61,7 @@ class ConflictSettler:
             ) as git:
                 return await trees.merge(git, ours, theirs, *options)
 
-    async def settle(self, merged: Merged, attributes: Git, runs_tools: bool) -> None:
+    async def settle(self, merged: Merged, work: Work, attributes: Git, runs_tools: bool) -> None:
         """Without `runs_tools`, a lock file is assumed to be mergeable, and is left as it is."""
         both_changed = {
             path: versions
@@ -78,21 +80,29 @@ class ConflictSettler:
                     "it was deleted or renamed, or its type or mode changed"
                 )
         for path in texts:
-            await self._settle_file(merged, path)
+            await self._settle_file(merged, work, attributes, path)
         # A lock file is made from the manifests, so those must have merged.
         if merged.conflicts == set(locks):
             if not runs_tools:
                 merged.conflicts.clear()
                 merged.needs_tools |= bool(locks)
             for path in locks if runs_tools else ():
-                await self._settle_file(merged, path)
+                await self._settle_file(merged, work, attributes, path)
 
-    async def _settle_file(self, merged: Merged, path: str) -> None:
+    async def _settle_file(self, merged: Merged, work: Work, attributes: Git, path: str) -> None:
         versions = merged.git_merge.conflicts[path]
         base, ours, theirs = (versions.get(stage) for stage in (BASE, OURS, THEIRS))
         # A lock file also depends on the manifests, which are among the other changes.
         others = [change for name, change in merged.changes.items() if name != path]
-        key = path, base, ours, theirs, *(others if toolchains.owner_of_lock_file(path) else ())
+        is_revert = bool(work.task.revert)
+        key = (
+            path,
+            base,
+            ours,
+            theirs,
+            is_revert,
+            *(others if toolchains.owner_of_lock_file(path) else ()),
+        )
         if key not in self._remembered:
             contents = [content or b"" for content in await self._git.read((base, ours, theirs))]
             try:
@@ -104,7 +114,12 @@ class ConflictSettler:
                 elif not base:
                     raise NeedsJudgement("both sides added the file")
                 else:
-                    content = await resolve(self._git, path, *contents)
+                    if common_base.has_conflict(contents[0]):
+                        contents[0] = await common_base.settled(
+                            attributes, merged.base, work.commit, path
+                        )
+                    texts = Versions(*contents)
+                    content = await resolve(self._git, path, *texts, is_revert=is_revert)
                 self._remember(
                     key, await trees.store(self._git, File(versions[OURS].mode, content))
                 )

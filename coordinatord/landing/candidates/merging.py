@@ -97,7 +97,7 @@ class Merger:
             git, self._allocator.catalogue, merged, work.commit, drafts, has_synced
         )
         if merged.conflicts and config.queue.resolve:
-            await self._settler.settle(merged, await self._room.merging_git(tip), runs_tools)
+            await self._settler.settle(merged, work, await self._room.merging_git(tip), runs_tools)
         await hidden_conflicts.mark_repeated_keys(git, merged, work.commit)
         return merged
 

@@ -15,11 +15,11 @@ from coordinatord.landing.candidates.resolve import MAX_BYTES, resolve
 from coordinatord.landing.candidates.resolve.versions import NeedsJudgement
 
 
-def resolved(path, base, ours, theirs):
+def resolved(path, base, ours, theirs, is_revert=False):
     git = Git(Path(tempfile.gettempdir()))
     contents = (text.encode(errors="surrogateescape") for text in (base, ours, theirs))
     try:
-        return anyio.run(resolve, git, path, *contents).decode(errors="surrogateescape")
+        return anyio.run(resolve, git, path, *contents, is_revert).decode(errors="surrogateescape")
     except NeedsJudgement:
         return None
 
@@ -47,7 +47,6 @@ STEPS = "steps:\n  - uses: old\n§"
         ("a.py", PYTHON, "\n\n@slow\ndef a():\n    x = 1\n", "\n\n@slow\ndef b():\n    x = 1\n"),
         ("a.py", "§@slow\ndef c(): ...\n", "@slow\ndef a(): ...\n\n", "@slow\ndef b(): ...\n\n"),
         ("a.py", PYTHON, "class A:\n    def f(): ...\n", "class B:\n    def f(): ...\n"),
-        ("a.py", "import a\n§", "import c\n", "import b\n"),
         ("a.js", "x()\n§", "it('a', () => {\n  let n\n})\n", "it('b', () => {\n  let n\n})\n"),
         ("a.go", "package a\n§", "func (a *A) Run() {\n}\n", "func (b *B) Run() {\n}\n"),
         ("a.rs", "use a;\n§", "\n#[test]\nfn a() {\n}\n", "\n#[test]\nfn b() {\n}\n"),
@@ -152,6 +151,51 @@ def test_insertions_that_would_not_keep_their_meaning_are_a_conflict(path, frame
 )
 def test_a_conflict_with_an_edited_or_deleted_line_is_left(versions):
     assert resolved(*versions) is None
+
+
+@pytest.mark.parametrize(
+    ("path", "frame", "lines"),
+    [
+        ("a.rs", "mod a;\n§mod z;\n", ["pub mod b;", "mod c;", "pub(crate) mod d;"]),
+        ("a.rs", "§\nfn a() {}\n", ["use crate::z::A;", "use anyhow::B;", "use std::io;"]),
+        ("a.go", "import (\n§)\n", ['\t"bytes"', '\tz "fmt"', '\t_ "os" // Why']),
+        ("go.mod", "require (\n§)\n", ["\ta.test/Z v1.0.0", "\ta.test/a v2.0.0", "\tb.test v1"]),
+        ("a.py", "§x = 1\n", ["from __future__ import annotations", "import z", "from a import b"]),
+        ("a.ts", "§x()\n", ["import z from 'a'", "import { y } from 'b'", "import x from 'c'"]),
+    ],
+)
+def test_imports_are_merged_in_the_order_that_formatters_want(path, frame, lines):
+    first, second, third = (f"{line}\n" for line in lines)
+    in_order = frame.replace("§", first + second + third)
+    assert inserted(path, frame, first + third, second) == in_order
+    assert inserted(path, frame, second, first + third) == in_order
+
+
+def test_each_sides_imports_stay_in_their_own_order():
+    both = inserted("a.py", "§x = 1\n", "import z\nimport a\n", "import m\n")
+    assert both == "import m\nimport z\nimport a\nx = 1\n"
+
+
+@pytest.mark.parametrize(
+    ("path", "frame", "above", "landed", "below", "is_settled"),
+    [
+        ("CHANGELOG.md", LOG, "- Not - A.\n", "- A.\n", "- C.\n", True),
+        ("a.toml", "[d]\n§", "", "b = 1\n", "c = 1\n", True),
+        ("a.py", PYTHON, "", "\n\ndef a():\n    x()\n", "\n\ndef b():\n    y()\n", True),
+        ("a.py", PYTHON, "", "\n\ndef a():\n    x()\n", "    y()\n", False),
+        ("a.py", "§def z(): ...\n", "@slow\n", "def a(): ...\n", "", False),
+        ("a.c", "if (z) f();\n§", "", "if (a) g();\n", "else h();\n", False),
+        ("a.toml", "[d]\n§", "", "[e]\nb = 1\n", "c = 1\n", False),
+        ("CHANGELOG.md", RELEASES, "", "## 2.0\n\n- A.\n", "- B.\n", False),
+    ],
+)
+def test_a_revert_leaves_what_was_added_next_to_its_lines_unless_that_needs_them(
+    path, frame, above, landed, below, is_settled
+):
+    versions = [frame.replace("§", text) for text in (landed, above + landed + below, "")]
+    expected = frame.replace("§", above + below) if is_settled else None
+    assert resolved(path, *versions, is_revert=True) == expected
+    assert resolved(path, *versions) is None
 
 
 def test_a_name_is_found_twice_also_outside_the_conflict():

@@ -5,7 +5,14 @@ from __future__ import annotations
 import anyio.to_thread
 
 from coordinatord.git.commands import Git
-from coordinatord.landing.candidates.resolve import data, definitions, hunks, insertions, syntax
+from coordinatord.landing.candidates.resolve import (
+    data,
+    definitions,
+    hunks,
+    insertions,
+    removals,
+    syntax,
+)
 from coordinatord.landing.candidates.resolve.languages import Language, language_of
 from coordinatord.landing.candidates.resolve.versions import NeedsJudgement, Versions
 
@@ -16,10 +23,13 @@ MAX_PYTHON_BYTES = 256 * 1024
 _BOM = "\ufeff"
 
 
-async def resolve(git: Git, path: str, base: bytes, ours: bytes, theirs: bytes) -> bytes:
+async def resolve(
+    git: Git, path: str, base: bytes, ours: bytes, theirs: bytes, is_revert: bool = False
+) -> bytes:
     """Return the merged content, or raise NeedsJudgement with the reason why there is none.
 
-    `ours` is the target's version, and its additions go first.
+    `ours` is the target's version, and its additions go first. With `is_revert`, `theirs` takes
+    back a landing, so the lines that it deletes are meant to go whatever was added beside them.
     """
     contents = (base, ours, theirs)
     language = language_of(path)
@@ -32,7 +42,7 @@ async def resolve(git: Git, path: str, base: bytes, ours: bytes, theirs: bytes) 
     texts = originals.map(lambda text: _end_line(text.removeprefix(_BOM), newline))
     try:
         parts = await hunks.merge(git, texts)
-        merged = await anyio.to_thread.run_sync(_settle, language, texts, parts)
+        merged = await anyio.to_thread.run_sync(_settle, language, texts, parts, is_revert)
     except RecursionError:
         raise NeedsJudgement("the file is nested too deeply") from None
     if originals.map(lambda text: text[-1:] not in ("", "\n")).merged():
@@ -45,8 +55,12 @@ def _end_line(text: str, newline: str) -> str:
     return text + newline if text and not text.endswith("\n") else text
 
 
-def _settle(language: Language, texts: Versions[str], parts: list[hunks.Part]) -> str:
-    if language in (Language.JSON, Language.TOML):
+def _settle(
+    language: Language, texts: Versions[str], parts: list[hunks.Part], is_revert: bool
+) -> str:
+    if is_revert and removals.only_removes(parts):
+        merged = removals.take_out(language, parts)
+    elif language in (Language.JSON, Language.TOML):
         merged = data.merge(language, texts, parts)
     else:
         merged = insertions.keep_both(language, parts)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+from coordinatord.landing.candidates.resolve import imports
 from coordinatord.landing.candidates.resolve.hunks import Part, lines_of
 from coordinatord.landing.candidates.resolve.languages import Language
 from coordinatord.landing.candidates.resolve.outline import indentation, outline, parent_texts
@@ -12,19 +13,15 @@ from coordinatord.landing.candidates.resolve.versions import NeedsJudgement
 
 # Each conflict is checked against all the text before it, so this bounds the work.
 MAX_CONFLICTS = 40
-_IMPORT = re.compile(
-    r"\s*(import [^({]*|import .*\bfrom .*|from \S+ import [^(]*|(pub )?(use|using|mod) .*;"
-    r"|#include .*|(const|let|var) .*= require\([^()]*\);?|require(_relative)? .*)\s*"
-)
 # A decorator, an attribute, or a condition without braces.
 _APPLIES_TO_NEXT = re.compile(r"\s*(@.*[^;}]|#\[.*|\[[A-Z].*\]|(if|for|while) \(.*\))")
 _EXIT = re.compile(r"\s*(return|raise|throw|exit|break|continue)\b")
-_CONTINUATION = re.compile(r"\s*(\} *)?(else|elif|elsif|except|catch|finally)\b")
+CONTINUATION = re.compile(r"\s*(\} *)?(else|elif|elsif|except|catch|finally)\b")
 # A member of an enum, or a field of a protocol buffer.
 _NUMBERED_MEMBER = re.compile(r"\s+(?:[\w.<>, ]+ \w+ = (\d+);|[A-Z]\w* = (\d+)[,;]?)\s*(//.*|#.*)?")
 _BULLET = re.compile(r"\s*[-*+] ")
 # Decorators, attributes and comments belong to the statement below them.
-_PREAMBLE = re.compile(r"\s*(@|#(?!include|define)|//|/\*|\*(\s|/)|\[[A-Z].*\]\s*$|template\b)")
+PREAMBLE = re.compile(r"\s*(@|#(?!include|define)|//|/\*|\*(\s|/)|\[[A-Z].*\]\s*$|template\b)")
 _ENDING = re.compile(r"\s*([)\]}]|</|(end|fi|done|esac|else|elif|except|finally|break)\b|\W*$)")
 # Markup that any two sections may both contain.
 _MARKUP = re.compile(r"\s*(```|\.\. |:\w+:|<|\W*$)")
@@ -61,7 +58,10 @@ def _join(
     _check_parents(language, before, ours, theirs, lines_of(after.lstrip("\r\n"))[:2])
     if language in (Language.PYTHON, Language.OTHER):
         _check_seam(before, ours, theirs)
-    return heading + ours + _without_repeats(language, before, ours, theirs) + ending
+    enclosing = parent_texts(outline(language, before + ours), len(before)) if ours else ()
+    is_list_of_imports = language is Language.DEPENDENCIES or enclosing[-1:] == ("import (",)
+    theirs = _without_repeats(language, before, ours, theirs, is_list_of_imports)
+    return heading + imports.interleave(language, ours, theirs, is_list_of_imports) + ending
 
 
 def _check_seam(before: list[str], ours: list[str], theirs: list[str]) -> None:
@@ -72,15 +72,15 @@ def _check_seam(before: list[str], ours: list[str], theirs: list[str]) -> None:
     if not (our_lines and their_lines):
         return
     last = our_lines[-1]
-    is_comment_above = _PREAMBLE.match(ours[-1]) and not _PREAMBLE.match(their_lines[-1])
+    is_comment_above = PREAMBLE.match(ours[-1]) and not PREAMBLE.match(their_lines[-1])
     if last != their_lines[-1] and (_APPLIES_TO_NEXT.fullmatch(last) or is_comment_above):
         raise NeedsJudgement("a decorator or comment would move to the other side's code")
     if _EXIT.match(last) and indentation(last) == indentation(their_lines[0]):
         raise NeedsJudgement("the second insertion would never run")
-    if _CONTINUATION.match(their_lines[0]) and not _CONTINUATION.match(our_lines[0]):
+    if CONTINUATION.match(their_lines[0]) and not CONTINUATION.match(our_lines[0]):
         raise NeedsJudgement("a branch would move to the other side's statement")
     is_in_list = above and above[-1].endswith(("[", ","))
-    if is_in_list and "," not in our_lines[-1] and not _PREAMBLE.match(our_lines[-1]):
+    if is_in_list and "," not in our_lines[-1] and not PREAMBLE.match(our_lines[-1]):
         raise NeedsJudgement("a comma is missing between the two")
     our_numbers, their_numbers = (
         {found[1] or found[2] for line in lines if (found := _NUMBERED_MEMBER.fullmatch(line))}
@@ -140,7 +140,11 @@ def _check_parents(
 
 
 def _without_repeats(
-    language: Language, before: list[str], ours: list[str], theirs: list[str]
+    language: Language,
+    before: list[str],
+    ours: list[str],
+    theirs: list[str],
+    is_list_of_imports: bool,
 ) -> list[str]:
     """Return their lines without the imports and entries that ours has too.
 
@@ -159,8 +163,6 @@ def _without_repeats(
         ]
 
     our_statements = {repr(content) for content, _ in by_content(ours)}
-    enclosing = parent_texts(outline(language, before + ours), len(before)) if ours else ()
-    is_list_of_imports = language is Language.DEPENDENCIES or enclosing[-1:] == ("import (",)
     dropped: set[int] = set()
     for content, span in by_content(theirs):
         first = theirs[span[0]]
@@ -171,16 +173,16 @@ def _without_repeats(
                 dropped.update(span)
             elif not _MARKUP.match(first):
                 raise NeedsJudgement("both sides wrote the same line")
-        elif len(span) == 1 and (is_list_of_imports or _IMPORT.fullmatch(first)):
+        elif len(span) == 1 and (is_list_of_imports or imports.IMPORT.fullmatch(first)):
             dropped.update(span)
-        elif not _PREAMBLE.match(first) or not _only_preamble(theirs[span[0] : span.stop], depth):
+        elif not PREAMBLE.match(first) or not _only_preamble(theirs[span[0] : span.stop], depth):
             raise NeedsJudgement("both sides wrote the same statement")
     return [line for at, line in enumerate(theirs) if at not in dropped]
 
 
 def _only_preamble(lines: list[str], depth: int) -> bool:
     outer = (line for line in lines if indentation(line) <= depth)
-    return all(_PREAMBLE.match(line) or _ENDING.match(line) for line in outer)
+    return all(PREAMBLE.match(line) or _ENDING.match(line) for line in outer)
 
 
 def _statements(language: Language, lines: list[str], depth: int) -> list[range]:
@@ -198,5 +200,5 @@ def _statements(language: Language, lines: list[str], depth: int) -> list[range]
         if language is Language.PROSE:
             in_code ^= line.lstrip().startswith("```")
         elif is_outer:
-            in_preamble = bool(_PREAMBLE.match(line))
+            in_preamble = bool(PREAMBLE.match(line))
     return spans

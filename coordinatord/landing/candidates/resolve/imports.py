@@ -1,0 +1,45 @@
+"""Recognises lines that import a module, and puts two lists of them in order."""
+
+from __future__ import annotations
+
+import heapq
+import re
+
+from coordinatord.landing.candidates.resolve.languages import Language
+
+IMPORT = re.compile(
+    r"\s*(import [^({]*|import .*\bfrom .*|from \S+ import [^(]*"
+    r"|(pub(\(\w+\))? )?(use|using|mod) .*;|#include .*"
+    r"|(const|let|var) .*= require\([^()]*\);?|require(_relative)? .*)\s*"
+)
+# An entry of Go's `import (...)`, or of `require (...)` in go.mod.
+_LIST_ENTRY = re.compile(r"""\s*(([\w.]+ )?"[^"]+"|\S+ v\d\S*)( *//.*)?\s*""")
+_QUOTED = re.compile(r"""["'](.+?)["']""")
+_KEYWORDS = re.compile(r"\s*((pub\S*|import|from|use|using|mod|require|#include) +)*")
+# Formatters put these first, in this order.
+_FIRST = ("__future__", "self", "super", "crate")
+
+
+def interleave(
+    language: Language, ours: list[str], theirs: list[str], is_in_list: bool
+) -> list[str]:
+    """Return both sides' lines: by module name if all are imports, and otherwise ours first.
+
+    Formatters and linters want imports sorted, and would fail a merge of two sorted files that is
+    not. Each side's own lines stay in their order, which may matter to the program.
+    """
+    patterns = (IMPORT, _LIST_ENTRY) if is_in_list else (IMPORT,)
+    is_code = language in (Language.PYTHON, Language.OTHER, Language.DEPENDENCIES)
+    if is_code and all(any(p.fullmatch(line) for p in patterns) for line in ours + theirs):
+        return list(heapq.merge(ours, theirs, key=lambda line: _sort_key(language, line)))
+    return ours + theirs
+
+
+def _sort_key(language: Language, line: str) -> tuple[int, bool, str]:
+    quoted = _QUOTED.search(line)
+    name = quoted[1] if quoted else re.split(r"[\s;]", _KEYWORDS.sub("", line, count=1))[0]
+    root = name.partition("::")[0]
+    rank = _FIRST.index(root) if root in _FIRST else len(_FIRST)
+    if language is Language.PYTHON:
+        return rank, line.lstrip().startswith("from "), name.lower()
+    return rank, False, name
