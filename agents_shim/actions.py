@@ -6,8 +6,8 @@ import os
 import sys
 import time
 
-from agents_shim.client import Client
-from agents_shim.protocol import USAGE, Error, Json
+from agents_shim.client import ABSENT_SECONDS, RESTART_SECONDS, Client
+from agents_shim.protocol import NO_DAEMON, USAGE, Error, Json
 from agents_shim.rendering import say
 from agents_shim.text import TAIL_CHARACTERS, redact, tail
 
@@ -42,10 +42,12 @@ def submit(client: Client, wait: bool, timeout: float, message: str | None = Non
 
 def wait_for_outcome(client: Client, timeout: float, submission: int | None = None) -> Json:
     """Wait for the decision. A failure that is not confirmed yet is shown on stderr at once."""
+    if submission is None:
+        client.call("ping")  # If no daemon runs at all, that is said without the long delay.
     deadline, suspicion = time.monotonic() + timeout, ""
     while True:
         left = max(0.0, deadline - time.monotonic())
-        answer = client.call("wait", submission=submission, timeout=left, known_suspicion=suspicion)
+        answer = _wait(client, submission, left, suspicion)
         if (
             answer["state"] != "queued"
             or answer.get("suspicion", suspicion) == suspicion
@@ -60,7 +62,25 @@ def wait_for_news(client: Client, timeout: float, submitted: Json | None = None)
     """Also end at a new suspicion, for a caller that cannot be shown anything while it waits."""
     known = submitted or client.call("wait", timeout=0)
     suspicion = known.get("suspicion") or ""
-    return client.call("wait", submission=known["id"], timeout=timeout, known_suspicion=suspicion)
+    return _wait(client, known["id"], timeout, suspicion)
+
+
+def _wait(client: Client, submission: int | None, timeout: float, suspicion: str) -> Json:
+    """Wait also through a slow restart, since an agent that gives up never hears the outcome."""
+    patient = Client(client.place, max(RESTART_SECONDS, min(timeout, ABSENT_SECONDS)))
+    try:
+        return patient.call(
+            "wait", submission=submission, timeout=timeout, known_suspicion=suspicion
+        )
+    except Error as error:
+        if error.code != "no_daemon":
+            raise
+        raise Error(
+            error.code,
+            "The daemon has stopped. Your submission is kept, and goes on once the daemon runs.",
+            "Ask the operator to run `coordinatord start`, then run `agents-shim wait`.",
+            NO_DAEMON,
+        ) from None
 
 
 def evidence(

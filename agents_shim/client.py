@@ -21,6 +21,8 @@ from agents_shim.protocol import (
 )
 
 RESTART_SECONDS = 4.0
+# A long wait is worth keeping while the daemon is restarted or upgraded.
+ABSENT_SECONDS = 60.0
 # Longer than the daemon's own timeouts for creating a worktree and running its set-up command.
 ANSWER_SECONDS = 3600.0
 MAX_RECONNECTS = 100

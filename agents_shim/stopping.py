@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import os
 
-from agents_shim.client import Client
+from agents_shim.client import ABSENT_SECONDS, Client
 from agents_shim.protocol import RUNNER_VARIABLE, WAIT_SECONDS, Json
 from agents_shim.rendering import say
 
 WATCH_SECONDS = 12 * 3600.0
-# A long wait is worth keeping while the daemon is restarted or upgraded.
-ABSENT_SECONDS = 60.0
 # The watcher beside an idle agent holds nobody up, so it can wait for longer.
 WATCHER_ABSENT_SECONDS = 3600.0
 

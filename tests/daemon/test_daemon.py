@@ -11,6 +11,11 @@ from contextlib import closing
 
 import pytest
 
+from agents_shim import actions
+from agents_shim.client import Client
+from agents_shim.place import locate
+from agents_shim.protocol import Error
+
 from support.lab import CONFIG, GATE, TARGET, Lab, at_once, eventually, is_alive, write
 
 
@@ -49,6 +54,22 @@ def test_a_waiting_agent_rides_out_a_restart(served):
     served.crash().serve().switch("hold", False)
     waiter.join()
     assert outcomes[0]["state"] == "landed"
+
+
+def test_a_wait_outlasts_the_usual_patience_and_then_says_that_the_work_is_kept(
+    served, monkeypatch
+):
+    monkeypatch.setattr(actions, "RESTART_SECONDS", 0)
+    served.switch("hold")
+    client = Client(locate(str(served.task("patient", {"a": "a"}))), patience=0)
+    submission = actions.enqueue(client, None)["id"]
+    served.crash()
+    with pytest.raises(Error, match="submission is kept"):
+        actions.wait_for_outcome(client, 0, submission)
+    restart = threading.Thread(target=lambda: served.serve().switch("hold", False))
+    restart.start()
+    assert actions.wait_for_outcome(client, 90, submission)["state"] == "landed"
+    restart.join()
 
 
 def test_other_users_get_no_access(served):
