@@ -9,11 +9,13 @@ from pathlib import Path
 
 import anyio.to_thread
 
+from coordinatord import toolchains
 from coordinatord.git import trees
 from coordinatord.git.commands import GITLINK, Git
 from coordinatord.store.records import Task
 from coordinatord.system.files import FINDER_FILE, is_finder_file
 from coordinatord.system.layout import REFS
+from coordinatord.system.patterns import matcher
 from coordinatord.tasks.snapshot import Snapshot
 from coordinatord.worktrees.checkout import Checkout
 
@@ -130,13 +132,21 @@ async def keep_ignored_files(
     destination = checkout.leftovers
     # A file can seem older than its worktree only if the clock was set back. It is then kept.
     worktree_created = (checkout.path / ".git").stat().st_ctime
+    is_disposable = matcher(tuple(p for each in toolchains.ALL for p in each.disposable_files))
+
+    def is_unchanged(file: Path) -> bool:
+        stat = file.lstat()
+        # Installers link files to a store, and each new link elsewhere changes the ctime.
+        changed = stat.st_ctime if stat.st_nlink == 1 else stat.st_mtime
+        return worktree_created <= stat.st_ctime and changed < task.started
 
     def link_all() -> None:
         for name in names:
             for file in _files(checkout.path / name):
-                from_set_up = name in provided or str(file.relative_to(checkout.path)) in provided
-                if not (from_set_up and worktree_created <= file.lstat().st_ctime < task.started):
-                    kept = destination / file.relative_to(checkout.path)
+                path = str(file.relative_to(checkout.path))
+                from_set_up = name in provided or path in provided
+                if not ((from_set_up and is_unchanged(file)) or is_disposable(path)):
+                    kept = destination / path
                     kept.parent.mkdir(parents=True, exist_ok=True)
                     kept.unlink(missing_ok=True)
                     _link_or_copy(file, kept)

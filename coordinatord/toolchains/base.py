@@ -178,6 +178,8 @@ class Toolchain:
     """Regular expressions for files that only an installer writes. Group 1 is its whole folder."""
     installed_caches: ClassVar[tuple[str, ...]] = ()
     """Patterns of caches that are safe to keep for as long as the set-up's result is kept."""
+    disposable_files: ClassVar[tuple[str, ...]] = ()
+    """Patterns of files that only a tool writes, and that are not kept when a task is finished."""
     lock_files: ClassVar[tuple[str, ...]] = ()
     """The base names of the lock files that `merge_lock_file` can merge."""
 

@@ -116,6 +116,10 @@ class Python(Toolchain):
     # Python checks bytecode by its source's size and time in seconds. That is too weak for the
     # project's own files, and enough for installed ones, which are known to be unchanged.
     installed_caches = ("**/site-packages/**/__pycache__/",)
+    disposable_files = (
+        "**/__pycache__/*.pyc",
+        *("**/.pytest_cache/", "**/.ruff_cache/", "**/.mypy_cache/"),
+    )
 
     def is_used_by(self, project: Project) -> bool:
         has_manifest = project.named(*_MANIFESTS, "requirements.txt")

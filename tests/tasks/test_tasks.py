@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support.lab import at_once, eventually, write
+from support.lab import at_once, eventually, settings, write
 
 
 def test_thirty_two_starts_at_once_all_succeed(served):
@@ -128,6 +128,20 @@ def test_finish_removes_a_landed_task_and_puts_its_ignored_files_aside(served):
     assert Path(answer["leftovers"], ".env").read_text() == "edited by hand"
     assert served.git("branch", "--list", "task-*") == ""
     assert served.task("done") != path
+
+
+def test_finish_keeps_neither_caches_nor_packages_that_are_linked_to_a_store(lab):
+    store = lab.root / "store"
+    write(store, {"untouched": "old", "patched": "old"})
+    config = settings(setup=f"mkdir packages && ln '{store}'/* packages")
+    lab.create({".gitignore": "packages\n__pycache__\n.ruff_cache\n"}, config).serve()
+    path = lab.task("first")
+    lab.task("second")  # Its set-up links the same files again.
+    with open(path / "packages/patched", "a") as file:
+        file.write(" and new")
+    write(path, {"src/__pycache__/a.pyc": "", ".ruff_cache/1/a": ""})
+    kept = Path(lab.shim("finish", cwd=path)["leftovers"])
+    assert [file.name for file in kept.rglob("*") if file.is_file()] == ["patched"]
 
 
 def test_finish_refuses_unlanded_work_and_force_saves_all_of_it(served):
