@@ -92,6 +92,19 @@ def test_the_pre_commit_hook_judges_what_numbering_made(lab):
     )
 
 
+def test_the_pre_commit_hook_judges_merged_code_but_not_a_merged_changelog(lab):
+    lab.create({"CHANGELOG.md": "- Old.\n", "a.py": "old = 0\n"})
+    lab.hook("pre-commit", "! git diff --cached | grep '^ .*first'", lab.repo / ".git")
+    changes = {
+        "first": {"CHANGELOG.md": "- Old.\n- The first.\n", "a.py": "old = 0\nfirst = 1\n"},
+        "prose": {"CHANGELOG.md": "- Old.\n- Another.\n"},
+        "code": {"a.py": "old = 0\nanother = 2\n"},
+    }
+    lab.serve()
+    _, prose, code = lab.burst([lab.task(name, files) for name, files in changes.items()])
+    assert (prose["state"], code.get("gate")) == ("landed", "pre-commit hook")
+
+
 def test_a_pre_commit_hook_that_refuses_everything_blames_nobody(lab):
     lab.create().hook("pre-commit", 'test ! -e "$SWITCHES/outage"', lab.repo / ".git")
     path = lab.serve().task("ants", article("ants"))

@@ -38,8 +38,12 @@ from coordinatord.worktrees.setup import digest
 SIGNING_SECONDS = 60.0
 
 
+def _is_prose(path: str) -> bool:
+    return language_of(path) is Language.PROSE
+
+
 def _is_code(path: str) -> bool:
-    return language_of(path) is not Language.PROSE and not toolchains.is_lock_file(path)
+    return not _is_prose(path) and not toolchains.is_lock_file(path)
 
 
 class CandidateBuilder:
@@ -121,7 +125,9 @@ class CandidateBuilder:
         commit = await commit_of(tree)
 
         changes = {**change.changes, **dict.fromkeys(numbered.edits, Change(None, None))}
-        is_altered = bool(numbered.edits or change.resolved)
+        # Nearly every branch adds to the changelog. Each of those lines has passed the hook, and
+        # running it for each candidate of each new chain would take longer than the gates.
+        is_altered = bool(numbered.edits) or not all(map(_is_prose, change.resolved))
         failure, regenerated = await self._finishing.regenerate(commit, tree)
         if not failure and regenerated != tree:
             changes |= await git.diff(tree, regenerated)
