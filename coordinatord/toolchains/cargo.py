@@ -24,6 +24,11 @@ class Cargo(KnownByOneFile):
     marker, test = "Cargo.toml", "cargo test"
     runtimes = ("cargo", "rustc")
     lock_files = ("Cargo.lock",)
+    disposable_files = (
+        *("**/target/CACHEDIR.TAG", "**/target/.rustc_info.json", "**/target/**/.cargo-lock"),
+        *(f"**/target/**/debug/{folder}/" for folder in _CHECKED_FOLDERS),
+        *(f"**/target/**/release/{folder}/" for folder in _CHECKED_FOLDERS),
+    )
 
     def test_command(self, project: Project) -> str | None:
         test = super().test_command(project)

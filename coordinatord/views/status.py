@@ -106,7 +106,7 @@ class _Screen:
             key=lambda task: (_TASK_STATE_ORDER.index(task["state"]), task["id"]),
         )
         reviews = {each["task"]: each["review"] for each in self._status["submissions"]}
-        yield f"{bold('Tasks')}  " + dim(f"{len(tasks)} live" if tasks else "none yet")
+        yield f"{bold('Tasks')}  " + dim(f"{len(tasks)} live" if tasks else "none live")
         rows = []
         for task in tasks[: self._max_rows]:
             notes = [

@@ -119,6 +119,14 @@ def test_sync_never_overwrites_an_ignored_file(served):
     assert (path / ".env").read_text() == "mine"
 
 
+def test_finish_does_not_keep_a_compilers_caches(lab):
+    path = lab.create({".gitignore": "/target\n"}).serve().task("built")
+    write(path, {"target/debug/deps/a.rlib": "x", "target/debug/incremental/a/b.o": "x"})
+    write(path, {"target/notes.txt": "mine"})
+    kept = Path(lab.call("finish", path)["leftovers"])
+    assert [file.name for file in kept.rglob("*") if file.is_file()] == ["notes.txt"]
+
+
 def test_finish_removes_a_landed_task_and_puts_its_ignored_files_aside(served):
     path = served.landed("done", {"a": "a"})
     write(path, {".env": "edited by hand"})
