@@ -67,9 +67,8 @@ def wait_for_news(client: Client, timeout: float, submitted: Json | None = None)
 
 def _wait(client: Client, submission: int | None, timeout: float, suspicion: str) -> Json:
     """Wait also through a slow restart, since an agent that gives up never hears the outcome."""
-    patient = Client(client.place, max(RESTART_SECONDS, min(timeout, ABSENT_SECONDS)))
     try:
-        return patient.call(
+        return _patient(client, timeout).call(
             "wait", submission=submission, timeout=timeout, known_suspicion=suspicion
         )
     except Error as error:
@@ -81,6 +80,16 @@ def _wait(client: Client, submission: int | None, timeout: float, suspicion: str
             "Ask the operator to run `coordinatord start`, then run `agents-shim wait`.",
             NO_DAEMON,
         ) from None
+
+
+def check(client: Client, timeout: float) -> Json:
+    """A check can wait minutes for its turn, so it too waits through a slow restart."""
+    client.call("ping")  # If no daemon runs at all, that is said without the long delay.
+    return _patient(client, timeout).call("check", timeout=timeout)
+
+
+def _patient(client: Client, timeout: float) -> Client:
+    return Client(client.place, max(RESTART_SECONDS, min(timeout, ABSENT_SECONDS)))
 
 
 def evidence(

@@ -105,7 +105,7 @@ def wait(timeout: float) -> Json:
 @timeout_option
 def check(timeout: float) -> Json:
     """Gate what this task would land, without landing it."""
-    return client().call("check", timeout=timeout)
+    return actions.check(client(), timeout)
 
 
 @command("agents-shim sync")

@@ -133,7 +133,7 @@ async def sync(worktree: Worktree = "") -> CallToolResult:
 @server.tool()
 async def check(timeout: Seconds = WAIT_SECONDS, worktree: Worktree = "") -> CallToolResult:
     """Run the gates on what this task would land, without landing it."""
-    return await _call_daemon(worktree, "check", timeout=timeout)
+    return await _run_action(worktree, lambda client: actions.check(client, timeout))
 
 
 @server.tool()

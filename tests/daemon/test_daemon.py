@@ -72,6 +72,20 @@ def test_a_wait_outlasts_the_usual_patience_and_then_says_that_the_work_is_kept(
     restart.join()
 
 
+def test_a_check_outlasts_the_usual_patience(served):
+    served.switch("hold")
+    client = Client(locate(str(served.task("patient", {"a": "a"}))), patience=0)
+
+    def restart_during_the_gate():
+        eventually(served.gate_runs)
+        served.crash().serve().switch("hold", False)
+
+    restart = threading.Thread(target=restart_during_the_gate)
+    restart.start()
+    assert "The gates pass" in actions.check(client, 90)["message"]
+    restart.join()
+
+
 def test_other_users_get_no_access(served):
     served.task("private")
     worktrees = served.home / ".local/share/coordinatord"
