@@ -18,6 +18,8 @@ TESTS_SHOWN = 5
 _ECHO = re.compile(r"(?i)^(make(\[\d+\])?: \*\*\*|npm (err|error)|\W*ELIFECYCLE)|\b0 (error|fail)")
 # Without this start, a path is short enough to read, and is right in the agent's own worktree too.
 _SLOT_FOLDER = re.compile(rf"(?<![^\s\"'(])/\S*/{PREFIX}\d+/")
+# Tools line up their results with these, as in "format.........Failed".
+_ROW_OF_DOTS = re.compile(r"(?<=[^\s.]) ?\.{4,} ?(?=[A-Za-z]{2})")
 _TIME_TAKEN = re.compile(r"(?i)\W*(finished|done|completed|time|duration|elapsed)\b\D{0,9}\d")
 
 
@@ -38,7 +40,8 @@ def main_complaint(output: str) -> str:
     lines = [line.strip() for line in output.splitlines()]
     lines = [line for line in lines if re.search(r"\w", line) and not _ECHO.search(line)]
     closing = (line for line in reversed(lines) if not _TIME_TAKEN.match(line))
-    return _SLOT_FOLDER.sub("", next(filter(ERROR_LINE.search, lines), next(closing, "")))
+    complaint = next(filter(ERROR_LINE.search, lines), next(closing, ""))
+    return _ROW_OF_DOTS.sub(": ", _SLOT_FOLDER.sub("", complaint))
 
 
 def failure(verdict: Verdict, where: str = "") -> str:

@@ -13,7 +13,7 @@ from collections.abc import Collection, Sequence
 from coordinatord.landing.planner.evidence import Suspect
 from coordinatord.landing.planner.odds import Odds
 from coordinatord.landing.planner.terms import Conclusion, Job, Ruling
-from coordinatord.landing.verdicts import Failing, Purpose, Verdict
+from coordinatord.landing.verdicts import Failing, Purpose, StepKind, Verdict
 
 # Side work gives way to the queue for this many gate runs, and then goes first.
 PATIENCE = 12
@@ -103,6 +103,10 @@ class Suspects(dict[int, Suspect]):
         del self[submission]
         if suspect.was_guessed and not suspect.failures:
             self._odds.note_hint(was_right=False)
+            return Conclusion(Ruling.CLEARED, submission, suspect.failure)
+        # The hook runs only on some candidates, so it may have met the fault of one that was ahead.
+        step = suspect.failure.failed
+        if step and step.kind is StepKind.HOOK and suspect.ahead and not suspect.failures:
             return Conclusion(Ruling.CLEARED, submission, suspect.failure)
         if (
             suspect.failure.how is not Failing.FAILED
