@@ -59,11 +59,11 @@ class Syncer:
         if merged.base == tip and await room.git.contains(state.head, tip):
             return answer | {"message": f"Nothing new on {target}.{note}"}
         await self._hand_out(git, merged, state.head)
+        # Linters of commit messages know a merge by git's own wording, and refuse any other.
+        message = f"Merge branch '{target.branch}' into {task.branch}"
         mark.touch()
         try:
-            files = await unstoppable(
-                _merge_in(git, merged, f"Merge {target}", bool(interrupted_tip))
-            )
+            files = await unstoppable(_merge_in(git, merged, message, bool(interrupted_tip)))
         finally:
             mark.unlink()
         if (checkout.path / ".gitmodules").exists():

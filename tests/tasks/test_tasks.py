@@ -108,6 +108,15 @@ def test_sync_leaves_a_conflict_to_resolve(served):
     assert served.land(path)["state"] == "landed"
 
 
+def test_a_message_linter_accepts_the_commit_that_ends_a_sync(lab):
+    lab.create().hook("commit-msg", 'grep -qE "^(Work on|Merge branch) " "$1"', lab.repo / ".git")
+    path = lab.serve().task("late", {"same.txt": "mine\n"})
+    lab.push_from_outside({"same.txt": "theirs\n"})
+    assert lab.shim("sync", cwd=path)["files"] == ["same.txt"]
+    write(path, {"same.txt": "both\n"})
+    assert lab.run("git", "commit", "--all", "--no-edit", cwd=path).returncode == 0
+
+
 def test_sync_never_overwrites_an_ignored_file(served):
     path, other = served.task("mine", {"a": "a"}), served.task("theirs")
     write(path, {".env": "mine"})
