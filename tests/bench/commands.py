@@ -63,8 +63,7 @@ def prepare(lab, size, checkout):
                 Submission(task_id=task.id, task=task.name, commit=commit, submitted=time.time())
             )
     store.close()
-    show("coordinatord start", {"cli": timed(lambda: lab.operator("start"))})
-    lab.serve()
+    show("coordinatord start", {"cli": timed(lab.start)})
     await_quiet(lab)
     return own
 

@@ -52,8 +52,7 @@ def tail_latency(lab, title, busy):
 
 def main():
     with scratch() as lab:
-        daemon = psutil.Process(create(lab, source_tree(2500, 4000)).operator("start")["pid"])
-        lab.serve()  # This finds it running, and has the lab stop it at the end.
+        daemon = psutil.Process(create(lab, source_tree(2500, 4000)).start().pid)
         lab.landed("first", {"a": "a"})
         time.sleep(5)
         before = sum(daemon.cpu_times()[:2])

@@ -163,7 +163,7 @@ def test_with_pip_the_gate_sees_only_what_the_candidate_declares(lab):
     lab.env |= {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(lab.root)}
     # The Python on PATH has a click of its own, which must not stand in for the missing one.
     lab.create({"requirements.txt": "click\n", "test.sh": "python3 -c 'import click'"}, config=None)
-    assert lab.operator("init")["failed"] == []
+    assert lab.operator("init", "--no-rehearse")["exit"] == 0
     lab.configure((lab.repo / "coordinator.toml").read_text().replace("setup", "pool = 0\nsetup"))
     outcome = lab.serve().land(lab.task("drop", {"requirements.txt": "# Nothing.\n"}))
     assert (outcome["state"], "click" in outcome["output"]) == ("rejected", True)
@@ -256,7 +256,9 @@ def test_doctor_fails_while_the_queue_is_blocked(served):
 
 
 def test_doctor_names_a_daemon_of_another_version(lab):
-    lab.create().serve_altered("import agents_shim; agents_shim.__version__ = '0.0.1'")
+    lab.create().serve_altered(
+        "import coordinatord.daemon.api.operator as o; o.__version__ = '0.0.1'"
+    )
     assert "0.0.1 is running" in failures(lab.operator("doctor"))["daemon"]["text"]
 
 

@@ -220,9 +220,9 @@ def test_a_gate_that_edits_the_tree_has_not_tested_it(lab):
 
 
 def test_a_gates_endless_output_is_cut_but_its_end_is_kept(lab):
-    run = "test ! -e loud || { head -c 20000000 < <(yes); echo the end; false; }"
+    run = "test ! -e loud || { head -c 20000000 < <(yes $(seq -s y 30)); echo the end; false; }"
     lab.create(config=TARGET + gate("tests", run)).serve()
-    assert lab.land(lab.task("loud", {"loud": "x"}))["output"].endswith("y\nthe end")
+    assert lab.land(lab.task("loud", {"loud": "x"}))["output"].endswith("the end")
     logs = (lab.repo / ".git/coordinatord/runs").iterdir()
     assert 2**24 < max(log.stat().st_size for log in logs) < 2**24 + 2**18
 

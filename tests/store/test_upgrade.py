@@ -37,7 +37,7 @@ def old(lab, released_code):
     """A lab whose daemon, shim and hooks are those of the release, until `upgrade()`."""
     lab.create(config=SETTINGS)
     lab.env["PYTHONPATH"] = str(released_code)
-    lab.serve()
+    lab.start()
     assert format_version(lab) == 1
     return lab
 
@@ -54,7 +54,7 @@ def upgrade(lab):
     if is_alive(lab.pid):
         assert lab.operator("stop")["exit"] == 0
         eventually(lambda: not is_alive(lab.pid))
-    lab.serve()
+    lab.start()
     assert format_version(lab) == SCHEMA_VERSION
 
 

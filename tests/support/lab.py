@@ -134,10 +134,22 @@ class Lab:
 
     def serve_altered(self, code, checkout=None):
         """Serve after running some code in the daemon, such as to lower a limit."""
-        said = fork_daemon(code, checkout or self.repo, self.env, self.root / "stderr.log")
-        assert not said or said["error"]["code"] == "already_running", said
-        self.pid = self.call("ping", checkout)["pid"]
-        self._daemons.append(psutil.Process(self.pid))
+
+        def try_to_serve():
+            said = fork_daemon(code, checkout or self.repo, self.env, self.root / "stderr.log")
+            # A daemon that was just killed holds the lock until its last thread has gone.
+            assert not said or said["error"]["code"] == "already_running", said
+            return self.call("ping", checkout).get("pid")
+
+        return self._own(eventually(try_to_serve))
+
+    def start(self):
+        """Serve as a user does, in a new interpreter."""
+        return self._own(self.operator("start")["pid"])
+
+    def _own(self, pid):
+        self.pid = pid
+        self._daemons.append(psutil.Process(pid))
         return self
 
     def configure(self, config):
