@@ -9,7 +9,7 @@ from enum import Enum, StrEnum, auto
 from typing import NamedTuple
 
 ERROR_LINE = re.compile(
-    r"(?i)\b(error|fail(ed|ure|s)?|fatal|panic(ked)?|assert\w*)\b|error: |\S:\d+:|✖|❌"
+    r"(?i)\b(error|fail(ed|ure|s)?|fatal|panic(ked)?|assert\w*|not met)\b|error: |\S:\d+:|✖|❌"
 )
 
 

@@ -18,6 +18,7 @@ Finished in 101ms on 8 files using 2 threads.
     ("output", "start"),
     [
         (FORMATTER, "Format issues"),
+        ("Jest: coverage threshold for lines (100%) not met: 98%\nRan all test suites.\n", "Jest"),
         (
             "CommandError: Conflicting migrations detected.\nTo fix them run a merge.\n",
             "CommandError",
