@@ -37,6 +37,7 @@ LANDING = [
     "intake",
     "urgency",
     "engine",
+    "jobs",
     "passes",
     "red_target",
     "rulings",
