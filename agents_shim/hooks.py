@@ -9,7 +9,7 @@ import json
 import os
 import sys
 
-from agents_shim.client import Client
+from agents_shim.client import ABSENT_SECONDS, Client
 from agents_shim.place import TASK_PREFIX, locate
 from agents_shim.protocol import STATE_FOLDER, Error, Json
 
@@ -154,7 +154,10 @@ def _on_worktree_event(event: Json) -> None:
             # From a bare repository's worktree, Claude Code passes the bare repository itself.
             note = os.path.join(event["cwd"], STATE_FOLDER, "checkout")
             folder = os.fsdecode(Path(note).read_bytes()) if os.path.isfile(note) else event["cwd"]
-            print(Client(locate(folder)).call("start", name=event["name"])["path"])
+            place = locate(folder)
+            # An agent in a task has had a daemon, so its subagent waits through a slow restart.
+            client = Client(place, ABSENT_SECONDS) if place.is_task else Client(place)
+            print(client.call("start", name=event["name"])["path"])
         elif os.path.isdir(event["worktree_path"]):
             actions.finish(Client(locate(event["worktree_path"])), None, force=False)
     except Error as error:

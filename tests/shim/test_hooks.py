@@ -4,8 +4,10 @@ import json
 import re
 import shlex
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
+from agents_shim.client import RESTART_SECONDS
 from coordinatord.cli.claude_settings import hook_settings
 
 from support.lab import CONFIG, eventually, write
@@ -15,7 +17,7 @@ def hooks(lab):
     return hook_settings(lab.repo / ".git/coordinatord")["hooks"]
 
 
-def fire(lab, name, cwd, env=None, **fields):
+def fire(lab, name, cwd, /, env=None, **fields):
     event = {"hook_event_name": name, "cwd": str(cwd), "transcript_path": "/t.jsonl"} | fields
     command = hooks(lab)[name][0]["hooks"][0]["command"]
     done = lab.run("sh", "-c", command, cwd=cwd, stdin=json.dumps(event), env=env)
@@ -165,3 +167,13 @@ def test_a_tasks_conversation_is_refused_outside_it_even_without_a_daemon(served
 
     assert [status("its", each) for each in ("make", "cd x && make", "cd x")] == [2, 2, 0]
     assert status("other", "make") == status("", "make") == 0
+
+
+def test_a_subagent_of_a_task_gets_its_worktree_after_a_slow_restart(served):
+    parent = served.task("parent")
+    served.crash()
+    with ThreadPoolExecutor() as pool:
+        created = pool.submit(fire, served, "WorktreeCreate", parent, name="agent-1")
+        time.sleep(RESTART_SECONDS + 1)
+        served.serve()
+    assert created.result().returncode == 0
