@@ -115,7 +115,7 @@ class Tasks:
             self.home.create()
             share_instructions(self.home.layout.checkout, self.home.folder)
             existing = self.store.tasks.live_named(request.name)
-            needs_tip = not existing or request.series
+            needs_tip = request.series or not (existing or request.origin)
             is_fresh = not needs_tip or await self.home.room.tip.refresh()
             if request.series:
                 self.allocator.ready(request.series)

@@ -19,7 +19,8 @@ from coordinatord.store.database import Store
 from coordinatord.store.records import Submission
 
 from bench.interfaces import hook, mcp_tools
-from bench.scenes import create, launch, medians, scratch, show, source_tree, timed
+from bench.one_off_commands import time_a_tasks_life, time_operators_one_off_commands
+from bench.scenes import await_quiet, create, launch, medians, scratch, show, source_tree, timed
 from bench.tickets import hammer, tail_latency
 from support.lab import article, eventually
 
@@ -47,7 +48,6 @@ def prepare(lab, size, checkout):
     lab.git("sparse-checkout", "set", "posts")  # New worktrees inherit it.
     paths = [lab.task(f"t{n}") for n in range(tasks - 1)]
     for n, path in zip(range(queued), itertools.cycle(paths)):
-        lab.git("reset", "-q", "--hard", "origin/main", cwd=path)
         lab.commit(path, article(f"a{n}"))
         lab.call("evidence", path, text="The links resolve", source="page.txt:1")
         commits.append((lab.git("rev-parse", "HEAD", cwd=path), path))
@@ -66,11 +66,6 @@ def prepare(lab, size, checkout):
     show("coordinatord start", {"cli": timed(lab.start)})
     await_quiet(lab)
     return own
-
-
-def await_quiet(lab):
-    daemon = psutil.Process(lab.pid)
-    eventually(lambda: daemon.cpu_percent(2) < 5 and not daemon.children()[1:], 600)
 
 
 def time_agents_commands(lab, own, tool):
@@ -98,6 +93,9 @@ def time_agents_commands(lab, own, tool):
             "socket": partial(lab.call, "task_status" if name == "status" else name, own, **args),
         }
         show(f"agents-shim {name}", medians(ways, ROUNDS, commit if name == "submit" else None))
+    for words in ("exec timed -- true", "evidence --run true"):
+        action = {"cli": partial(launch, lab, "agents-shim", *words.split(), cwd=own)}
+        show(f"agents-shim {words}", medians(action, ROUNDS))
 
 
 def time_hooks(lab, own):
@@ -141,34 +139,6 @@ def time_landing(lab):
     show("queue", figures | {"MB": psutil.Process(lab.pid).memory_info().rss / 1e6})
 
 
-def time_revert_and_rehearsal(lab):
-    await_quiet(lab)
-    for words in ("doctor", "revert timed"):
-        show(
-            f"coordinatord {words}",
-            {"cli": timed(partial(launch, lab, "coordinatord", *words.split()))},
-        )
-
-
-def time_check_and_finish(lab, tool):
-    """Each on a whole worktree of its own, since neither can be repeated."""
-    ways = {
-        "cli": lambda path, *words: launch(lab, "agents-shim", *words, cwd=path),
-        "mcp": lambda path, name, force=None: tool(name, worktree=str(path), force=bool(force)),
-        "socket": lambda path, name, force=None: lab.call(
-            name, path, **{"force": True} if force else {}
-        ),
-    }
-    times = {"check": {}, "finish": {}}
-    for way, run in ways.items():
-        path = lab.task(way, {way: "x"})
-        await_quiet(lab)
-        times["check"][way] = timed(partial(run, path, "check"))
-        times["finish"][way] = timed(partial(run, path, "finish", "--force"))
-    for name, figures in times.items():
-        show(f"agents-shim {name}", figures)
-
-
 def main(size, checkout=None):
     with scratch() as lab:
         own = prepare(lab, size, checkout)
@@ -184,8 +154,8 @@ def main(size, checkout=None):
             time_hooks(lab, own)
             time_operators_commands(lab)
             time_landing(lab)
-            time_check_and_finish(lab, tool)
-            time_revert_and_rehearsal(lab)
+            time_a_tasks_life(lab, tool)
+        time_operators_one_off_commands(lab)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,9 @@ import tempfile
 import time
 from contextlib import contextmanager
 
-from support.lab import Lab
+import psutil
+
+from support.lab import Lab, eventually
 
 
 @contextmanager
@@ -45,6 +47,11 @@ def create(lab, *args, **options):
     lab.git("config", "--global", "gc.auto", "0", cwd=lab.root)
     settle(lab.create(*args, **options))
     return lab
+
+
+def await_quiet(lab):
+    daemon = psutil.Process(lab.pid)
+    eventually(lambda: daemon.cpu_percent(2) < 5 and not daemon.children()[1:], 600)
 
 
 def timed(action):
