@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable
 from typing import Any
 
@@ -165,8 +166,13 @@ def exec_(name: str, argv: tuple[str, ...], **options: Any) -> Json:
 @command("agents-shim mcp")
 def mcp() -> Json:
     """Offer these commands as MCP tools, on stdin and stdout."""
+    # The SDK's import makes many objects and no garbage. Collecting would add a quarter to its
+    # time.
+    gc.disable()
     from agents_shim.tools import serve
 
+    gc.freeze()
+    gc.enable()
     serve()
     return {}
 

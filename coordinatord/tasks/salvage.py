@@ -141,7 +141,8 @@ async def keep_ignored_files(
         return worktree_created <= stat.st_ctime and changed < task.started
 
     def link_all() -> None:
-        for name in names:
+        # In a sparse checkout most names are absent, and this is the quickest way to pass them.
+        for name in (each for each in names if os.path.lexists(f"{checkout.path}/{each}")):
             for file in _files(checkout.path / name):
                 path = str(file.relative_to(checkout.path))
                 from_set_up = name in provided or path in provided
