@@ -1,3 +1,3 @@
 """The daemon's client for agents, offered as a command line, as hooks and as MCP tools."""
 
-__version__ = "0.2.0.dev0"
+__version__ = "0.2.0"

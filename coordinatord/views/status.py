@@ -143,19 +143,23 @@ class _Screen:
 
     def totals(self) -> Iterator[str]:
         totals, worktrees = self._status["totals"], self._status["worktrees"]
-        counters = [
-            (f"{each['next']} is next" if each["next"] else name)
-            + (f", {each['reserved']} reserved" if each["reserved"] else "")
-            for name, each in self._status["counters"].items()
-        ]
+        counters = [_counter(name, **each) for name, each in self._status["counters"].items()]
         size = worktrees["bytes_each"]
         facts = {
             "Counters": "; ".join(counters),
             "So far": f"{totals['landed']} landed, {totals['rejected']} rejected, "
             + counted(totals["flakes"], "flake"),
             "Worktrees": f"{worktrees['tasks']} in use, {worktrees['spare']} ready"
-            + (f", about {max(1, size / 1e6):.0f} MB each" if size else ""),
+            + (f", about {max(1, size / 1e6):.0f} MB each when new" if size else ""),
         }
         for label, text in facts.items():
             for index, line in enumerate(wrap(text, self._cells - 11) if text else ()):
                 yield (" " * 11 if index else bold(label.ljust(11))) + line
+
+
+def _counter(series: str, next: str | None, reserved: int) -> str:
+    text = f"{next} is next" if next else series
+    # An id such as 0007 does not show its series.
+    if series not in text:
+        text += f" in {series}"
+    return f"{text}, {reserved} reserved" if reserved else text
