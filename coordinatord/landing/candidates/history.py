@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from coordinatord.git.commands import Git
-from coordinatord.landing.change import Work, read_commits
+from coordinatord.landing.change import Commit, Work, read_commits
 from coordinatord.store.database import Store
 from coordinatord.store.records import Landing, Rename, Submission
 
@@ -115,14 +115,28 @@ class LandedHistory:
                 return landing.commit
         return None
 
-    async def copied_drafts(self, work: Work, paths: Collection[str]) -> dict[str, LandedDraft]:
-        """Find the drafts that another task has landed, where the work has a copy of the same text.
+    async def is_written_anew(self, work: Work, path: str, landed: Rename) -> bool:
+        """Say whether a draft only has the name of an earlier one, whose article is gone."""
+        (article,) = await self._git.describe([f"{self._onto}:{landed.path}"])
+        if article:
+            return False
+        added_in = await self._git.text(
+            *("log", "-1", "--no-show-signature", "--format=%H", "--no-merges", "--no-follow"),
+            *("--diff-filter=A", work.commit, "--", f":(literal){path}"),
+        )
+        first_version = [commit for commit in work.commits if commit.id == added_in]
+        return bool(first_version) and not await self.copied_drafts(first_version, [path])
+
+    async def copied_drafts(
+        self, commits: Sequence[Commit], paths: Collection[str]
+    ) -> dict[str, LandedDraft]:
+        """Find the drafts that have landed, where one of the commits has a copy of the same text.
 
         A cherry-pick or a rebase gives a commit a new id, but keeps its files' ids, and its
         identity even if the other task has amended it since.
         """
         found = {}
-        own_commits = [commit.id for commit in work.commits[:MAX_VERSIONS]]
+        own_commits = [commit.id for commit in commits[:MAX_VERSIONS]]
         for each, landing in await self._landed_here(self._store.submissions.that_numbered(paths)):
             if not (same_names := landing.renames.keys() & set(paths)):
                 continue
@@ -136,7 +150,7 @@ class LandedHistory:
             for path in same_names:
                 theirs = await self._git.describe(f"{commit}:{path}" for commit in their_commits)
                 ours = await self._git.describe(f"{commit}:{path}" for commit in own_commits)
-                for commit, version in zip(work.commits, ours, strict=False):
+                for commit, version in zip(commits, ours, strict=False):
                     if version and (version in theirs or commit.identity in identities):
                         found[path] = LandedDraft(landing.renames[path], commit.id)
                         break

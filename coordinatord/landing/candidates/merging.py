@@ -87,7 +87,10 @@ class Merger:
         if new_drafts := [
             p for p in changes if p not in drafts and self._allocator.catalogue.covering(p)
         ]:
-            drafts |= await history.copied_drafts(work, new_drafts)
+            drafts |= await history.copied_drafts(work.commits, new_drafts)
+        for path in drafts.keys() & changes.keys():
+            if await history.is_written_anew(work, path, drafts[path].rename):
+                del drafts[path]
         merged.earlier = {path: draft.rename for path, draft in drafts.items()}
 
         queue_files.keep_generated_files(config, merged)

@@ -363,6 +363,18 @@ def test_a_copy_of_a_draft_gets_no_new_number_after_its_article_was_deleted(serv
     assert served.land(copier)["tickets"] == ["SP-152"]
 
 
+@pytest.mark.parametrize("strategy", ["squash", "merge"])
+def test_a_new_draft_may_have_the_name_of_an_article_that_its_task_deleted(lab, strategy):
+    lab.create(config=f'{CONFIG}[queue]\nstrategy = "{strategy}"\n').serve()
+    path = lab.landed("author", article("ants"))
+    lab.call("sync", path)
+    lab.commit(path, {"posts/sp-152-ants.md": None})
+    assert lab.land(path)["state"] == "landed"
+    rewritten = {name: f"{text}From scratch.\n" for name, text in article("ants").items()}
+    lab.commit(path, rewritten, "Start again")
+    assert lab.land(path)["tickets"] == ["SP-153"]
+
+
 @pytest.mark.parametrize(("pull", "removes_again"), [("--rebase", True), ("--no-rebase", False)])
 def test_an_agent_is_told_when_a_pull_undoes_what_its_amend_removed(served, pull, removes_again):
     path = served.landed("twice", {"a": "a", "scratch": "x"})
