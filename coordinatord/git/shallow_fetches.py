@@ -13,7 +13,7 @@ from coordinatord.system.layout import Layout
 
 
 class ShallowBoundary:
-    """Owns the last seen state of the boundary. A clone that was shallow at the start stays so."""
+    """Owns the last seen state of the boundary. The one found at the start is left alone."""
 
     def __init__(self, layout: Layout, room: CleanRoom) -> None:
         self.file, self._room = layout.common / "shallow", room
