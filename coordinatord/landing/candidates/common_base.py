@@ -15,7 +15,7 @@ from coordinatord.landing.candidates.resolve.versions import NeedsJudgement
 
 
 def has_conflict(base: bytes) -> bool:
-    return b"<<<<<<<<< Temporary merge branch " in base
+    return b"\n<<<<<<<<< Temporary merge branch " in b"\n" + base
 
 
 async def settled(git: Git, target: str, commit: str, path: str) -> bytes:

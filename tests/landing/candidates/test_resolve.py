@@ -174,6 +174,19 @@ def test_imports_are_merged_in_the_order_that_formatters_want(path, frame, lines
 def test_each_sides_imports_stay_in_their_own_order():
     both = inserted("a.py", "§x = 1\n", "import z\nimport a\n", "import m\n")
     assert both == "import m\nimport z\nimport a\nx = 1\n"
+    both = inserted("a.py", "§x = 1\n", "import a\nimport z\n", "import z\nimport m\n")
+    assert both == "import a\nimport z\nimport m\nx = 1\n"
+
+
+def test_imports_of_different_blocks_are_not_sorted_together():
+    both = inserted("a.py", "if x:\n    import a\n§y = 1\n", "    import z\n", "import b\n")
+    assert both == "if x:\n    import a\n    import z\nimport b\ny = 1\n"
+
+
+def test_a_revert_does_not_take_the_same_line_out_of_a_later_function():
+    start = "def f():\n    a()\n"
+    later = f"{start}    log(1)\n\ndef g():\n    b()\n    log()\n"
+    assert resolved("a.py", f"{start}    log()\n", later, start, is_revert=True) is None
 
 
 @pytest.mark.parametrize(

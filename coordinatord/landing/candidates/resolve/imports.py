@@ -6,6 +6,7 @@ import heapq
 import re
 
 from coordinatord.landing.candidates.resolve.languages import Language
+from coordinatord.landing.candidates.resolve.outline import indentation
 
 IMPORT = re.compile(
     r"\s*(import [^({]*|import .*\bfrom .*|from \S+ import [^(]*"
@@ -30,9 +31,11 @@ def interleave(
     """
     patterns = (IMPORT, _LIST_ENTRY) if is_in_list else (IMPORT,)
     is_code = language in (Language.PYTHON, Language.OTHER, Language.DEPENDENCIES)
-    if is_code and all(any(p.fullmatch(line) for p in patterns) for line in ours + theirs):
+    lines = ours + theirs
+    is_one_block = len(set(map(indentation, lines))) == 1
+    if is_code and is_one_block and all(any(p.fullmatch(line) for p in patterns) for line in lines):
         return list(heapq.merge(ours, theirs, key=lambda line: _sort_key(language, line)))
-    return ours + theirs
+    return lines
 
 
 def _sort_key(language: Language, line: str) -> tuple[int, bool, str]:

@@ -60,8 +60,13 @@ def _join(
         _check_seam(before, ours, theirs)
     enclosing = parent_texts(outline(language, before + ours), len(before)) if ours else ()
     is_list_of_imports = language is Language.DEPENDENCIES or enclosing[-1:] == ("import (",)
-    theirs = _without_repeats(language, before, ours, theirs, is_list_of_imports)
-    return heading + imports.interleave(language, ours, theirs, is_list_of_imports) + ending
+    new = _without_repeats(language, before, ours, theirs, is_list_of_imports)
+    joined = imports.interleave(language, ours, new, is_list_of_imports)
+    # One of their imports may need another that they put above it, and that ours has too.
+    their_lines = set(theirs)
+    if [line for line in joined if line in their_lines] != theirs:
+        joined = ours + new
+    return heading + joined + ending
 
 
 def _check_seam(before: list[str], ours: list[str], theirs: list[str]) -> None:

@@ -25,10 +25,12 @@ def take_out(language: Language, parts: Sequence[Part]) -> str:
             merged += lines_of(part)
             continue
         above, found, below = f"\n{part.ours}".partition(f"\n{part.base}")
-        if not found:
+        added_above, removed = lines_of(f"{above}\n"[1:]), lines_of(part.base)
+        # The same lines in another function or section are the later work's own.
+        if not found or _moves(language, merged, added_above, removed):
             raise NeedsJudgement("later work changed the lines that would be taken out")
-        merged += lines_of(f"{above}\n"[1:])
-        if _belong_together(language, merged, lines_of(part.base), lines_of(below)):
+        merged += added_above
+        if _belong_together(language, merged, removed, lines_of(below)):
             raise NeedsJudgement("later work added to the lines that would be taken out")
         merged += lines_of(below)
     return "".join(merged)
@@ -42,12 +44,16 @@ def _belong_together(
         describes_removed = above and removed[0].strip() and PREAMBLE.match(above[-1])
         if describes_removed or (below and CONTINUATION.match(below[0])):
             return True
+    return _moves(language, above, removed, below)
 
-    def parents(between: list[str]) -> list[tuple[str, ...]]:
+
+def _moves(language: Language, above: list[str], between: list[str], below: list[str]) -> bool:
+    """Say whether the lines `between` put those `below` into another block or section."""
+
+    def parents(start: list[str]) -> list[tuple[str, ...]]:
         # The tables of TOML are written like the sections of INI.
-        rules = Language.INI if language is Language.TOML else language
-        lines = outline(rules, above + between + below)
-        kept = range(len(above) + len(between), len(lines))
-        return [parent_texts(lines, at) for at in kept if lines[at].text.strip()]
+        lines = outline(Language.INI if language is Language.TOML else language, start + below)
+        rest = range(len(start), len(lines))
+        return [parent_texts(lines, at) for at in rest if lines[at].text.strip()]
 
-    return parents(removed) != parents([])
+    return parents(above + between) != parents(above)
