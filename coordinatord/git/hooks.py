@@ -51,10 +51,13 @@ class Hooks(msgspec.Struct, frozen=True):
         return folder
 
 
+async def hooks_folder(git: Git) -> Path:
+    return (git.folder / await git.text("rev-parse", "--git-path", "hooks")).resolve()
+
+
 async def read_hooks(git: Git, common: Path) -> tuple[Hooks, set[Path]]:
     """Return the hooks of a checkout, and the paths to watch for a change in them."""
-    checkout = git.folder
-    folder = (checkout / await git.text("rev-parse", "--git-path", "hooks")).resolve()
+    checkout, folder = git.folder, await hooks_folder(git)
     if folder.is_relative_to(common):
         place, paths = "", [path for path in folder.rglob("*") if path.suffix != ".sample"]
     elif folder.is_relative_to(checkout):

@@ -6,7 +6,7 @@ import json
 import posixpath
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
@@ -127,6 +127,7 @@ class Npm(Toolchain):
     install_markers = (
         r"((?:.*/)?node_modules)/\.(?:package-lock\.json|modules\.yaml|yarn-integrity)",
     )
+    stashing_hook_tools: ClassVar[Mapping[str, str]] = {"lint-staged": "*package.json"}
     lock_files: ClassVar[tuple[str, ...]] = ("package-lock.json", "npm-shrinkwrap.json")
     program: ClassVar[str] = "npm"
     marker: ClassVar[str] = "package.json"

@@ -7,15 +7,18 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from coordinatord import toolchains
 from coordinatord.git.commands import Git, GitError, terminated
+from coordinatord.git.hooks import Hooks, hooks_folder
 from coordinatord.git.recorded_settings import ConfigEntry, config_text
 from coordinatord.system.children import Lifetime
 from coordinatord.system.processes import Finished
 from coordinatord.toolchains.base import Isolation, Project, Site
 from coordinatord.worktrees.copies import INCLUDE_FILE
 from coordinatord.worktrees.home import WorktreeHome
+from coordinatord.worktrees.hook_turns import write_wrappers
 from coordinatord.worktrees.name_clashes import clashing_names, ignores_case
 from coordinatord.worktrees.setup import CHECKOUT, SetUp, SetUpFailed
 from coordinatord.worktrees.shielded_repository import shielded
@@ -36,6 +39,7 @@ class Checkout:
         self.leftovers = home.folder / LEFTOVERS / name
         # A git call here completes even if the daemon dies, since it may change an agent's files.
         self.git = Git(self.path, lifetime=Lifetime.AWAITED)
+        self._hook_wrappers = home.folder / f"hooks-of-{name}"
         self._tools = self.private / "coordinatord-tools"
         self._set_up_fingerprint = self.private / "coordinatord-setup"
         self._has_hidden_files = self.private / "coordinatord-name-clashes"
@@ -208,25 +212,40 @@ class Checkout:
 
     async def install_hooks(self) -> None:
         """Make the hooks that run in the operator's checkout run here too."""
-        hooks, operator = self._home.room.settings.current.hooks, self._home.layout.checkout
-        if not hooks.folder:
-            return  # They are in the git folder, which all worktrees share.
-        wanted = operator / hooks.folder
-        if hooks.is_in_checkout:
-            folder = self.path / hooks.folder
-            copies = [folder / name for name in hooks.files if not os.path.lexists(folder / name)]
-            hooks.install(self.path, self.private, operator)
-            asked = ("ls-files", "--others", "--exclude-standard", "--", hooks.folder)
-            if copies and await self.git.text("--literal-pathspecs", *asked):
-                for copy in copies:  # The agent would commit them, so it uses the operator's.
-                    copy.unlink()
-            else:
-                wanted = folder
-        if (
-            self.path / await self.git.text("rev-parse", "--git-path", "hooks")
-        ).resolve() != wanted:
+        home = self._home
+        hooks = home.room.settings.current.hooks
+        # Without a folder, they are in the git folder, which all worktrees share.
+        wanted = await self._provide_hooks(hooks) if hooks.folder else None
+        if hooks.exist and await self._hooks_use_the_stash():
+            real = wanted or await hooks_folder(home.operator_git)
+            write_wrappers(self._hook_wrappers, real, home.layout.common)
+            wanted = self._hook_wrappers
+        if wanted and await hooks_folder(self.git) != wanted:
             with (self.private / "config.worktree").open("ab") as file:
                 file.write(config_text([ConfigEntry("core.hookspath", str(wanted))]))
+
+    async def _provide_hooks(self, hooks: Hooks) -> Path:
+        """Copy in the hooks that belong in a checkout, and return the folder to use."""
+        operator = self._home.layout.checkout
+        if not hooks.is_in_checkout:
+            return operator / hooks.folder
+        folder = self.path / hooks.folder
+        copies = [folder / name for name in hooks.files if not os.path.lexists(folder / name)]
+        hooks.install(self.path, self.private, operator)
+        asked = ("ls-files", "--others", "--exclude-standard", "--", hooks.folder)
+        if not (copies and await self.git.text("--literal-pathspecs", *asked)):
+            return folder
+        for copy in copies:  # The agent would commit them, so it uses the operator's.
+            copy.unlink()
+        return operator / hooks.folder
+
+    async def _hooks_use_the_stash(self) -> bool:
+        for toolchain in toolchains.ALL:
+            for tool, files in toolchain.stashing_hook_tools.items():
+                asked = ("grep", "--cached", "-qF", tool, "--", files)
+                if (await self.git.run(*asked, check=False)).ok:
+                    return True
+        return False
 
     def copied_hooks(self) -> list[str]:
         """Return the paths at which `install_hooks` may have put files."""
@@ -242,4 +261,4 @@ class Checkout:
             await self.tear_down()
         async with self._home.registration_lock:
             self._home.git_trash.throw_away(self.private)
-        self._home.trash.throw_away(self.path, self.withdrawn)
+        self._home.trash.throw_away(self.path, self.withdrawn, self._hook_wrappers)
