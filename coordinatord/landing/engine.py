@@ -259,7 +259,9 @@ class Engine:
         state = self._state
         if walk.missing or (walk.stalled and not state.is_blocked(Part.BUILDING)):
             self._building.ring()
-        state.block(Part.BUILDING, walk.stalled)
+        # While a failed build is tried again, its cause still stands.
+        if walk.stalled or not walk.missing:
+            state.block(Part.BUILDING, walk.stalled)
         state.block(Part.RED_TARGET, self.red_cause if self.planner.lineup else None)
         if not self.planner.red_step:
             self._red_target.note_green()

@@ -35,6 +35,7 @@ def test_a_merge_driver_that_is_missing_blames_nobody(lab):
     lab.landed("unrelated", {"a": "a"})
     lab.git("config", "merge.own.driver", "cp %B %A")
     assert lab.wait(late)["state"] == "landed"
+    assert len(lab.entries("blocked")) == 1
 
 
 @pytest.mark.skipif(not shutil.which("ssh-keygen"), reason="ssh-keygen is not installed")

@@ -83,7 +83,11 @@ class Soak:
         command = ["agents-shim", *argv, "--json"]
         for _ in range(MAX_TRIES):
             with subprocess.Popen(
-                command, cwd=folder, env=self.lab.env, stdout=subprocess.PIPE
+                command,
+                cwd=folder,
+                env=self.lab.env,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
             ) as shim:
                 try:
                     said, _ = shim.communicate(timeout=doomed or None)
