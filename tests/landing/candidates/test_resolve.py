@@ -161,6 +161,9 @@ def test_a_conflict_with_an_edited_or_deleted_line_is_left(versions):
         ("a.go", "import (\n§)\n", ['\t"bytes"', '\tz "fmt"', '\t_ "os" // Why']),
         ("go.mod", "require (\n§)\n", ["\ta.test/Z v1.0.0", "\ta.test/a v2.0.0", "\tb.test v1"]),
         ("a.py", "§x = 1\n", ["from __future__ import annotations", "import z", "from a import b"]),
+        ("a.py", "§x = 1\n", ["import a", 'import b  # For "z"', "import c  # It's Al's"]),
+        ("a.py", "from m import (\n§    z,\n)\n", ["    MAX,", "    Box,", "    add as b,  # Why"]),
+        ("a.rs", "§\nfn a() {}\n", ["use a::A;", 'use b::B; // For "z"', "use c::C;"]),
         ("a.ts", "§x()\n", ["import z from 'a'", "import { y } from 'b'", "import x from 'c'"]),
     ],
 )

@@ -59,9 +59,9 @@ def _join(
     if language in (Language.PYTHON, Language.OTHER):
         _check_seam(before, ours, theirs)
     enclosing = parent_texts(outline(language, before + ours), len(before)) if ours else ()
-    is_list_of_imports = language is Language.DEPENDENCIES or enclosing[-1:] == ("import (",)
-    new = _without_repeats(language, before, ours, theirs, is_list_of_imports)
-    joined = imports.interleave(language, ours, new, is_list_of_imports)
+    parent = enclosing[-1] if enclosing else ""
+    new = _without_repeats(language, before, ours, theirs, imports.is_list(language, parent))
+    joined = imports.interleave(language, ours, new, parent)
     # One of their imports may need another that they put above it, and that ours has too.
     their_lines = set(theirs)
     if [line for line in joined if line in their_lines] != theirs:
