@@ -123,6 +123,7 @@ class Parts:
         await self.git_settings.open()
         await self.home.submodules.note_declined()
         self.settings.on_change = self._use_new_settings
+        recovery.forget_spares_in_use(self.store, self.pool)
         await self.pool.recover()
         with self.store.transaction():
             for run in self.store.runs.running():

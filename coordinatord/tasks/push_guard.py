@@ -27,6 +27,11 @@ def guard(private: Path) -> None:
             file.write(f"\n{_SETTINGS}")
 
 
+def is_guarded(private: Path) -> bool:
+    file = private / "config.worktree"
+    return file.exists() and _SETTINGS in file.read_text(errors="surrogateescape")
+
+
 async def install(git: Git, state: Path) -> Error | None:
     """Have git read the setting. Return what stood in the way: the daemon can serve without."""
     try:

@@ -11,6 +11,7 @@ from agents_shim.protocol import USAGE, Error
 from coordinatord.store.database import Store
 from coordinatord.store.records import Task, Worktree
 from coordinatord.tasks.pool import Pool
+from coordinatord.tasks.push_guard import is_guarded
 from coordinatord.worklog.log import WorkLog
 from coordinatord.worktrees.checkout import Checkout
 from coordinatord.worktrees.home import WorktreeHome
@@ -39,6 +40,18 @@ def _claims_worktrees(database: Path, folder: Path) -> bool:
     with suppress(Error), closing(Store(database)) as other:
         return other.facts.worktree_folder.get() == str(folder)
     return False
+
+
+def forget_spares_in_use(store: Store, pool: Pool) -> None:
+    """Take from the pool each worktree that a task got after the state was backed up.
+
+    The pool would reset or delete it, with the task's work. Only a task's worktree is guarded.
+    """
+    for worktree in store.worktrees.all():
+        checkout = pool.checkout(worktree)
+        if worktree.state != "taken" and checkout.exists and is_guarded(checkout.private):
+            with store.transaction():
+                store.worktrees.delete(worktree.id)
 
 
 async def adopt_unknown_worktrees(

@@ -16,7 +16,7 @@ from agents_shim.client import Client
 from agents_shim.place import locate
 from agents_shim.protocol import Error
 
-from support.lab import CONFIG, GATE, TARGET, Lab, at_once, eventually, is_alive, write
+from support.lab import CONFIG, GATE, TARGET, Lab, at_once, eventually, is_alive, settings, write
 
 
 def state(lab, name=""):
@@ -252,18 +252,39 @@ def test_the_daemon_outlasts_an_upgrade_of_git(lab):
     eventually(lambda: lab.queue()["state"] == "running")
 
 
-def test_a_restored_backup_gives_no_number_again(served):
-    backup = served.root / "backup.db"
+def back_up(lab):
     with (
-        closing(sqlite3.connect(state(served, "state.db"))) as live,
-        closing(sqlite3.connect(backup)) as copy,
+        closing(sqlite3.connect(state(lab, "state.db"))) as live,
+        closing(sqlite3.connect(lab.root / "backup.db")) as copy,
     ):
         live.backup(copy)
-    assert served.call("ticket", series="SP")["ticket"] == "SP-152"
-    served.operator("stop")
-    for file in state(served).glob("state.db*"):
+
+
+def stop_and_restore(lab):
+    lab.operator("stop")
+    for file in state(lab).glob("state.db*"):
         file.unlink()
-    backup.rename(state(served, "state.db"))
+    (lab.root / "backup.db").rename(state(lab, "state.db"))
+
+
+def test_a_restored_backup_keeps_the_work_in_a_worktree_that_it_lists_as_spare(lab):
+    lab.create(config=settings(pool=1)).serve()
+    with closing(sqlite3.connect(state(lab, "state.db"))) as live:
+        eventually(lambda: live.execute("SELECT 1 FROM worktrees WHERE state = 'spare'").fetchall())
+    back_up(lab)
+    late = lab.task("late", {"committed.txt": "Committed.\n"})
+    write(late, {"draft.txt": "Not committed.\n"})
+    stop_and_restore(lab)
+
+    assert lab.serve().task("new") != late
+    assert lab.task("late") == late
+    assert (late / "committed.txt").exists() and (late / "draft.txt").exists()
+
+
+def test_a_restored_backup_gives_no_number_again(served):
+    back_up(served)
+    assert served.call("ticket", series="SP")["ticket"] == "SP-152"
+    stop_and_restore(served)
     assert served.serve().call("ticket", series="SP")["ticket"] == "SP-153"
     served.operator("stop")
     shutil.rmtree(state(served))
