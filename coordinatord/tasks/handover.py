@@ -122,7 +122,9 @@ class Handover:
                 "Commit a change first, or run `agents-shim finish`.",
             )
         # The queue would refuse markers too. After a merge they are likely enough to look at once.
-        if merged.clean and any(len(commit.parents) > 1 for commit in merged.commits):
+        # A file that a tool has yet to merge has markers that nobody committed.
+        has_merge = any(len(commit.parents) > 1 for commit in merged.commits)
+        if has_merge and merged.clean and not merged.needs_tools:
             change = merged.as_change(self.home.settings.config, work, merged.onto)
             objection = await rules.conflict_markers(await self.admission.case_of(change))
             if objection and not objection.is_hold:

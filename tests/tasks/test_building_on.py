@@ -1,8 +1,10 @@
 """A task that starts from another task's unlanded work."""
 
+import json
+
 import pytest
 
-from support.lab import CONFIG, article, eventually
+from support.lab import CONFIG, article, eventually, needs, write
 
 
 def pair(lab, files=None):
@@ -45,6 +47,27 @@ def test_it_lands_after_a_sync_that_settled_the_same_conflict_as_the_other_tasks
     assert lab.call("sync", screen)["exit"] == 0
     assert lab.land(api)["state"] == "landed" and lab.land(screen)["state"] == "landed"
     assert lab.read("CHANGELOG.md").decode() == log("other", "api", "screen")["CHANGELOG.md"]
+
+
+@needs("npm")
+def test_it_lands_after_a_sync_that_merged_the_lock_file_that_the_other_task_changes(lab):
+    def depend(path, *names):
+        manifest = {"name": "app", "dependencies": {name: f"file:lib/{name}" for name in names}}
+        write(path, {"package.json": json.dumps(manifest, indent=2) + "\n"})
+        lab.run("npm", "install", "--offline", "--no-audit", "--package-lock-only", cwd=path)
+        lab.commit(path, {})
+        return path
+
+    packages = {f"lib/{n}/package.json": json.dumps({"name": n, "version": "1.0.0"}) for n in "abc"}
+    lab.create(packages).serve()
+    assert lab.land(depend(lab.task("first")))["state"] == "landed"
+    api = depend(lab.task("api"), "a")
+    screen = depend(lab.task("screen", from_task="api"), "a", "b")
+    assert lab.land(depend(lab.task("other"), "c"))["state"] == "landed"
+    assert lab.call("sync", screen)["exit"] == 0
+    assert lab.land(api)["state"] == "landed" and lab.land(screen)["state"] == "landed"
+    locked = json.loads(lab.read("package-lock.json"))["packages"]
+    assert {f"node_modules/{name}" for name in "abc"} <= locked.keys()
 
 
 def test_only_its_own_changes_land_on_what_the_other_task_amended(served):

@@ -107,6 +107,10 @@ class ConflictSettler:
             contents = [content or b"" for content in await self._git.read((base, ours, theirs))]
             try:
                 if toolchains.owner_of_lock_file(path):
+                    if common_base.has_conflict(contents[0]):
+                        contents[0] = await common_base.on_target(
+                            attributes, merged.base, work.commit, path
+                        )
                     content = await self._merge_lock_file(merged, path, LockVersions(*contents))
                     if content is None:
                         merged.why_unsettled[path] = "its package manager could not merge it"
