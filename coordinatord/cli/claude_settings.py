@@ -17,6 +17,8 @@ from agents_shim.waiting import NOTIFICATIONS
 MCP_COMMAND = python("-m", "agents_shim", "mcp")
 # Clients abort a silent tool long before a wait for the queue would end.
 TOOL_SECONDS = int(WAIT_SECONDS + ANSWER_SECONDS)
+# Many clients that start at once on few cores can starve a server past Claude Code's limit of 30 s.
+CONNECT_VARIABLE, CONNECT_MILLISECONDS = "MCP_TIMEOUT", "120000"
 # With -c, since -m takes some milliseconds longer.
 HOOK = "exec " + shlex.join(python("-c", f"from {hooks.__name__} import main; main()"))
 _WATCH = "exec " + shlex.join(python("-c", f"from {hooks.__name__} import watch; watch()"))

@@ -15,6 +15,8 @@ from agents_shim.protocol import USAGE, Error, Json, encode
 from coordinatord.cli import claude_notes
 from coordinatord.cli.claude_notes import LOCAL_SETTINGS
 from coordinatord.cli.claude_settings import (
+    CONNECT_MILLISECONDS,
+    CONNECT_VARIABLE,
     MCP_COMMAND,
     SERVER,
     TOOL_SECONDS,
@@ -104,8 +106,11 @@ def _claude(layout: Layout, wanted: bool) -> list[SettingsFile]:
     servers = ("projects", str(_project(layout)), "mcpServers")
     if wanted:
         user.table(*servers).update(mcp_config()["mcpServers"])
+        settings.table("env").setdefault(CONNECT_VARIABLE, CONNECT_MILLISECONDS)
     else:
         user.remove(*servers, SERVER)
+        if settings.find("env").get(CONNECT_VARIABLE) == CONNECT_MILLISECONDS:
+            settings.remove("env", CONNECT_VARIABLE)
     return [settings, user]
 
 

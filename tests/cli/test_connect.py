@@ -61,6 +61,16 @@ def test_connecting_twice_and_disconnecting_leaves_everything_else(lab):
     assert lab.operator("disconnect", "claude")["changed"] == []
 
 
+@pytest.mark.parametrize("own", [{}, {"MCP_TIMEOUT": "5000"}])
+def test_the_mcp_server_gets_time_to_start_unless_the_user_chose_a_limit(lab, own):
+    local, env = lab.repo / LOCAL_SETTINGS, {"EDITOR": "vi"} | own
+    write(lab.repo, {LOCAL_SETTINGS: json.dumps({"env": env})})
+    lab.operator("connect", "claude")
+    assert read(local)["env"] == {"MCP_TIMEOUT": "120000"} | env
+    lab.operator("disconnect", "claude")
+    assert read(local) == {"env": env}
+
+
 def test_disconnecting_leaves_no_empty_tables(lab):
     write(lab.home, {".claude.json": '{"theme": "dark"}'})
     for verb in ("connect", "disconnect"):
