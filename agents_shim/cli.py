@@ -166,8 +166,7 @@ def exec_(name: str, argv: tuple[str, ...], **options: Any) -> Json:
 @command("agents-shim mcp")
 def mcp() -> Json:
     """Offer these commands as MCP tools, on stdin and stdout."""
-    # The SDK's import makes many objects and no garbage. Collecting would add a quarter to its
-    # time.
+    # The SDK's import makes many objects and no garbage, and collecting would slow it by a quarter.
     gc.disable()
     from agents_shim.tools import serve
 

@@ -173,8 +173,7 @@ class Toolchain:
     runtimes: ClassVar[tuple[str, ...]] = ()
     """The programs whose upgrade can change the result of a set-up or a gate."""
     stashing_hook_tools: ClassVar[Mapping[str, str]] = {}
-    """The tools for git hooks that use the stash, each with a pattern for the files that name it.
-    """
+    """Hook tools that use git's stash, each with a pattern for the files that name it."""
     search_paths: ClassVar[tuple[str, ...]] = ()
     """The variables that list folders to import code from."""
     install_markers: ClassVar[tuple[str, ...]] = ()

@@ -101,10 +101,11 @@ def approve(world, name):
     if held.get("state") != "held":
         return
     commit = held["submitted_commit"]
-    if any(
-        world.git("show", f"{commit}:{rule}") in ("gate = []", "true") for rule in project.RULES
-    ):
-        return
+    for rule in project.RULES:
+        is_weakened = world.git("show", f"{commit}:{rule}") in ("gate = []", "true")
+        # A rebase that goes wrong can change a rule too.
+        if is_weakened or rule in held["message"]:
+            return
     world.record.approvals.append(held)
     answer = world.ask(
         "coordinatord", "approve", name, may_refuse=["not_held", "replaced", "follows"]
