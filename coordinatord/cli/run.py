@@ -121,7 +121,7 @@ def _carry_out(job: _Job, settings: Config, layout: Layout) -> Json:
     with _plan_lock(job.path, layout):
         try:
             return anyio.run(_schedule, job, settings, layout)
-        except* (Error, OSError) as failure:
+        except (Error, OSError, ExceptionGroup) as failure:
             raise as_error(failure) from None
 
 

@@ -199,7 +199,7 @@ async def scratch_home(layout: Layout, config: Config) -> AsyncIterator[Worktree
                 home = WorktreeHome(folder, scratch, settings, room, deletions.start_soon)
                 await home.submodules.note_declined()
                 yield home
-        except* (Error, OSError) as failures:
+        except (Error, OSError, ExceptionGroup) as failures:
             raise as_error(failures) from None
         finally:
             shutil.rmtree(folder, ignore_errors=True)

@@ -9,6 +9,7 @@ from agents_shim.protocol import Error, os_error
 
 def as_error(failure: BaseException) -> Error:
     """Name the cause of a failure. One that has no known cause is a bug, and is logged as one."""
+    # Callers do not use `except*`, since Python before 3.11.4 wraps what such a clause raises.
     while isinstance(failure, BaseExceptionGroup):
         failure = failure.exceptions[0]
     if isinstance(failure, Error):

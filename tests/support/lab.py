@@ -19,6 +19,7 @@ from agents_shim.protocol import Error
 
 from support.daemon_forker import fork_daemon
 
+PATH = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
 COUNTER = '{\n  "SP": {\n    "label": "文章",\n    "next": 152\n  }\n}\n'
 TARGET = '[target]\nremote = "origin"\nbranch = "main"\n'
 GATE = '[[gate]]\nname = "tests"\nrun = "sh gate.sh"\n'
@@ -87,7 +88,7 @@ def settings(run="sh gate.sh", **worktree):
 
 def needs(*programs):
     """Return a mark that skips a test where one of these programs is not installed."""
-    missing = [program for program in programs if not shutil.which(program)]
+    missing = [program for program in programs if not shutil.which(program, path=PATH)]
     return pytest.mark.skipif(bool(missing), reason=f"not installed: {', '.join(missing)}")
 
 
@@ -100,7 +101,7 @@ class Lab:
         identity = "[user]\nname = Test\nemail = test@example.invalid\n"
         write(self.home, {".gitconfig": f'{identity}[protocol "file"]\nallow = always\n'})
         self.env = {
-            "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]]),
+            "PATH": PATH,
             "HOME": str(self.home),
             "LANG": "C.UTF-8",
             "GIT_CONFIG_NOSYSTEM": "1",

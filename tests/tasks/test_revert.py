@@ -2,6 +2,7 @@
 
 import json
 import sqlite3
+import time
 from contextlib import closing
 
 import pytest
@@ -138,6 +139,7 @@ def test_work_can_be_reverted_again_once_a_rewind_has_removed_its_revert(served)
     served.blocked_by("target_rewound")
     served.call("resume")
     assert live_tasks(served)["regret"] == "landed"
+    time.sleep(1)  # Within one second, git would give the new revert the id of the removed one.
     assert revert(served, "regret")["state"] == "landed" and "regret" not in served.files()
 
 
