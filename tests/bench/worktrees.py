@@ -11,7 +11,9 @@ names = (f"w{n}" for n in itertools.count())
 
 
 def by_git(lab, name):
-    launch(lab, "git", "worktree", "add", "--no-track", "-b", name, lab.root / name, "origin/main")
+    """Git can fail on a worktree that another git has half registered. A user would try again."""
+    command = ("git", "worktree", "add", "--no-track", "-B", name, lab.root / name, "origin/main")
+    eventually(lambda: lab.run(*command).returncode == 0)
 
 
 def by_shim(lab, name):
