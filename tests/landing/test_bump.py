@@ -2,6 +2,11 @@
 
 from support.lab import CONFIG, eventually
 
+NEWEST_FIRST = """
+from coordinatord.landing.planner import Planner
+Planner.add = lambda self, id: self.lineup.insert(sum(each > id for each in self.lineup), id)
+"""
+
 
 def order(lab):
     return [subject.removeprefix("Work on ") for subject in reversed(lab.history()[:-1])]
@@ -54,3 +59,22 @@ def test_a_red_batch_with_bumped_work_does_not_give_way_to_later_work(lab):
     lab.switch("hold", False)
     lab.wait(later[0])
     assert order(lab)[0] == "urgent"
+
+
+def test_an_overtaken_submission_does_not_undo_its_tasks_later_one(served):
+    served.hook("pre-receive", 'test ! -e "$SWITCHES/closed"')
+    served.switch("closed")
+    path = served.submit(served.task("t", {"first": "x"}))
+    served.blocked_by("push_forbidden")
+    # After a crash, the outcome of that push is unknown, so the next submission does not replace
+    # it.
+    served.crash().serve().call("pause")
+    served.commit(path, {"second": "x"})
+    served.submit(path)
+    served.switch("closed", False)
+    served.crash().serve_altered(NEWEST_FIRST)
+    eventually(lambda: sum("position" in s for s in served.call("status")["submissions"]) == 2)
+    served.call("resume")
+    assert served.wait(path)["state"] == "landed"
+    earlier = served.call("wait", path, submission=1, timeout=60)
+    assert earlier["state"] == "cancelled" and {"first", "second"} <= set(served.files())

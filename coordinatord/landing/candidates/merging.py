@@ -17,10 +17,21 @@ from coordinatord.landing.candidates.history import LandedDraft, LandedHistory, 
 from coordinatord.landing.candidates.merged import Merged
 from coordinatord.landing.change import Work, read_commits
 from coordinatord.store.database import Store
-from coordinatord.store.outcomes import RESUBMIT, Reason, Refusal
+from coordinatord.store.outcomes import RESUBMIT, Reason, Refusal, State
 from coordinatord.store.records import Submission
 from coordinatord.tickets.allocator import TicketAllocator
 from coordinatord.worktrees.workspace import Workspace
+
+
+def _require_no_later_version(work: Work, priors: Sequence[Prior]) -> None:
+    """A submission in a push is not replaced, so its task's next one can overtake it.
+
+    After that one, it would look like an amend, and take the later work off the target.
+    """
+    is_stored = work.id > 0
+    if is_stored and any(each.is_own and each.landing.submission > work.id for each in priors):
+        text = "Replaced by a later submission of its task."
+        raise Refusal(Reason.SUPERSEDED, text, "agents-shim wait", State.CANCELLED)
 
 
 class Merger:
@@ -54,6 +65,7 @@ class Merger:
         git, config, onto = self._git, self._settings.config, onto or tip
         history = LandedHistory(self._store, git, str(config.target), onto, ahead)
         priors, removed = await history.priors(work), self._store.facts.removed_commits.get()
+        _require_no_later_version(work, priors)
         # With merge commits, the old version would land after all, in the history.
         if config.queue.strategy == "squash" and (origin := await history.rewritten_origin(work)):
             priors.insert(0, origin)

@@ -25,6 +25,9 @@ def not_carried_out(case, submission, before, after):
     task = submission.task
     missing = (submitted & task.own) - ever_on_target(case, before) - result
     remaining = (task.removed & result) - _ever_taken_off(case, before) - submitted
+    # This driver keeps a line that one side removed, if the other side added a line next to it.
+    if "merge=union" in case.clone.git("show", f"{before}:.gitattributes"):
+        return sorted(missing)
     return sorted(missing | (remaining - case.record.copied))
 
 
