@@ -1,7 +1,7 @@
 """Measure retrieval on repositories of your choice.
 
-    python tests/bench/retrieval.py recall REPOSITORY...
-    python tests/bench/retrieval.py latency CHECKOUT
+    python tests/bench/search.py recall REPOSITORY...
+    python tests/bench/search.py latency CHECKOUT
 
 A commit's message is the query, its parent is searched, and the files it changed are the answer.
 """
