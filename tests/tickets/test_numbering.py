@@ -418,3 +418,13 @@ def test_a_task_that_another_built_on_goes_on_editing_its_own_article(served):
     served.commit(author, {name: text, name.replace(".md", ".en.md"): text})
     assert served.land(author)["tickets"] == ["SP-152"]
     assert b"wrong" not in served.read("posts/sp-152-cats.md")
+
+
+@pytest.mark.parametrize("strategy", ["squash", "merge"])
+def test_deleting_a_landed_draft_without_a_sync_deletes_its_article(lab, strategy):
+    lab.create(config=f'{CONFIG}[queue]\nstrategy = "{strategy}"\n').serve()
+    # The file is so short that git cannot recognise it after its numbering.
+    path = lab.landed("t", {"posts/sp-pending-a.md": "SP-PENDING", "posts/sp-pending-b.md": "b"})
+    lab.commit(path, {"posts/sp-pending-a.md": None, "other": "x"})
+    assert lab.land(path)["state"] == "landed"
+    assert lab.files("posts") == ["posts/sp-153-b.md"]

@@ -107,7 +107,7 @@ class Merger:
 
         queue_files.keep_generated_files(config, merged)
         await queue_files.settle_counter(git, config.counter_file, merged)
-        has_synced = base == onto and not is_rewritten
+        has_synced = base == onto and not is_rewritten and await self._has_numbers(work, priors)
         await queue_files.follow_renames(
             git, self._allocator.catalogue, merged, work.commit, drafts, has_synced
         )
@@ -156,6 +156,11 @@ class Merger:
         if NEEDS_DRIVER in made.stderr and runs_tools and not only_generated:
             return await self._settler.merge_with_drivers(tip, ours, work.commit, options)
         return made
+
+    async def _has_numbers(self, work: Work, priors: Sequence[Prior]) -> bool:
+        """Say whether the work has merged the last landing that numbered one of its drafts."""
+        numbering = [each.landing for each in priors if each.is_own and each.landing.renames]
+        return not numbering or await self._git.contains(work.commit, numbering[-1].commit)
 
     async def _has_lost(self, work: Work, landed: Prior) -> bool:
         """Say whether an amend, reset or rebase has taken a landed commit out of the history."""
