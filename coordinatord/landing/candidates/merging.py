@@ -24,9 +24,10 @@ from coordinatord.worktrees.workspace import Workspace
 
 
 def _require_no_later_version(work: Work, priors: Sequence[Prior]) -> None:
-    """A submission in a push is not replaced, so its task's next one can overtake it.
+    """Cancel a submission if a later one of its task lands first.
 
-    After that one, it would look like an amend, and take the later work off the target.
+    That can happen because a submission is not replaced while it is being pushed. Merged after the
+    later one, it would look like an amend, and remove the later work from the target.
     """
     is_stored = work.id > 0
     if is_stored and any(each.is_own and each.landing.submission > work.id for each in priors):
@@ -107,7 +108,9 @@ class Merger:
 
         queue_files.keep_generated_files(config, merged)
         await queue_files.settle_counter(git, config.counter_file, merged)
-        has_synced = base == onto and not is_rewritten and await self._has_numbers(work, priors)
+        has_synced = (
+            base == onto and not is_rewritten and await self._has_merged_its_numbering(work, priors)
+        )
         await queue_files.follow_renames(
             git, self._allocator.catalogue, merged, work.commit, drafts, has_synced
         )
@@ -157,7 +160,7 @@ class Merger:
             return await self._settler.merge_with_drivers(tip, ours, work.commit, options)
         return made
 
-    async def _has_numbers(self, work: Work, priors: Sequence[Prior]) -> bool:
+    async def _has_merged_its_numbering(self, work: Work, priors: Sequence[Prior]) -> bool:
         """Say whether the work has merged the last landing that numbered one of its drafts."""
         numbering = [each.landing for each in priors if each.is_own and each.landing.renames]
         return not numbering or await self._git.contains(work.commit, numbering[-1].commit)

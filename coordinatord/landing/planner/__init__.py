@@ -320,10 +320,8 @@ class Planner:
             or len(self._red_batches) > MAX_RED_BATCHES
         ):
             return False
-        if (
-            coming + sum(not self._red_batches.holding(link.submission) for link in links)
-            < ENOUGH_BEHIND
-        ):
+        fresh = sum(not self._red_batches.holding(link.submission) for link in links)
+        if coming + fresh < ENOUGH_BEHIND:
             return False
         batch.has_given_way = True
         for link in links:
